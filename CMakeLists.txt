@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18...4.1)
+project(fastframes LANGUAGES CXX)
+
+option(FASTFRAMES_WERROR "Treat compiler warnings as errors" OFF)
+option(FASTFRAMES_SANITIZE "Build with ASan and UBSan" OFF)
+option(FASTFRAMES_PUBLIC_API_ONLY "Build as for a CPython version that is not tested" OFF)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+pybind11_add_module(
+  _core
+  csrc/code_record.cpp
+  csrc/frame.cpp
+  csrc/line_table.cpp
+  csrc/module.cpp
+  csrc/selector.cpp
+  csrc/stack.cpp
+  csrc/stack_table.cpp
+  csrc/text.cpp
+  csrc/walkers.cpp
+  csrc/wrapper.cpp)
+target_compile_features(_core PRIVATE cxx_std_20)
+
+if(MSVC)
+  target_compile_options(_core PRIVATE /W3 $<$<BOOL:${FASTFRAMES_WERROR}>:/WX>)
+else()
+  target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow
+                                       $<$<BOOL:${FASTFRAMES_WERROR}>:-Werror>)
+endif()
+if(FASTFRAMES_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(_core PRIVATE ${sanitizers} -fno-omit-frame-pointer)
+  target_link_options(_core PRIVATE ${sanitizers})
+endif()
+if(FASTFRAMES_PUBLIC_API_ONLY)
+  target_compile_definitions(_core PRIVATE FASTFRAMES_PUBLIC_API_ONLY)
+endif()
+
+install(TARGETS _core DESTINATION fastframes)

@@ -1,0 +1,159 @@
+// Every difference between CPython versions lives in this file.
+#pragma once
+
+#include <Python.h>
+#include <frameobject.h>
+#include <structmember.h>
+
+// Frame layouts and line tables are private to CPython, so we read them only where we test them.
+#if PY_VERSION_HEX < 0x03100000 && PY_RELEASE_LEVEL == PY_RELEASE_LEVEL_FINAL && \
+    !(defined(Py_GIL_DISABLED) && PY_MINOR_VERSION != 14) && !defined(FASTFRAMES_PUBLIC_API_ONLY)
+#define FASTFRAMES_TESTED_PYTHON 1
+#else
+#define FASTFRAMES_TESTED_PYTHON 0
+#endif
+
+// Only walkers.cpp asks for the internal headers.
+#if FASTFRAMES_TESTED_PYTHON && defined(Py_BUILD_CORE_MODULE)
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#endif
+#endif
+
+namespace fastframes::compat {
+
+constexpr bool kTestedPython = FASTFRAMES_TESTED_PYTHON;
+constexpr bool kHasColumns = PY_VERSION_HEX >= 0x030B0000;
+constexpr int kBytesPerInstruction = 2;
+
+// Guards all shared state. Like the GIL, which it stands in for, it may let other threads in
+// whenever Python code runs.
+class Lock {
+ public:
+#ifdef Py_GIL_DISABLED
+  Lock() { PyCriticalSection_Begin(&section_, subject()); }
+  ~Lock() { PyCriticalSection_End(&section_); }
+#else
+  Lock() {}
+  ~Lock() {}
+#endif
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+
+#ifdef Py_GIL_DISABLED
+ private:
+  static PyObject* subject() {
+    static PyObject* const object = PyType_GenericAlloc(&PyBaseObject_Type, 0);
+    return object;
+  }
+  PyCriticalSection section_;
+#endif
+};
+
+inline void allow_try_incref([[maybe_unused]] PyObject* object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  PyUnstable_EnableTryIncRef(object);
+#endif
+}
+
+// Fails for an object that is already being destroyed.
+inline bool try_incref([[maybe_unused]] PyObject* object) {
+#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_TryIncRef(object);
+#elif defined(Py_GIL_DISABLED)
+  return false;
+#else
+  if (Py_REFCNT(object) == 0) return false;
+  Py_INCREF(object);
+  return true;
+#endif
+}
+
+#if PY_VERSION_HEX >= 0x030C0000
+constexpr auto request_code_extra = PyUnstable_Eval_RequestCodeExtraIndex;
+constexpr auto get_code_extra = PyUnstable_Code_GetExtra;
+constexpr auto set_code_extra = PyUnstable_Code_SetExtra;
+#else
+constexpr auto request_code_extra = _PyEval_RequestCodeExtraIndex;
+constexpr auto get_code_extra = _PyCode_GetExtra;
+constexpr auto set_code_extra = _PyCode_SetExtra;
+#endif
+
+// The exception being raised, with its traceback attached. Clears the error.
+inline PyObject* take_exception() {
+#if PY_VERSION_HEX >= 0x030C0000
+  return PyErr_GetRaisedException();
+#else
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  if (traceback) PyException_SetTraceback(error, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return error;
+#endif
+}
+
+// Steals `error`.
+inline void restore_exception(PyObject* error) {
+#if PY_VERSION_HEX >= 0x030C0000
+  PyErr_SetRaisedException(error);
+#else
+  PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
+#endif
+}
+
+#if PY_VERSION_HEX >= 0x030B0000
+inline PyObject* qualname_of(PyCodeObject* code) { return code->co_qualname; }
+inline int offset_of(PyFrameObject* frame) { return PyFrame_GetLasti(frame); }
+inline void locate(PyCodeObject* code, int offset, int* line, int* end_line, int* column,
+                   int* end_column) {
+  PyCode_Addr2Location(code, offset, line, column, end_line, end_column);
+}
+#else
+inline PyObject* qualname_of(PyCodeObject* code) { return code->co_name; }
+inline int offset_of(PyFrameObject* frame) { return frame->f_lasti * kBytesPerInstruction; }
+inline void locate(PyCodeObject* code, int offset, int* line, int*, int*, int*) {
+  *line = PyCode_Addr2Line(code, offset);
+}
+#endif
+
+#ifdef Py_BUILD_CORE_MODULE
+
+// Calls `visit(code, offset)` on each running frame, innermost first, until it returns false.
+// Allocates nothing.
+template <typename Visit>
+inline void visit_interpreter_frames([[maybe_unused]] Visit visit) {
+#if !FASTFRAMES_TESTED_PYTHON
+  Py_UNREACHABLE();
+#elif PY_VERSION_HEX < 0x030B0000
+  for (PyFrameObject* frame = PyThreadState_Get()->frame; frame; frame = frame->f_back) {
+    if (!visit(frame->f_code, offset_of(frame))) return;
+  }
+#else
+#if PY_VERSION_HEX >= 0x030D0000
+  _PyInterpreterFrame* frame = PyThreadState_Get()->current_frame;
+#else
+  _PyInterpreterFrame* frame = PyThreadState_Get()->cframe->current_frame;
+#endif
+  for (; frame; frame = frame->previous) {
+#if PY_MINOR_VERSION == 12
+    // Later versions count their shim frames as incomplete.
+    if (frame->owner == FRAME_OWNED_BY_CSTACK) continue;
+#endif
+    if (_PyFrame_IsIncomplete(frame)) continue;
+#if PY_VERSION_HEX >= 0x030D0000
+    PyCodeObject* code = _PyFrame_GetCode(frame);
+#else
+    PyCodeObject* code = frame->f_code;
+#endif
+    if (!visit(code, _PyInterpreterFrame_LASTI(frame) * kBytesPerInstruction)) return;
+  }
+#endif
+}
+
+#endif  // Py_BUILD_CORE_MODULE
+
+}  // namespace fastframes::compat

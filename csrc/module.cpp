@@ -1,0 +1,62 @@
+// The names of fastframes._core. Its types are in python/fastframes/_core.pyi.
+#include "code_record.h"
+#include "selector.h"
+#include "text.h"
+#include "walkers.h"
+#include "wrapper.h"
+
+namespace fastframes {
+namespace {
+
+const char* walker_name() {
+  return current_walker() == Walker::kInterpreter ? "interpreter" : "public";
+}
+
+void use_walker(const std::string& name) {
+  if (name == "public") return set_walker(Walker::kPublic);
+  if (name != "interpreter") {
+    throw py::value_error("unknown walker '" + name + "': choose 'interpreter' or 'public'");
+  }
+  if (!compat::kTestedPython) {
+    throw py::value_error("this build has only the public walker: its Python is not a tested one");
+  }
+  set_walker(Walker::kInterpreter);
+}
+
+py::object frame_at_offset(py::handle code, int offset) {
+  if (!PyCode_Check(code.ptr())) throw py::type_error("expected a code object");
+  return borrowed(frame_at(reinterpret_cast<PyCodeObject*>(code.ptr()), offset));
+}
+
+void define(py::module_& module) {
+  init_code_records();
+  module.attr("Frame") = init_frame_type();
+  module.attr("Stack") = init_stack_type();
+  module.attr("Wrapper") = init_wrapper_type();
+  module.attr("extract") = make_extract(py::str("fastframes"));
+  module.attr("NO_SOURCE") = kNoSource;
+  module.attr("HIDDEN") = static_cast<long>(kHidden);
+  module.attr("USER") = static_cast<long>(kUser);
+  module.attr("INDIRECT") = static_cast<long>(kIndirect);
+  module.attr("HAS_INTERPRETER_WALKER") = compat::kTestedPython;
+
+  const py::call_guard<compat::Lock> locked;
+  module.def("walker", walker_name);
+  module.def("use_walker", use_walker);
+  module.def("set_source_readers", set_source_readers, locked);
+  module.def("frame_at", frame_at_offset, locked);
+  module.def("node_text", [](py::handle stack) { return node_text(checked_stack(stack)); }, locked);
+  module.def("stack_for_node_text", stack_for_node_text, locked);
+
+  py::class_<Selector>(module, "Selector")
+      .def(py::init<py::dict, py::tuple, py::tuple>())
+      .def("select", &Selector::select)
+      .def("frames", &Selector::frames)
+      .def("has_indirect", &Selector::has_indirect)
+      .def("text", &Selector::text);
+}
+
+}  // namespace
+}  // namespace fastframes
+
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) { fastframes::define(module); }

@@ -1,0 +1,45 @@
+// Picks the user's frames out of a stack, on raw entries.
+#pragma once
+
+#include <vector>
+
+#include "entries.h"
+#include "support.h"
+
+namespace fastframes {
+
+enum Verdict : long {
+  kHidden = 0,
+  kUser = 1,
+  kIndirect = 2,  // Runs on behalf of user frames that only Python code can name.
+};
+
+class Selector {
+ public:
+  // `verdicts[filename]` gives a file's Verdict, through `__missing__` the first time. Frames of
+  // `hidden` code are dropped wherever it lies, and a walk ends at a frame of one of the `roots`.
+  Selector(py::dict verdicts, py::tuple hidden, py::tuple roots);
+
+  // The frames of `stack` that are not hidden.
+  py::object select(py::handle stack) const;
+
+  // These three look at the running frames inside the innermost root.
+  py::object frames() const;
+  bool has_indirect() const;
+  py::object text() const;  // None unless there are frames and all are the user's.
+
+ private:
+  Verdict judge(PyObject* filename) const;
+  // Calls `keep(entry, verdict)` for each entry that is not hidden.
+  template <typename Keep>
+  void sift(std::span<const Entry> entries, Keep keep) const;
+  template <typename Keep>
+  void sift_running(Keep keep) const;
+
+  py::dict verdicts_;
+  py::tuple owned_code_;
+  std::vector<PyObject*> hidden_;  // Sorted. Code is told apart by address, never by equality.
+  std::vector<PyObject*> roots_;
+};
+
+}  // namespace fastframes

@@ -1,0 +1,83 @@
+// Glue for the types that are written against the raw C API.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <new>
+#include <type_traits>
+
+#include "compat.h"
+
+namespace fastframes {
+
+namespace py = pybind11;
+
+// Takes ownership of a C API result, or throws the error that came instead.
+template <typename T>
+py::object checked(T* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(result));
+}
+
+template <typename T>
+py::object borrowed(T* object) {
+  return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object));
+}
+
+// Runs `body` as a C API entry point: under the lock, with C++ exceptions turned into Python's.
+template <typename Body>
+auto entry_point(Body body) noexcept {
+  constexpr bool returns_number = std::is_integral_v<decltype(body())>;
+  try {
+    compat::Lock lock;
+    if constexpr (returns_number) {
+      return body();
+    } else {
+      return body().release().ptr();
+    }
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_SystemError, error.what());
+  }
+  if constexpr (returns_number) {
+    return static_cast<decltype(body())>(-1);
+  } else {
+    return static_cast<PyObject*>(nullptr);
+  }
+}
+
+template <typename... Args>
+[[noreturn]] void fail(PyObject* type, const char* format, Args... args) {
+  PyErr_Format(type, format, args...);
+  throw py::error_already_set();
+}
+
+template <typename Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+template <typename Function>
+PyCFunction method(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+// The type is never released: instances may outlive the module at exit.
+inline PyTypeObject* make_type(PyType_Spec spec) {
+  return reinterpret_cast<PyTypeObject*>(checked(PyType_FromSpec(&spec)).release().ptr());
+}
+
+inline void free_instance(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+inline py::object equality_result(bool equal, int op) { return py::bool_(equal == (op == Py_EQ)); }
+
+}  // namespace fastframes

@@ -1,0 +1,14 @@
+// A function wrapper that puts no Python frame on the stack.
+//
+// Torch counts frames, blames the first one that is not its own, and prints stacks in messages.
+// A wrapper written in Python would show in all three. This one runs its callbacks beside the
+// wrapped call instead of around it, and keeps their faults away from the caller.
+#pragma once
+
+#include "support.h"
+
+namespace fastframes {
+
+py::object init_wrapper_type();
+
+}  // namespace fastframes

@@ -1,0 +1,64 @@
+"""Finds source text for the extension, which asks once for each code object."""
+
+import functools
+import linecache
+import sys
+import traceback
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+
+def read_lines(filename: str, qualname: str, first_line: int) -> list[str]:
+    linecache.checkcache(filename)
+    if filename.startswith("<"):
+        return linecache.getlines(filename) or _typed_lines(filename, qualname, first_line)
+    lines = linecache.getlines(filename)
+    return lines if lines and not _came_from_loader(filename) else _loader_lines(filename) or lines
+
+
+def _came_from_loader(filename: str) -> bool:
+    """Such an entry has no modification time, so `checkcache` never finds it stale."""
+    entry: tuple[object, ...] = linecache.cache.get(filename, ())
+    return len(entry) > 1 and entry[1] is None
+
+
+def _typed_lines(filename: str, qualname: str, first_line: int) -> list[str]:
+    """What was typed at the prompt or after `-c`, on the Pythons that keep it apart."""
+    lookup = getattr(linecache, "_getlines_from_code", None)
+    code = SimpleNamespace(co_filename=filename, co_qualname=qualname, co_firstlineno=first_line)
+    return lookup(code) if lookup else []
+
+
+def _loader_lines(filename: str) -> list[str]:
+    """Source that only a module's loader can give, as in a zip import."""
+    modules = sys.modules
+    name = _module_names_by_file(len(modules), next(reversed(modules), "")).get(filename, "")
+    spec = _namespace(modules.get(name)).get("__spec__")
+    if spec is None or not hasattr(spec.loader, "get_source"):
+        return []
+    try:
+        source = spec.loader.get_source(spec.name) or ""
+    except (ImportError, OSError, SyntaxError, ValueError):
+        return []
+    return [line + "\n" for line in source.replace("\r\n", "\n").split("\n")] if source else []
+
+
+@functools.lru_cache(maxsize=1)
+def _module_names_by_file(module_count: int, newest_module: str) -> dict[str, str]:
+    """The arguments only tell when `sys.modules` has changed."""
+    files = ((_namespace(module).get("__file__"), name) for name, module in sys.modules.copy().items())
+    return {file: name for file, name in files if isinstance(file, str)}
+
+
+def _namespace(module: object) -> dict[str, Any]:
+    # Plain attribute access would make a lazy module load itself.
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_module else {}
+
+
+def show_filename(filename: str) -> str:
+    """Some Pythons number the prompt's inputs, and hide that number in tracebacks."""
+    if not filename.startswith("<stdin"):
+        return filename
+    (row,) = traceback.format_list([(filename, 1, "", "")])
+    return row.split('"')[1]
