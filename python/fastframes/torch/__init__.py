@@ -1,0 +1,38 @@
+"""The user's line for PyTorch's nodes, guards, symbols and errors."""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        'fastframes.torch needs PyTorch. Run `pip install torch`, or install fastframes with its '
+        '"torch" extra: `pip install ".[torch]"` in a checkout.',
+        name="torch",
+    ) from None
+
+from ._explain import explain
+from ._hooks import enabled, install, status, uninstall
+from ._node_text import stack_of
+from ._origins import Origin, nodes_without_stack, origins
+from ._recording import Recording, record
+from ._redact import redact
+from ._tracer import StackTraceMixin, Tracer, symbolic_trace
+
+__all__ = [
+    "Origin",
+    "Recording",
+    "StackTraceMixin",
+    "Tracer",
+    "enabled",
+    "explain",
+    "install",
+    "nodes_without_stack",
+    "origins",
+    "record",
+    "redact",
+    "stack_of",
+    "status",
+    "symbolic_trace",
+    "uninstall",
+]

@@ -1,0 +1,76 @@
+"""Says in words where one node, symbol, guard or assert came from."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from torch.fx import Node
+
+from .._core import Stack
+from . import _origins
+from ._node_text import stack_of
+from ._notes import located
+from ._origins import Origin
+from ._recording import Recording
+
+
+class UnknownNameError(KeyError, ValueError):
+    __str__ = ValueError.__str__  # KeyError's would quote the message.
+
+
+def explain(obj: object, name: str | Node) -> str:
+    """Where `name` was made, and each line that constrained it.
+
+    `obj` is a recording, or anything that `origins` takes. `name` is a node's name, a symbol such
+    as "u0", a `Dim`'s name, or a guard or assert as `origins` spells it. An unknown name raises
+    a KeyError that lists near ones.
+    """
+    if isinstance(name, Node):
+        name = name.name
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a str, not {type(name).__name__}")
+    known = obj.origins if isinstance(obj, Recording) else _origins.origins(obj) + _stackless(obj)
+    inputs = {} if isinstance(obj, Recording) else _input_symbols(obj)
+
+    matches = [origin for origin in known if origin.name == name] or [
+        origin for origin in known if origin.kind == "node" and origin.name.endswith("." + name)
+    ]
+    parts = [located(f"{origin.kind} {origin.name} was made", origin.stack) for origin in matches]
+    symbols = {origin.name for origin in matches if origin.kind == "symbol"}
+    for symbol, source in inputs.get(name, ()):
+        parts.append(f"symbol {symbol} stands for the input {source}")
+        symbols.add(symbol)
+    if not symbols and isinstance(obj, Recording) and re.fullmatch(r"s\d+", name):
+        symbols.add(name)
+    parts += _constraints_on(symbols, known)
+    if not parts:
+        raise UnknownNameError(_unknown(name, [*(origin.name for origin in known), *inputs]))
+    return "\n".join(dict.fromkeys(parts))
+
+
+def _stackless(obj: object) -> list[Origin]:
+    nodes = () if _origins.is_shape_env(obj) else _origins.named_nodes(obj)
+    return [Origin("node", name, Stack()) for name, node in nodes if not stack_of(node)]
+
+
+def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:
+    """(symbol, input) pairs, under the symbol's name and under its `Dim`'s."""
+    by_name: dict[str, list[tuple[str, str]]] = {}
+    for shape_env in _origins.shape_envs_in(obj):
+        for source, symbol in shape_env.source_to_var.items():
+            for name in {str(symbol), shape_env.source_name_to_debug_name.get(source)} - {None}:
+                by_name.setdefault(name, []).append((str(symbol), source))
+    return by_name
+
+
+def _constraints_on(symbols: set[str], known: list[Origin]) -> Iterator[str]:
+    for origin in known:
+        if origin.kind in ("guard", "assert") and symbols & set(re.findall(r"\w+", origin.name)):
+            yield located(f"{origin.kind} {origin.name} constrained it", origin.stack)
+
+
+def _unknown(name: str, names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    near = difflib.get_close_matches(name, names, n=5, cutoff=0.4) or names[:5]
+    hint = f"near names: {', '.join(map(repr, near))}" if near else "it holds none"
+    return f"no node, symbol, guard or assert is called {name!r}; {hint}"

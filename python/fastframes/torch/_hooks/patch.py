@@ -1,0 +1,125 @@
+"""The one way in which hooks change torch: frameless wrappers around its functions."""
+
+import functools
+import importlib
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..._core import Wrapper
+
+Callback = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Callbacks for `target`, which reads "module:attribute" or "module:Class.attribute".
+
+    - `instead(*args)` returns the call's result, or NotImplemented to let the call go on.
+    - `before(*args)` returns a state, or None to hear no more of this call.
+    - `after(result, *args)` returns None, or another result.
+    - `failed(error, *args)` sees the exception, which then goes on.
+
+    With a `before`, the last two get its state in place of `*args`. In each callback, the calling
+    frame is the target's caller. An exception from a callback becomes a warning.
+    """
+
+    target: str
+    instead: Callback | None = None
+    before: Callback | None = None
+    after: Callback | None = None
+    failed: Callback | None = None
+
+
+class MissingTargetError(Exception):
+    pass
+
+
+def locate(target: str) -> tuple[Any, str]:
+    """The module or class that holds a target, and the attribute's name."""
+    module, _, path = target.partition(":")
+    *parents, name = path.split(".")
+    try:
+        owner = functools.reduce(getattr, parents, importlib.import_module(module))
+    except (ImportError, AttributeError):
+        owner = None
+    attribute = getattr(owner, "__dict__", {}).get(name)
+    if not callable(attribute):
+        raise MissingTargetError(f"{module}.{path} is missing")
+    return owner, name
+
+
+class _Site:
+    """One attribute, wrapped once for each patch."""
+
+    def __init__(self, target: str, patches: list[Patch]) -> None:
+        self.patches = patches
+        self._owner, self._name = locate(target)
+        self._original = vars(self._owner)[self._name]
+        is_static = isinstance(self._original, staticmethod)
+        function = self._original.__func__ if is_static else self._original
+        self._wrappers = []
+        for patch in patches:
+            function = wrap(function, patch)
+            self._wrappers.append(function)
+        self._replacement = staticmethod(function) if is_static else function
+        setattr(self._owner, self._name, self._replacement)
+
+    def restore(self) -> None:
+        for wrapper in self._wrappers:
+            wrapper.retire()
+        # If someone has wrapped ours since, theirs stays, and ours only passes calls on.
+        if vars(self._owner).get(self._name) is self._replacement:
+            setattr(self._owner, self._name, self._original)
+
+
+_sites: dict[str, _Site] = {}
+faults: dict[Patch, str] = {}
+
+
+def apply_only(patches: Iterable[Patch]) -> None:
+    """Make these the patches in force. One that is listed twice applies once."""
+    wanted: dict[str, list[Patch]] = {}
+    for patch in dict.fromkeys(patches):
+        wanted.setdefault(patch.target, []).append(patch)
+    for target in [target for target, site in _sites.items() if site.patches != wanted.get(target)]:
+        _sites.pop(target).restore()
+    for target in wanted.keys() - _sites.keys():
+        _sites[target] = _Site(target, wanted[target])
+    if not wanted:
+        faults.clear()
+
+
+def wrap(function: Callback, patch: Patch) -> Wrapper:
+    callbacks = (patch.instead, patch.before, patch.after, patch.failed)
+    for callback in (*callbacks, _report_fault):
+        if callback is not None:
+            _hide_from_dynamo(callback)
+    wrapper = Wrapper(function, functools.partial(_report_fault, patch), *callbacks)
+    functools.update_wrapper(wrapper, function)
+    return wrapper
+
+
+def _hide_from_dynamo(callback: Callback) -> None:
+    """Inside a compiled function, Dynamo would try to compile a callback and all that it calls."""
+    from torch._dynamo.eval_frame import set_code_exec_strategy  # type: ignore[attr-defined]
+    from torch._dynamo.types import FrameAction, FrameExecStrategy  # type: ignore[attr-defined]
+
+    set_code_exec_strategy(callback.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+
+
+def _report_fault(patch: Patch, fault: Exception) -> None:
+    if patch in faults:
+        return
+    faults[patch] = f"{type(fault).__name__} in the patch of {patch.target}: {fault}"
+    message = (
+        f"fastframes: {faults[patch]}. Torch goes on unharmed, but some locations may be missing.\n"
+        + "".join(traceback.format_tb(fault.__traceback__)).rstrip()
+    )
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:  # Not even `-W error` may turn our fault into the user's.
+        print(message, file=sys.stderr)

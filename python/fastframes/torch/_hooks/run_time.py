@@ -1,0 +1,40 @@
+"""Notes on the errors of running generated code. The `errors` and `passes` hooks both bring them.
+
+Every callback here waits for a failure, so a call that succeeds runs no Python code of ours.
+"""
+
+import sys
+from typing import Any
+
+from .. import _run_errors, _settings
+from .patch import Patch, wrap
+
+_CALL = "torch.fx.graph_module:_WrappedCall"
+
+
+def _call_failed(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    if not _settings.active_hooks.isdisjoint(("errors", "passes")):
+        _run_errors.annotate(error)
+
+
+def _about_to_cut_traceback(*args: object, **kwargs: object) -> None:
+    if (error := sys.exc_info()[1]) is not None:
+        _call_failed(error)
+
+
+_COMPILED_GRAPH = Patch("a compiled graph", failed=_call_failed)
+
+
+def _installed_global(_: None, output_graph: Any, name: str, value: Any) -> None:
+    """Backends call a graph's `forward` directly, past `_WrappedCall`."""
+    if name.startswith("__compiled_fn") and callable(value) and not output_graph.export:
+        output_graph.global_scope[name] = wrap(value, _COMPILED_GRAPH)
+
+
+def patches() -> list[Patch]:
+    return [
+        Patch(f"{_CALL}.__call__", failed=_call_failed),
+        Patch(f"{_CALL}._generate_error_message", before=_about_to_cut_traceback),
+        Patch("torch.autograd.function:BackwardCFunction.apply", failed=_call_failed),
+        Patch("torch._dynamo.output_graph:OutputGraph.install_global_unsafe", after=_installed_global),
+    ]

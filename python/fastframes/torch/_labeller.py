@@ -1,0 +1,154 @@
+"""Works out the stack of each node that one tracer adds to one graph."""
+
+import inspect
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch.fx
+from torch.fx.graph_module import _CodeOnlyModule
+
+from .._core import USER, Frame, Selector, frame_at
+from .._filter import FrameFilter
+from . import _capture, _files
+from ._node_text import INPUT_AND_OUTPUT, text_of
+from ._source_map import running_frames
+
+# Traces that these start are torch's own business: patterns, lowerings, replacements.
+# The line that happens to be running did not make their nodes.
+_TRACES_FOR_ITSELF = _files.in_torch(
+    "_inductor/",
+    "_dynamo/convert_frame.py",
+    "fx/passes/",
+    "fx/subgraph_rewriter.py",
+)
+# A helper of such a name starts every trace, so its caller's line says more.
+_TRACING_HELPERS = ("trace", "symbolic_trace")
+
+_by_tracer: dict[int, "Labeller"] = {}
+
+
+def labeller_of(tracer: Any) -> "Labeller | None":
+    labeller = _by_tracer.get(id(tracer))
+    if labeller is not None and labeller.graph() is tracer.graph:
+        return labeller
+    return None
+
+
+class Labeller:
+    """Made at a trace's first node, it settles once what stays the same until the last.
+
+    It lives in a side table: an attribute of the tracer or the graph would be copied and saved.
+    """
+
+    # Whether torch's own capture is to be switched off.
+    replaces_torch = True
+
+    def __init__(self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool = False) -> None:
+        """It captures if the tracer `asked` to, or if it is `offered` and the user started the trace."""
+        self.frame_filter = frame_filter
+        self.verdicts = _files.verdicts_for(frame_filter)
+        self.hidden_code = _machinery_of(type(tracer))
+        roots = tuple(_trace_methods(type(tracer)))
+        self.selector = Selector(self.verdicts, self.hidden_code, roots)
+
+        self.starter, between = self._find_starter(roots)
+        self.started_by_user = bool(between) and not any(
+            filename.startswith(_TRACES_FOR_ITSELF) for filename in between
+        )
+        is_body = any(filename.startswith(_files.HIGHER_ORDER_OPS) for filename in between)
+        self.outer_frames = list(_capture.here()) if is_body and self.started_by_user else []
+        loading = isinstance(getattr(tracer, "root", None), _CodeOnlyModule)
+        self.captures = not loading and (asked or (offered and self.started_by_user))
+        plain = self.captures and not self.outer_frames
+        self._plain_text = self.selector.text if plain else lambda: None
+
+        key = id(tracer)
+        self.graph = weakref.ref(tracer.graph)
+        self._tracer = weakref.ref(tracer, lambda _, table=_by_tracer: table.pop(key, None))  # type: ignore[misc]
+        _by_tracer[key] = self
+
+    def _find_starter(self, roots: tuple[CodeType, ...]) -> tuple[Frame | None, list[str]]:
+        """The user's frame that started the trace, and the files between it and the root."""
+        root_ids, hidden_ids = set(map(id, roots)), set(map(id, self.hidden_code))
+        between: list[str] = []
+        for frame in running_frames():
+            code = frame.f_code
+            is_users = self.verdicts[code.co_filename] == USER and id(code) not in hidden_ids
+            if between and is_users and code.co_name not in _TRACING_HELPERS:
+                return frame_at(code, frame.f_lasti), between
+            if between or id(code) in root_ids:
+                between.append(code.co_filename)
+        return None, between
+
+    def label(self, node: torch.fx.Node) -> None:
+        """Give a stack to a node that is being made now, unless it was handed one."""
+        meta = node.meta
+        if node.op in INPUT_AND_OUTPUT or meta.get("stack_trace"):
+            return
+        if text := self._plain_text() or self._text():
+            meta["stack_trace"] = text
+
+    def _text(self) -> str | None:
+        if not self.captures:
+            return self._inherited_text()
+        frames = self._frames()
+        if not frames and self.starter and self.started_by_user:
+            frames = [self.starter]
+        return text_of(frames)
+
+    def _inherited_text(self) -> str | None:
+        """A stack only where a graph that has stacks is being traced again."""
+        if not self.selector.has_indirect():
+            return None
+        running = self.selector.frames()
+        frames = _capture.users_frames(list(running), self.frame_filter)
+        return text_of(frames) if len(frames) > len(running.filter(self.frame_filter)) else None
+
+    def _frames(self) -> list[Frame]:
+        inner = _capture.users_frames(list(self.selector.frames()), self.frame_filter)
+        if inner and inner[0] in self.outer_frames:
+            return self.outer_frames[: self.outer_frames.index(inner[0])] + inner
+        return self.outer_frames + inner
+
+
+def _trace_methods(tracer_class: type) -> Iterator[CodeType]:
+    for base in tracer_class.__mro__:
+        code = getattr(inspect.unwrap(vars(base).get("trace", object)), "__code__", None)
+        if code is not None:
+            yield code
+
+
+def _machinery_of(tracer_class: type) -> tuple[CodeType, ...]:
+    """The methods of a tracer and of proxies, which run between the model's line and its node."""
+    classes = [*tracer_class.__mro__, *_subclasses(torch.fx.Proxy)]
+    return tuple(
+        code
+        for cls in classes
+        if not cls.__module__.startswith(("torch.fx.", "builtins"))
+        for member in vars(cls).values()
+        for code in _code_in(member)
+    )
+
+
+def _subclasses(cls: type) -> Iterator[type]:
+    subclass: type
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _code_in(member: object) -> Iterator[CodeType]:
+    parts: tuple[object, ...] = ()
+    if isinstance(member, CodeType):
+        yield member
+        parts = member.co_consts
+    elif isinstance(member, FunctionType):
+        parts = (member.__code__, vars(member).get("__wrapped__"))
+    elif isinstance(member, staticmethod | classmethod):
+        parts = (member.__func__,)
+    elif isinstance(member, property):
+        parts = (member.fget, member.fset)
+    for part in parts:
+        yield from _code_in(part)

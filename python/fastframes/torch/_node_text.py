@@ -1,0 +1,44 @@
+"""Between stacks and `node.meta["stack_trace"]`, which must be a real str."""
+
+import functools
+from collections.abc import Iterable
+
+from torch.fx import Node
+
+from .. import _core
+from .._core import Frame, Stack
+from . import _settings
+
+# Export's verifier refuses a stack on these.
+INPUT_AND_OUTPUT = ("placeholder", "output")
+
+
+def text_of(frames: Iterable[Frame]) -> str | None:
+    """The same frames give the same string object, which `stack_in` knows again."""
+    stack = Stack(frames)
+    return _core.node_text(stack) if stack else None
+
+
+def stack_in(text: object) -> Stack:
+    exact = _core.stack_for_node_text(text)
+    if exact is not None:
+        return exact
+    return _parsed(text).filter(_settings.frame_filter) if isinstance(text, str) else Stack()
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> Stack:
+    try:
+        return Stack.parse(text)
+    except ValueError:  # Users may keep any text there.
+        return Stack()
+
+
+def stack_of(node: Node) -> Stack:
+    """The user's frames that made a node, innermost last; empty if it has none.
+
+    It also reads nodes that plain torch recorded, leaving out torch's own frames.
+    """
+    if not isinstance(node, Node):
+        raise TypeError(f"expected a torch.fx.Node, not {type(node).__name__}")
+    return stack_in(node.meta.get("stack_trace"))
