@@ -19,7 +19,7 @@ Verdict Selector::judge(PyObject* filename) const {
   py::object verdict = borrowed(PyDict_GetItemWithError(verdicts_.ptr(), filename));
   if (!verdict) {
     if (PyErr_Occurred()) throw py::error_already_set();
-    verdict = checked(PyObject_GetItem(verdicts_.ptr(), filename));
+    verdict = checked(run_python([&] { return PyObject_GetItem(verdicts_.ptr(), filename); }));
   }
   const long value = PyLong_AsLong(verdict.ptr());
   if (value == -1 && PyErr_Occurred()) throw py::error_already_set();

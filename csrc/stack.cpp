@@ -69,7 +69,8 @@ PyObject* stack_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
                                      &iterable)) {
       throw py::error_already_set();
     }
-    const py::object frames = checked(iterable ? PySequence_Tuple(iterable) : PyTuple_New(0));
+    const py::object frames =
+        checked(run_python([&] { return iterable ? PySequence_Tuple(iterable) : PyTuple_New(0); }));
     Entries entries;
     for (Py_ssize_t i = PyTuple_GET_SIZE(frames.ptr()); i-- > 0;) {
       PyObject* frame = PyTuple_GET_ITEM(frames.ptr(), i);

@@ -3,7 +3,9 @@
 
 #include <pybind11/pybind11.h>
 
+#include <chrono>
 #include <new>
+#include <thread>
 #include <type_traits>
 
 #include "compat.h"
@@ -22,6 +24,23 @@ py::object checked(T* result) {
 template <typename T>
 py::object borrowed(T* object) {
   return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object));
+}
+
+// Makes a C API call that can run Python code.
+//
+// At exit, Python before 3.14 ends a daemon thread by unwinding it, and our destructors would then
+// touch objects without the GIL. Park the thread instead, as later versions do.
+template <typename Call>
+PyObject* run_python(Call call) {
+  struct Parking {
+    bool returned = false;
+    ~Parking() {
+      while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } parking;
+  PyObject* result = call();
+  parking.returned = true;
+  return result;
 }
 
 // Runs `body` as a C API entry point: under the lock, with C++ exceptions turned into Python's.

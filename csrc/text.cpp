@@ -137,8 +137,10 @@ py::object Formatter::lines_for(Frame* frame, int first_line) {
   for (const auto& [filename, lines] : files_) {
     if (filename.ptr() == frame->filename) return lines;
   }
-  const py::object lines = checked(PyObject_CallFunction(g_read_lines.ptr(), "OOi", frame->filename,
-                                                         frame->qualname, first_line));
+  const py::object lines = checked(run_python([&] {
+    return PyObject_CallFunction(g_read_lines.ptr(), "OOi", frame->filename, frame->qualname,
+                                 first_line);
+  }));
   if (!PyList_Check(lines.ptr())) throw py::type_error("source lines must come as a list");
   // Different pieces of code can go by one name such as <string>.
   if (!is_pseudo_file(frame->filename) && files_.size() < kRememberedFiles) {
@@ -168,9 +170,9 @@ PyObject* Formatter::line(Frame* frame) {
 PyObject* Formatter::text(Frame* frame) {
   if (frame->text) return frame->text;
   PyObject* source_line = line(frame);
-  const py::str filename = is_pseudo_file(frame->filename)
-                               ? g_show_filename(py::handle(frame->filename))
-                               : borrowed(frame->filename);
+  const auto show = [&] { return PyObject_CallOneArg(g_show_filename.ptr(), frame->filename); };
+  const py::str filename =
+      is_pseudo_file(frame->filename) ? checked(run_python(show)) : borrowed(frame->filename);
   TextBuilder text;
   text << "  File \"" << filename.ptr() << "\", line ";
   frame->position.line < 0 ? text << "None" : text << Py_ssize_t{frame->position.line};

@@ -27,6 +27,11 @@ Wrapper* as_wrapper(PyObject* self) { return reinterpret_cast<Wrapper*>(self); }
 
 py::object steal(PyObject* object) { return py::reinterpret_steal<py::object>(object); }
 
+py::object call(PyObject* function, PyObject* const* args, size_t count,
+                PyObject* keywords = nullptr) {
+  return steal(run_python([&] { return PyObject_Vectorcall(function, args, count, keywords); }));
+}
+
 // One call of a wrapper. Every method returns null with a Python error set, and never throws.
 class Call {
  public:
@@ -49,9 +54,7 @@ class Call {
   }
 
  private:
-  py::object forward(PyObject* function) const {
-    return steal(PyObject_Vectorcall(function, args_, count_, keywords_));
-  }
+  py::object forward(PyObject* function) const { return call(function, args_, count_, keywords_); }
 
   py::object succeeded(py::object result) const {
     if (wrapper_->after == Py_None) return result;
@@ -72,7 +75,7 @@ class Call {
   py::object notify(PyObject* callback, PyObject* outcome) const {
     if (state_) {
       PyObject* const args[] = {outcome, state_.ptr()};
-      return steal(PyObject_Vectorcall(callback, args, 2, nullptr));
+      return call(callback, args, 2);
     }
     const py::object bound = steal(PyMethod_New(callback, outcome));
     return bound ? forward(bound.ptr()) : py::object();
@@ -81,8 +84,8 @@ class Call {
   // Reports a callback's Exception and goes on with `fallback`. KeyboardInterrupt gets through.
   py::object shield(py::object result, PyObject* fallback) const {
     if (result || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
-    const py::object fault = steal(compat::take_exception());
-    if (!steal(PyObject_CallOneArg(wrapper_->on_fault, fault.ptr()))) {
+    py::object fault = steal(compat::take_exception());
+    if (!call(wrapper_->on_fault, &fault.ptr(), 1)) {
       if (!PyErr_ExceptionMatches(PyExc_Exception)) return {};
       PyErr_WriteUnraisable(wrapper_->on_fault);
     }

@@ -1,7 +1,7 @@
 """Finds source text for the extension, which asks once for each code object."""
 
-import functools
 import linecache
+import os
 import sys
 import traceback
 from types import ModuleType, SimpleNamespace
@@ -31,9 +31,7 @@ def _typed_lines(filename: str, qualname: str, first_line: int) -> list[str]:
 
 def _loader_lines(filename: str) -> list[str]:
     """Source that only a module's loader can give, as in a zip import."""
-    modules = sys.modules
-    name = _module_names_by_file(len(modules), next(reversed(modules), "")).get(filename, "")
-    spec = _namespace(modules.get(name)).get("__spec__")
+    spec = _spec_of(filename)
     if spec is None or not hasattr(spec.loader, "get_source"):
         return []
     try:
@@ -43,11 +41,14 @@ def _loader_lines(filename: str) -> list[str]:
     return [line + "\n" for line in source.replace("\r\n", "\n").split("\n")] if source else []
 
 
-@functools.lru_cache(maxsize=1)
-def _module_names_by_file(module_count: int, newest_module: str) -> dict[str, str]:
-    """The arguments only tell when `sys.modules` has changed."""
-    files = ((_namespace(module).get("__file__"), name) for name, module in sys.modules.copy().items())
-    return {file: name for file, name in files if isinstance(file, str)}
+def _spec_of(filename: str) -> Any:
+    """The spec of the module that came from this file. The end of its path spells its name."""
+    parts = os.path.splitext(filename)[0].removesuffix(os.sep + "__init__").split(os.sep)
+    for name in ("__main__", *(".".join(parts[start:]) for start in range(len(parts)))):
+        namespace = _namespace(sys.modules.get(name))
+        if namespace.get("__file__") == filename:
+            return namespace.get("__spec__")
+    return None
 
 
 def _namespace(module: object) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from torch.fx import Graph, Node
 
 from .._core import Frame, Stack
 from ._node_text import INPUT_AND_OUTPUT, stack_of, text_of
-from ._source_map import graph_of
 
 # They mark where a region starts and ends, and compute nothing in it.
 _MODE_SWITCHES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
@@ -72,15 +71,17 @@ def _is_new(node: Node, unused: set[Node]) -> bool:
 
 def label_wrappers(module: torch.nn.Module, graph: Graph) -> None:
     """A stackless call of a subgraph lists the lines that the subgraph covers."""
-    calls = [(node, node) for node in graph.find_nodes(op="call_module", sort=False)]
-    for reference in graph.find_nodes(op="get_attr", sort=False):
-        calls += [(user, reference) for user in reference.users]
-    for call, reference in calls:
-        if _lacks_stack(call):
-            callee = _submodule(module, reference.target)
-            subgraph = graph_of(callee) if isinstance(callee, torch.fx.GraphModule) else None
-            if subgraph is not None and (text := text_of(_covered_frames(subgraph))):
-                bequeath([call, reference, *_unpackings(call)], text)
+    references = {call: [call] for call in graph.find_nodes(op="call_module", sort=False)}
+    for attribute in graph.find_nodes(op="get_attr", sort=False):
+        for user in attribute.users:
+            references.setdefault(user, []).append(attribute)
+    for call, named in references.items():
+        # Not an empty text: Dynamo leaves that on an op whose line only its caller knows.
+        if call.meta.get("stack_trace") is None:
+            callees = (_submodule(module, reference.target) for reference in named)
+            bodies = [c.graph for c in callees if isinstance(c, torch.fx.GraphModule)]
+            if bodies and (text := text_of(_covered_frames(bodies))):
+                bequeath([call, *named, *_unpackings(call)], text)
 
 
 def _submodule(module: Any, path: Any) -> object:
@@ -100,8 +101,8 @@ def _stacks_in(nodes: Iterable[Node]) -> list[tuple[Node, Stack]]:
     return computing or stacks
 
 
-def _covered_frames(graph: Graph) -> Iterable[Frame]:
-    stacks = dict.fromkeys(stack for _, stack in _stacks_in(graph.nodes))
+def _covered_frames(graphs: list[Graph]) -> Iterable[Frame]:
+    stacks = dict.fromkeys(stack for graph in graphs for _, stack in _stacks_in(graph.nodes))
     return dict.fromkeys(itertools.chain.from_iterable(stacks))
 
 

@@ -56,11 +56,8 @@ def violating_guards(shape_env: Any, message: str) -> list[Guard]:
     declared = _declared_dims(shape_env)
     guards = [g for g in shape_env.guards if g.expr.xreplace(declared) is not sympy.true]
     causes: set[int] = set()
-    for complaint in message.partition("Suggested fixes")[0].split("\n"):
-        symbols = _symbols_named(shape_env, complaint)
-        if not symbols:
-            continue
-        equal = _equal_symbols(shape_env.guards, symbols)
+    for complaint in re.findall(r"^ +- (.*)", message, re.MULTILINE):
+        equal = _equal_symbols(shape_env.guards, _symbols_named(shape_env, complaint))
         related = [guard for guard in guards if guard.expr.free_symbols & equal]
         equalities = [guard for guard in related if isinstance(guard.expr, sympy.Eq)]
         if re.search("specialized|must always be equal", complaint) and equalities:

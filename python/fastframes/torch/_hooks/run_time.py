@@ -6,6 +6,8 @@ Every callback here waits for a failure, so a call that succeeds runs no Python 
 import sys
 from typing import Any
 
+from torch.autograd.function import BackwardCFunction
+
 from .. import _run_errors, _settings
 from .patch import Patch, wrap
 
@@ -32,9 +34,10 @@ def _installed_global(_: None, output_graph: Any, name: str, value: Any) -> None
 
 
 def patches() -> list[Patch]:
+    backward = [name for name in ("apply", "apply_boxed") if name in vars(BackwardCFunction)]
     return [
         Patch(f"{_CALL}.__call__", failed=_call_failed),
         Patch(f"{_CALL}._generate_error_message", before=_about_to_cut_traceback),
-        Patch("torch.autograd.function:BackwardCFunction.apply", failed=_call_failed),
+        *(Patch(f"torch.autograd.function:BackwardCFunction.{name}", failed=_call_failed) for name in backward),
         Patch("torch._dynamo.output_graph:OutputGraph.install_global_unsafe", after=_installed_global),
     ]

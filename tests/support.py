@@ -1,0 +1,51 @@
+"""Helpers for all tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import traceback
+from pathlib import Path
+
+import fastframes
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def both():
+    """Our stack and the standard library's text, for the caller's frame."""
+    return fastframes.extract(1), traceback.format_list(traceback.extract_stack(sys._getframe(1)))
+
+
+def lines(stack):
+    return [frame.line for frame in stack]
+
+
+def notes(error):
+    """The notes of an exception; Python 3.10 has them in the message."""
+    return "\n".join(getattr(error, "__notes__", [])) if sys.version_info >= (3, 11) else str(error)
+
+
+def hide(*packages):
+    """Code that makes these packages look as if they were not installed."""
+    return f"import sys\nsys.modules.update(dict.fromkeys({packages!r}))\n"
+
+
+def python(*args, env=None, **kwargs):
+    return subprocess.run(
+        [sys.executable, *map(str, args)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **(env or {})},
+        timeout=300,
+        check=False,
+        **kwargs,
+    )
+
+
+def run_code(code, prelude="", **kwargs):
+    """Run code in a new interpreter, and return what it printed."""
+    result = python("-c", prelude + textwrap.dedent(code), **kwargs)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
