@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from traceback import StackSummary
 from types import CodeType, TracebackType
-from typing import Any, Final, SupportsIndex, final, overload
+from typing import Any, Final, SupportsIndex, final, overload, type_check_only
 
 from typing_extensions import Self, disjoint_base
 
@@ -70,8 +70,11 @@ class Stack:
     def __copy__(self) -> Self: ...
     def __deepcopy__(self, memo: object) -> Self: ...
 
+@type_check_only
+class _Pybind11Type(type): ...
+
 @final
-class Selector:
+class Selector(metaclass=_Pybind11Type):
     def __init__(
         self, verdicts: dict[str, int], hidden: tuple[CodeType, ...], roots: tuple[CodeType, ...], /
     ) -> None: ...

@@ -105,7 +105,9 @@ def _framework_paths() -> list[str]:
     if hasattr(torch, "_C"):
         for name in _FRAMEWORK:
             if module := sys.modules.get(name):
-                paths += [spelling for path in _module_paths(module) for spelling in _spellings(path)]
+                paths += [
+                    spelling for path in _module_paths(module) for spelling in _spellings(path)
+                ]
     return paths
 
 
@@ -127,11 +129,8 @@ def _lies_in(spellings: Iterable[str], places: Iterable[str]) -> bool:
 
 
 def _paths_of(places: Place | Iterable[Place]) -> tuple[str, ...]:
-    if isinstance(places, str | os.PathLike | ModuleType):
-        places = [places]
-    if not isinstance(places, Iterable):
-        raise TypeError(f"expected names, modules or folders, not {type(places).__name__}")
-    paths = (path for place in places for path in _place_paths(place))
+    several = [places] if isinstance(places, str) or not isinstance(places, Iterable) else places
+    paths = (path for place in several for path in _place_paths(place))
     return tuple(dict.fromkeys(spelling for path in paths for spelling in _spellings(path)))
 
 

@@ -21,7 +21,11 @@ class Redactor:
     def path(self, filename: str) -> str:
         """Relative to the root or to site-packages; failing that, or with no root, a bare name."""
         if self._root is not None:
-            if not ntpath.isabs(filename) and "/" not in filename[:1] and not filename.startswith(("<", "..")):
+            if (
+                not ntpath.isabs(filename)
+                and "/" not in filename[:1]
+                and not filename.startswith(("<", ".."))
+            ):
                 return filename
             if installed := _IN_PACKAGES.match(filename):
                 return filename[installed.end() :]

@@ -155,7 +155,8 @@ def test_twenty_thousand_frames_are_all_kept():
             ours, theirs = down(20_000)
             copies = pickle.loads(pickle.dumps(ours)), fastframes.Stack.parse(str(ours))
             print(len(ours) == len(theirs) > 20_000, ours.format() == theirs.format())
-            print(copies == (ours, ours), len(traceback.extract_tb(ours.as_traceback())) == len(ours))
+            print(copies == (ours, ours))
+            print(len(traceback.extract_tb(ours.as_traceback())) == len(ours))
 
         threading.Thread(target=main).start()
     """)
@@ -166,7 +167,12 @@ def test_skip_and_limit():
     def inner(**kwargs):
         return extract(**kwargs)
 
-    whole, skipped, limited, middle = (inner(), inner(skip=1), inner(limit=2), inner(skip=1, limit=1))
+    whole, skipped, limited, middle = (
+        inner(),
+        inner(skip=1),
+        inner(limit=2),
+        inner(skip=1, limit=1),
+    )
     assert whole[-1].name == "inner"
     assert (skipped, limited, middle) == (whole[:-1], whole[-2:], whole[-2:-1])
     assert len(extract(0, 0)) == len(extract(10**30)) == 0
@@ -240,7 +246,9 @@ def test_every_position_in_a_large_module_matches_the_interpreters():
             expected = {o: (n, None, None, None) for a, b, n in ranges for o in range(a, b, 2)}
         for offset in sorted(expected, key=lambda offset: offset * 7919 % 1009):
             frame = _core.frame_at(code, offset)
-            assert (frame.lineno, frame.end_lineno, frame.colno, frame.end_colno) == expected[offset]
+            assert (frame.lineno, frame.end_lineno, frame.colno, frame.end_colno) == expected[
+                offset
+            ]
             checked += 1
     assert checked > 5000
 

@@ -28,7 +28,9 @@ def test_threads_capture_format_and_clean_up_at_once():
                 stack.cleanup()
             assert expected in (None, stack.format()[-1])
             assert hash(stack[:]) == hash(stack)
-            assert _core.stack_for_node_text(_core.node_text(Stack(stack.filter()))) == stack.filter()
+            assert (
+                _core.stack_for_node_text(_core.node_text(Stack(stack.filter()))) == stack.filter()
+            )
             assert extract()[-1].name == "work"  # The same entries on every thread.
 
     interval = sys.getswitchinterval()

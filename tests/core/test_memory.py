@@ -10,7 +10,6 @@ import pytest
 from fastframes import Frame, FrameFilter, Stack, _core, extract, format_all
 
 
-
 class Model:
     pass
 
@@ -50,7 +49,13 @@ def test_no_cache_keeps_code_alive():
     model = Model()
     alive = weakref.ref(model)
     stack = capture_holding(model)
-    kept = [stack.format(), stack.summary(), list(stack.filter()), stack.as_traceback(), hash(stack)]
+    kept = [
+        stack.format(),
+        stack.summary(),
+        list(stack.filter()),
+        stack.as_traceback(),
+        hash(stack),
+    ]
     del model, stack
     gc.collect()
     assert alive() is None
@@ -128,12 +133,18 @@ PATHS = {
     "index": lambda token: (extract()[-1].line, extract()[1:], list(extract())),
     "compare": lambda token: (extract() == extract(1), hash(extract()), extract() == token),
     "filter": lambda token: extract().filter(),
-    "selector": lambda token: (every_file_is_the_users().text(), every_file_is_the_users().frames()),
+    "selector": lambda token: (
+        every_file_is_the_users().text(),
+        every_file_is_the_users().frames(),
+    ),
     "build": lambda token: str(Stack([Frame(token, 1, token, token, line=token)] * 5)),
     "pickle": lambda token: pickle.loads(pickle.dumps(extract(limit=2))),
     "bad count": lambda token: raises(extract, token),
     "bad keyword": lambda token: raises(extract, **{token: 1}),
-    "bad index": lambda token: (raises(extract().__getitem__, token), raises(Stack().__getitem__, 0)),
+    "bad index": lambda token: (
+        raises(extract().__getitem__, token),
+        raises(Stack().__getitem__, 0),
+    ),
     "bad frames": lambda token: raises(Stack, [token, extract()[-1]]),
     "bad frame": lambda token: raises(Frame, token, 1, token, colno=token),
     "bad verdict": lambda token: raises(failing_selector().select, extract()),

@@ -93,7 +93,8 @@ frames = st.builds(
     filename=one_line,
     lineno=st.none() | st.integers(0, 10**8),
     name=st.sampled_from(["f", "<lambda>", "größe"]),
-    line=one_line | st.sampled_from(['File "x", line 1, in y', "Traceback (most recent call last):"]),
+    line=one_line
+    | st.sampled_from(['File "x", line 1, in y', "Traceback (most recent call last):"]),
 )
 
 

@@ -31,7 +31,9 @@ def test_we_stand_in_for_captured_traceback():
 def test_inductors_frames_are_spliced_in_as_torch_does(monkeypatch):
     model_frames = 'File "a.py", line 1, in f\n  x\nFile "b.py", line 2, in g\n  y\n'
     monkeypatch.setitem(PyCodeCache.linemaps, "kernel.py", [(1,), (model_frames,)])
-    code = compile("CapturedTraceback.extract(), CapturedTraceback.extract(script=True)", "kernel.py", "eval")
+    code = compile(
+        "CapturedTraceback.extract(), CapturedTraceback.extract(script=True)", "kernel.py", "eval"
+    )
     ours, torchs = eval(code)
     assert [frame.filename for frame in ours.summary()[-3:]] == ["a.py", "b.py", "kernel.py"]
     assert ours.format()[-3:] == torchs.format()[-4:-1]

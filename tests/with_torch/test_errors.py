@@ -211,7 +211,9 @@ def test_an_exception_in_an_autograd_function(where):
         def backward(ctx, grad):
             return look_up(grad)
 
-    error = error_of(RUNNERS["compile"], lambda x: Lookup.apply(x), torch.ones(2, requires_grad=True))
+    error = error_of(
+        RUNNERS["compile"], lambda x: Lookup.apply(x), torch.ones(2, requires_grad=True)
+    )
     assert 'return x * {}["scale"]' in str(error) + notes(error)
 
 

@@ -161,8 +161,14 @@ def nested(x):
 
 OPS = {
     "cond": (lambda x: torch.cond(x.sum() > 0, grow, nets.inverse_root, (x,)), "return x.exp()"),
-    "nested": (lambda x: torch.cond(x.sum() > 0, nested, nets.inverse_root, (x,)), "return x.exp()"),
-    "while": (lambda x: while_loop(keep_going, advance, (torch.tensor(0), x)), "return i + 1, x.exp()"),
+    "nested": (
+        lambda x: torch.cond(x.sum() > 0, nested, nets.inverse_root, (x,)),
+        "return x.exp()",
+    ),
+    "while": (
+        lambda x: while_loop(keep_going, advance, (torch.tensor(0), x)),
+        "return i + 1, x.exp()",
+    ),
     "map": (lambda x: map_op(grow, x), "return x.exp()"),
     "scan": (lambda x: scan(accumulate, torch.zeros(2), x), "return total + x, x.exp()"),
 }
@@ -202,7 +208,10 @@ def assert_lines(module):
     asserts = [node for node in calls(module) if "_assert_scalar" in str(node.target)]
     for node in asserts:
         assert fft.stack_of(node.args[0])[-1] == fft.stack_of(node)[-1]
-    return {node.args[1].split("expression ")[1].split(" on ")[0]: fft.stack_of(node)[-1].line for node in asserts}
+    return {
+        node.args[1].split("expression ")[1].split(" on ")[0]: fft.stack_of(node)[-1].line
+        for node in asserts
+    }
 
 
 @both_modes
@@ -222,5 +231,10 @@ def test_what_torch_already_keeps():
     torch.export.save(program, saved := io.BytesIO())
     saved.seek(0)
     transformed = torch.fx.Transformer(program.graph_module).transform()
-    for each in (copy.deepcopy(program), torch.export.load(saved), program.run_decompositions(), transformed):
+    for each in (
+        copy.deepcopy(program),
+        torch.export.load(saved),
+        program.run_decompositions(),
+        transformed,
+    ):
         assert set(stacks(each)) == nets.HELPED

@@ -61,7 +61,9 @@ def test_nested_modules_innermost_last():
     readable = gm.print_readable(print_output=False)
     assert readable.index(f"code: {INNER}") < readable.index(f"code: {OUTER}")
     assert {type(n.stack_trace) for n in gm.graph.nodes if n.op.startswith("call_")} == {str}
-    assert [n.stack_trace for n in gm.graph.nodes if n.op in ("placeholder", "output")] == [None] * 2
+    assert [n.stack_trace for n in gm.graph.nodes if n.op in ("placeholder", "output")] == [
+        None
+    ] * 2
     assert gm.code == torch.fx.symbolic_trace(Outer()).code
 
 
@@ -79,7 +81,10 @@ def test_sequential_names_the_line_that_started_the_trace():
         return fft.symbolic_trace(root)
 
     gm = fft.symbolic_trace(nn.Sequential(nn.ReLU(), Inner()))
-    assert stacks(gm)[:2] == [["gm = fft.symbolic_trace(nn.Sequential(nn.ReLU(), Inner()))"], [INNER]]
+    assert stacks(gm)[:2] == [
+        ["gm = fft.symbolic_trace(nn.Sequential(nn.ReLU(), Inner()))"],
+        [INNER],
+    ]
     gm = trace(nn.Sequential(nn.ReLU()))
     assert stacks(gm) == [["gm = trace(nn.Sequential(nn.ReLU()))"]]
 
@@ -168,7 +173,10 @@ def test_text_is_shared_and_columns_are_kept():
     assert len({id(node.stack_trace) for node in nodes}) == 2
     if sys.version_info >= (3, 11):
         frames = [fft.stack_of(node)[-1] for node in nodes[:2]]
-        assert [(" " * 12 + f.line)[f.colno : f.end_colno] for f in frames] == ["x.sin()", "x.sin() + 1"]
+        assert [(" " * 12 + f.line)[f.colno : f.end_colno] for f in frames] == [
+            "x.sin()",
+            "x.sin() + 1",
+        ]
 
 
 def test_stack_of_other_nodes():
@@ -189,7 +197,9 @@ def test_tracing_again_keeps_the_lines():
 def test_the_model_is_not_kept_alive():
     model = Outer()
     alive = weakref.ref(model.m1.linear.weight)
-    kept = [fft.stack_of(node) for node in fft.symbolic_trace(fft.symbolic_trace(model)).graph.nodes]
+    kept = [
+        fft.stack_of(node) for node in fft.symbolic_trace(fft.symbolic_trace(model)).graph.nodes
+    ]
     del model
     gc.collect()
     assert alive() is None

@@ -6,7 +6,7 @@ except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        'fastframes.torch needs PyTorch. Run `pip install torch`, or install fastframes with its '
+        "fastframes.torch needs PyTorch. Run `pip install torch`, or install fastframes with its "
         '"torch" extra: `pip install ".[torch]"` in a checkout.',
         name="torch",
     ) from None

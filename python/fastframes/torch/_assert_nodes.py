@@ -63,5 +63,7 @@ def _stack_of_check(shape_env: Any, expression: str) -> Stack:
     if bound := _BOUND.fullmatch(expression):
         for symbol, ends in shape_env.var_to_range_sloc.items():
             if getattr(symbol, "name", None) == bound[1]:
-                return _shape_stacks.stack_of_location(ends.lower if bound[2] == ">" else ends.upper)
+                return _shape_stacks.stack_of_location(
+                    ends.lower if bound[2] == ">" else ends.upper
+                )
     return Stack()

@@ -4,6 +4,7 @@ import bisect
 from typing import Any
 
 import torch.fx
+from torch._C._autograd import _get_sequence_nr
 from torch.autograd import graph as autograd_graph
 
 from .._core import Selector
@@ -23,11 +24,13 @@ class DispatchLabeller(Labeller):
     node tells later which node a function came from.
     """
 
-    def __init__(self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool) -> None:
+    def __init__(
+        self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool
+    ) -> None:
         super().__init__(tracer, frame_filter, asked=asked, offered=offered)
         engine = (autograd_graph._engine_run_backward.__code__,)
         self._inside_engine = Selector(self.verdicts, self.hidden_code, engine)
-        self._next_numbers = [torch.autograd._get_sequence_nr()]
+        self._next_numbers = [_get_sequence_nr()]
         self._texts: list[str | None] = [None]
 
     def label(self, node: torch.fx.Node) -> None:
@@ -39,7 +42,7 @@ class DispatchLabeller(Labeller):
             # Torch appends its remark to the last line of source.
             node.meta["stack_trace"] = f"{forward.rstrip()}\n{_SUM_OF_GRADIENTS}"
         super().label(node)
-        self._next_numbers.append(torch.autograd._get_sequence_nr())
+        self._next_numbers.append(_get_sequence_nr())
         self._texts.append(node.meta.get("stack_trace"))
 
     def _forward_text(self) -> str | None:

@@ -79,7 +79,7 @@ def _mutations(body: Body) -> Iterator[tuple[str, Stack]]:
     body.find_mutations()
     inputs = _tensors(body.inputs)
     for node, tensor in body.mutations:
-        if any(torch._C._is_alias_of(tensor, given) for given in inputs):
+        if any(tensor.untyped_storage() is given.untyped_storage() for given in inputs):
             yield "The body mutates its input", stack_of(node)
 
 
@@ -93,7 +93,9 @@ def _aliases(body: Body, names: set[str]) -> Iterator[tuple[str, Stack]]:
 def _results(bodies: list[Body]) -> Iterator[tuple[str, Stack]]:
     """Each body's `return`, and the results that fit neither the other branch nor an input."""
     outputs = [body.outputs for body in bodies]
-    are_branches = len(bodies) == 2 and bodies[0].tracer.source_target is torch.ops.higher_order.cond
+    are_branches = (
+        len(bodies) == 2 and bodies[0].tracer.source_target is torch.ops.higher_order.cond
+    )
     for index, body in enumerate(bodies):
         for position, output in enumerate(outputs[index]):
             peers = outputs[1 - index][position : position + 1] if are_branches else body.inputs
@@ -111,7 +113,7 @@ def _describe(node: Node) -> str:
 
 
 def under_outer_call(frames: list[Frame]) -> Stack:
-    """Outside `torch.compile`, Dynamo starts at the op, so the line that calls it is a real frame."""
+    """Outside `torch.compile`, Dynamo starts at the op, so its caller is a real frame."""
     outer = list(_capture.here())
     inner = _capture.users_frames(frames, _settings.frame_filter)
     if inner and inner[0] in outer:

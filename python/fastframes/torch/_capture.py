@@ -9,7 +9,7 @@ from ._node_text import stack_of
 
 
 def completed(frames: Sequence[Frame], frame_filter: FrameFilter) -> list[Frame]:
-    """`frames`, which end with the running ones, with what each indirect one stands for after it."""
+    """Running `frames`, with each indirect one followed by those that it stands for."""
     verdicts = _files.verdicts_for(frame_filter)
     indirect = [index for index, frame in enumerate(frames) if verdicts[frame.filename] == INDIRECT]
     if not indirect:

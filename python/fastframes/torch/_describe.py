@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from .._core import Frame, Stack
 from .._findings import Finding
 from . import _capture, _settings, _symbolic
-from ._node_text import INPUT_AND_OUTPUT, stack_in, stack_of
+from ._node_text import INPUT_AND_OUTPUT, stack_of
 from ._origins import named_graphs
 from ._shape_stacks import value_of
 from ._source_map import graph_of
@@ -20,7 +20,9 @@ from ._source_map import graph_of
 _MAX_TEXT = 300
 # Addresses differ from process to process, and would make all ranks differ.
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|(?<=_)\d{9,}")
-_IDENTITY = re.compile(r"(___check_(?:obj|type)_id\(.*, |___dict_version\(.*\) == |\bid\(.*\) == )\d+")
+_IDENTITY = re.compile(
+    r"(___check_(?:obj|type)_id\(.*, |___dict_version\(.*\) == |\bid\(.*\) == )\d+"
+)
 
 
 def _clipped(text: str) -> str:
@@ -50,7 +52,10 @@ def _call_text(node: Node) -> str:
         target = getattr(target, "__name__", type(target).__name__)
     if node.op == "get_attr":
         return f"self.{target}"
-    arguments = [*map(_argument, node.args), *(f"{k}={_argument(v)}" for k, v in node.kwargs.items())]
+    arguments = [
+        *map(_argument, node.args),
+        *(f"{k}={_argument(v)}" for k, v in node.kwargs.items()),
+    ]
     text = _clipped(f"{'self.' * (node.op == 'call_module')}{target}({', '.join(arguments)})")
     value = value_of(node)
     if isinstance(value, torch.Tensor):
@@ -116,16 +121,41 @@ def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
 
 def graph_break(reason: str, summaries: Iterable[FrameSummary] | None) -> Finding:
     headline, _, explanation = reason.strip().partition("\n")
+    if headline.startswith("generic_jump"):
+        headline = "Data-dependent branching"  # Torch's own name for it, everywhere but here.
     return Finding("graph_break", _clipped(headline), _simulated_stack(summaries), explanation)
 
 
-def recompile(code: CodeType, reasons: list[str]) -> Finding:
-    """At the line of the guard that failed, where torch tells it, or else at the function."""
-    reason = reasons[0] if reasons else "no reason given"
-    headline, _, trace = reason.partition("\n")
-    headline, _, comment = headline.partition("  # ")
-    stack = stack_in(trace)
-    if not stack:
-        function = Frame(code.co_filename, code.co_firstlineno, code.co_name)
-        stack = Stack([function]).filter(_settings.frame_filter) or _capture.calling_line()
-    return Finding("recompile", _clipped(_ADDRESS.sub("...", headline.strip())), stack, comment)
+def recompile(code: CodeType, reasons: list[str], earlier: list[Finding]) -> Finding:
+    """At the failed guard's line, if it is among the `earlier`; or else at the function."""
+    reason = (reasons[0] if reasons else "no reason given").partition("\n")[0]
+    condition, _, comment = reason.partition("  # ")
+    function = Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    guards = [
+        finding
+        for finding in reversed(earlier)
+        if finding.kind in ("guard", "specialization")
+        and finding.stack
+        and (finding.stack[0].filename, finding.stack[0].name) == (function.filename, function.name)
+    ]
+    stack = (
+        _stack_of_failed_guard(condition, comment, guards)
+        or Stack([function]).filter(_settings.frame_filter)
+        or _capture.calling_line()
+    )
+    return Finding("recompile", _clipped(_ADDRESS.sub("...", condition.strip())), stack)
+
+
+def _stack_of_failed_guard(condition: str, comment: str, guards: list[Finding]) -> Stack | None:
+    if tensor := re.search(r"tensor '(.*?)' ", condition):
+        # Torch drops the L['...'] around a local's name here.
+        wanted = f"TENSOR_MATCH {tensor[1]}"
+        return next(
+            (g.stack for g in guards if re.sub(r"L\['(.*?)'\]", r"\1", g.name) == wanted), None
+        )
+    # Torch cuts the start off a path. A range's lower end, named first, is often its own rule.
+    for path_end, lineno in reversed(re.findall(r"(?:# |\()([^#(]*?):(\d+) in ", comment)):
+        for guard in guards:
+            if any(f.lineno == int(lineno) and f.filename.endswith(path_end) for f in guard.stack):
+                return guard.stack
+    return None

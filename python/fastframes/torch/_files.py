@@ -27,7 +27,7 @@ TORCH, INTERPRETER, DYNAMO_TRANSLATOR, DYNAMO_ENTRY, FX_TRACER, HIGHER_ORDER_OPS
 
 @functools.lru_cache(maxsize=16)
 def verdicts_for(frame_filter: FrameFilter) -> Verdicts:
-    """The filter's verdicts, but INDIRECT for frames that execute a graph or the user's bytecode."""
+    """The filter's verdicts, but INDIRECT for frames that run a graph or the user's code."""
 
     def judge(filename: str) -> int:
         indirect = filename.startswith((INTERPRETER, DYNAMO_TRANSLATOR, *GENERATED_BY_FX))

@@ -1,4 +1,4 @@
-"""The two rules by which a pass's new nodes get stacks: from what they replace, or what they wrap."""
+"""A pass's new nodes get their stacks from what they replace, or from what they wrap."""
 
 import itertools
 import operator
@@ -136,15 +136,12 @@ def _shared_start(stacks: list[Stack]) -> list[Frame]:
 
 def _stackless_around(call: Node) -> list[Node]:
     """A call, and the nodes that pack its arguments and unpack its results."""
-    found = {call: None}
-    for neighbours in (operator.attrgetter("users"), operator.attrgetter("all_input_nodes")):
-        pending = [call]
-        while pending:
-            for node in neighbours(pending.pop()):
-                if node not in found and _lacks_stack(node) and _only_moves_values(node):
-                    found[node] = None
-                    pending.append(node)
-    return list(found)
+    found = [call]
+    for current in found:  # It grows as we go.
+        for node in (*current.users, *current.all_input_nodes):
+            if _lacks_stack(node) and _only_moves_values(node) and node not in found:
+                found.append(node)
+    return found
 
 
 def _only_moves_values(node: Node) -> bool:

@@ -58,6 +58,11 @@ class Journal:
             count = self._titles[title]
         self.add(*_describe.nodes(title if count == 1 else f"{title} #{count}", graphs))
 
+    def findings(self) -> list[Finding]:
+        """All that the oldest open recording holds."""
+        with self._lock:
+            return [entry.finding for entry in next(iter(self._open.values()), [])]
+
     def mark(self) -> int:
         return next(self._serials)
 

@@ -1,5 +1,6 @@
 """Works out the stack of each node that one tracer adds to one graph."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import Iterator
@@ -45,8 +46,10 @@ class Labeller:
     # Whether torch's own capture is to be switched off.
     replaces_torch = True
 
-    def __init__(self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool = False) -> None:
-        """It captures if the tracer `asked` to, or if it is `offered` and the user started the trace."""
+    def __init__(
+        self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool = False
+    ) -> None:
+        """It captures if `asked` to, or if `offered` in a trace that the user started."""
         self.frame_filter = frame_filter
         self.verdicts = _files.verdicts_for(frame_filter)
         self.hidden_code = _machinery_of(type(tracer))
@@ -66,7 +69,7 @@ class Labeller:
 
         key = id(tracer)
         self.graph = weakref.ref(tracer.graph)
-        self._tracer = weakref.ref(tracer, lambda _, table=_by_tracer: table.pop(key, None))  # type: ignore[misc]
+        self._tracer = weakref.ref(tracer, functools.partial(_by_tracer.pop, key))
         _by_tracer[key] = self
 
     def _find_starter(self, roots: tuple[CodeType, ...]) -> tuple[Frame | None, list[str]]:

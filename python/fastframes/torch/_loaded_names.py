@@ -71,11 +71,14 @@ def _comes_back_as_itself(node: Node, proxies: set[Node]) -> bool:
     if node.op == "call_method":
         return first_is_proxy and not str(node.target).startswith("__")
     target: Any = node.target
-    if getattr(operator, getattr(target, "__name__", ""), None) is target:
-        if target.__name__ in reflectable_magic_methods and isinstance(first, int | float):
+    name = getattr(target, "__name__", "")
+    if getattr(operator, name, False) is target:
+        if name in reflectable_magic_methods and isinstance(first, int | float):
             return True
-        return first_is_proxy and target.__name__ in magic_methods
-    if node.meta.get("is_wrapped") or isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return first_is_proxy and name in magic_methods
+    if node.meta.get("is_wrapped") or isinstance(
+        target, torch._ops.OpOverload | torch._ops.OpOverloadPacket
+    ):
         return True
     if isinstance(target, BuiltinFunctionType):
         return (target.__module__ or "").startswith(("torch", "math"))

@@ -1,14 +1,20 @@
 """Takes folders and source text out of a model's stacks before it is shared."""
 
+import copy
 import functools
 import os
-from typing import TypeVar
+from traceback import FrameSummary
+from typing import Any, TypeVar
 
+from .._core import Frame, Stack
 from .._redaction import Redactor
 from ._node_text import stack_in, text_of
-from ._origins import named_nodes
+from ._origins import named_graphs, named_nodes
 
 _Traced = TypeVar("_Traced")
+
+# Dynamo leaves stacks in these, and they are saved with the module.
+_DYNAMO_ATTRIBUTES = {"_source_to_user_stacks", "compile_subgraph_reason"}
 
 
 def redact(
@@ -31,4 +37,26 @@ def redact(
     for _, node in named_nodes(obj):
         if isinstance(text := node.meta.get("stack_trace"), str):
             node.meta["stack_trace"] = rewritten(text)
+    for _, graph in named_graphs(obj):
+        attributes = getattr(graph.owning_module, "__dict__", {})
+        for name in attributes.keys() & _DYNAMO_ATTRIBUTES:
+            attributes[name] = _with_frames_redacted(attributes[name], redactor)
     return obj
+
+
+def _with_frames_redacted(value: Any, redactor: Redactor) -> Any:
+    """A copy, since Dynamo may still be using the original."""
+    if isinstance(value, FrameSummary):
+        (frame,) = redactor.stack(
+            Stack([Frame(value.filename, value.lineno, value.name, line=value.line)])
+        )
+        return FrameSummary(frame.filename, frame.lineno, frame.name, line=frame.line)
+    if isinstance(value, list):
+        return type(value)(_with_frames_redacted(item, redactor) for item in value)
+    if isinstance(value, dict):
+        return {key: _with_frames_redacted(item, redactor) for key, item in value.items()}
+    if hasattr(value, "user_stack"):
+        value = copy.copy(value)
+        value.user_stack = _with_frames_redacted(value.user_stack, redactor)
+        value.reason = redactor.text(value.reason.partition("\n")[0])
+    return value

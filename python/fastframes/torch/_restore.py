@@ -7,16 +7,17 @@ the old name.
 import ast
 import threading
 from collections.abc import Iterator
-from types import CodeType
+from types import FunctionType
 
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, graph_module
 
 from .._core import extract
 from ._source_map import assigned_name
 
 
 class Restoration:
-    def __init__(self, code: CodeType, source: str, texts: dict[str, str]) -> None:
+    def __init__(self, forward: FunctionType, texts: dict[str, str]) -> None:
+        code, source = forward.__code__, _source_of(forward)
         self._filename = code.co_filename
         self._lines = source.split("\n")
         self._texts = texts
@@ -25,12 +26,12 @@ class Restoration:
 
         functions = (s for s in ast.parse(source).body if isinstance(s, ast.FunctionDef))
         self._function = next(f for f in functions if f.name == code.co_name)
-        self._offset = self._function.lineno - code.co_firstlineno  # Loading prepends imports.
         self._statements: dict[int, ast.stmt] = {}
         self._attributes: dict[str, ast.expr] = {}
         self._aliases: dict[str, str] = {}
         for statement in self._function.body:
-            self._statements.setdefault(statement.lineno, statement)
+            if self._statements.setdefault(statement.lineno, statement) is not statement:
+                continue  # What follows the semicolon only frees or renames values.
             match statement:
                 case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
                     if value is not None and _attribute_read(value):
@@ -44,7 +45,7 @@ class Restoration:
         frame = next((f for f in extract()[::-1] if f.filename == self._filename), None)
         # The returned values become nodes after the function has returned.
         last_line = self._function.body[-1].lineno
-        self._made_on_line[node] = (frame.lineno or 0) + self._offset if frame else last_line
+        self._made_on_line[node] = (frame.lineno or 0) if frame else last_line
 
     def apply(self, graph: Graph) -> None:
         placed: set[str] = set()
@@ -74,19 +75,33 @@ class Restoration:
         for name in filter(None, names):
             # A proxy's attribute becomes a node once, and a constant at each use.
             key = f"{name}@{statement.lineno}" if node.op == "get_attr" else name
-            if key not in placed and _attribute_read(self._attributes[name]) == wanted:
-                if _reads_module(self._attributes[name]) == (node.op == "get_attr"):
-                    placed.add(key)
-                    return name
+            value = self._attributes[name]
+            read = (_attribute_read(value), _reads_module(value))
+            if key not in placed and read == (wanted, node.op == "get_attr"):
+                placed.add(key)
+                return name
         return None
 
     def _attributes_in(self, code: ast.AST) -> Iterator[str]:
         """The variables that hold attributes, in the order that `code` evaluates them."""
-        if isinstance(code, ast.Name) and isinstance(code.ctx, ast.Load) and code.id in self._attributes:
+        if (
+            isinstance(code, ast.Name)
+            and isinstance(code.ctx, ast.Load)
+            and code.id in self._attributes
+        ):
             yield from self._attributes_in(self._attributes[code.id])
             yield code.id
         for child in ast.iter_child_nodes(code):
             yield from self._attributes_in(child)
+
+
+def _source_of(forward: FunctionType) -> str:
+    """The saved `_code` will not do: in a package it may date from before the graph's last edit."""
+    source = graph_module._loader.get_source(forward.__code__.co_filename)
+    if source is None:
+        importer, module_name = (forward.__globals__[key] for key in ("__loader__", "__name__"))
+        source = importer.get_source(module_name)
+    return source
 
 
 def _attribute_read(value: ast.expr) -> str | None:

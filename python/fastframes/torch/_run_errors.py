@@ -39,7 +39,7 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
         return None
     if node.op == "call_module" and node.target == "_guards_fn" and inner:
         # The generated frame has dropped the inputs that the graph does not use.
-        inputs = next((f.f_locals["args"] for f in inner if "args" in f.f_locals), ())
+        inputs = next((f.f_locals["args"] for f in inner if "args" in f.f_locals), [])
         return _input_guard_note(list(node.args), list(inputs))
     stack = stack_of(node)
     return located(f"The failing node, {node.name}, was made", stack) if stack else None
@@ -52,7 +52,9 @@ def _input_guard_note(placeholders: list[Any], inputs: list[Any]) -> str | None:
         return None
     sizes: dict[Any, Any] = {}
     for placeholder, given in zip(placeholders, inputs, strict=True):
-        for traced, size in zip(_sizes(_shape_stacks.value_of(placeholder)), _sizes(given), strict=False):
+        for traced, size in zip(
+            _sizes(_shape_stacks.value_of(placeholder)), _sizes(given), strict=False
+        ):
             # `expr` would give what guards have since replaced the input's own symbol with.
             if isinstance(traced, torch.SymInt) and isinstance(size, int):
                 sizes.setdefault(traced.node._expr, size)

@@ -13,7 +13,9 @@ Guard = Any  # A ShapeGuard.
 
 def data_dependent_note(shape_env: Any, expression: sympy.Basic) -> str:
     parts = [
-        located(f"{symbol} was made", _shape_stacks.stack_of_captured(shape_env.var_to_stack[symbol]))
+        located(
+            f"{symbol} was made", _shape_stacks.stack_of_captured(shape_env.var_to_stack[symbol])
+        )
         for symbol in sorted(expression.free_symbols, key=str)
         if symbol in shape_env.var_to_stack
     ]
@@ -23,7 +25,9 @@ def data_dependent_note(shape_env: Any, expression: sympy.Basic) -> str:
 def guards_note(shape_env: Any, guards: list[Guard]) -> str | None:
     names = _readable_names(shape_env)
     stacks = ((guard, _shape_stacks.stack_of_location(guard.sloc)) for guard in guards)
-    parts = [located(f"{_spell(g.expr, names)} was required", stack) for g, stack in stacks if stack]
+    parts = [
+        located(f"{_spell(g.expr, names)} was required", stack) for g, stack in stacks if stack
+    ]
     return "\n".join(dict.fromkeys(parts)) or None
 
 

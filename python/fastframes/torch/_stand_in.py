@@ -29,10 +29,15 @@ class CapturedStack(Stack):
 
 
 class GuardStack(CapturedStack):
+    """Where plain torch has None. Guards are merged by comparing fields, and saved by pickling."""
+
     __slots__ = ()
+    __hash__ = Stack.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or super().__eq__(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Dynamo saves guards, and what it saves must load without fastframes.
         return type(None), ()
 
 

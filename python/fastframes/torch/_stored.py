@@ -12,15 +12,18 @@ OUR_ENTRY = "<fastframes>"  # No node can have this name, so plain torch never l
 VERSION = 1
 
 
-def store(graph: Graph, state: dict[str, Any]) -> None:
+def store(graph: Graph, state: dict[str, Any], *, code_is_current: bool) -> None:
     """Add the graph's stacks to the `state` that torch is about to pickle."""
     texts = {n: text for n in graph.nodes if isinstance(text := n.meta.get("stack_trace"), str)}
     if not texts:
         return
-    names = names_after_loading(graph, state)
+    names = names_after_loading(graph, state) if code_is_current else {}
     state[TORCH_KEY] = {
         **{names[node]: text for node, text in texts.items() if node in names},
-        OUR_ENTRY: {"version": VERSION, "stacks": {_key(node): text for node, text in texts.items()}},
+        OUR_ENTRY: {
+            "version": VERSION,
+            "stacks": {_key(node): text for node, text in texts.items()},
+        },
     }
 
 

@@ -21,7 +21,6 @@ class StackTraceMixin:
 
     frame_filter: FrameFilter | None = None
     record_stack_traces: bool
-    graph: torch.fx.Graph
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -44,7 +43,7 @@ class StackTraceMixin:
         return node
 
 
-def _start_trace(tracer: StackTraceMixin) -> Labeller:
+def _start_trace(tracer: Any) -> Labeller:
     graph = tracer.graph
     if graph._tracer_cls is type(tracer):
         graph._tracer_cls = _class_to_save(type(tracer))

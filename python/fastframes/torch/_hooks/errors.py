@@ -145,7 +145,10 @@ def patches() -> list[Patch]:
             failed=_explain_violation,
         ),
         *(Patch(end, before=_entering_front_end, failed=_front_end_failed) for end in front_ends),
-        *(Patch(op, before=_entering_op, after=_left_op, failed=_op_failed) for op in _op_targets()),
+        *(
+            Patch(op, before=_entering_op, after=_left_op, failed=_op_failed)
+            for op in _op_targets()
+        ),
         Patch(dynamo.SUBGRAPH_NODES, after=_made_node),
         Patch(
             "torch._dynamo.symbolic_convert:InliningInstructionTranslator.inline_call_",

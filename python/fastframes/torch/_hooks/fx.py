@@ -59,7 +59,9 @@ def _start_trace(tracer: Any) -> Labeller | None:
         labeller = DispatchLabeller(tracer, frame_filter, asked=False, offered=wanted)
     else:
         asked = "fx" in hooks and tracer.record_stack_traces
-        labeller = Labeller(tracer, frame_filter, asked=asked, offered=wanted and "recorder" in hooks)
+        labeller = Labeller(
+            tracer, frame_filter, asked=asked, offered=wanted and "recorder" in hooks
+        )
     labeller.replaces_torch = "fx" in hooks
     return labeller
 

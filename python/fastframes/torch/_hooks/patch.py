@@ -7,6 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from ..._core import Wrapper
@@ -16,7 +17,9 @@ Callback = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Patch:
-    """Callbacks for `target`, which reads "module:attribute" or "module:Class.attribute".
+    """Callbacks for `target`, which reads "module:function" or "module:Class.method".
+
+    "module:imported.function" wraps another module's function for this module's calls alone.
 
     - `instead(*args)` returns the call's result, or NotImplemented to let the call go on.
     - `before(*args)` returns a state, or None to hear no more of this call.
@@ -57,16 +60,29 @@ class _Site:
 
     def __init__(self, target: str, patches: list[Patch]) -> None:
         self.patches = patches
-        self._owner, self._name = locate(target)
-        self._original = vars(self._owner)[self._name]
-        is_static = isinstance(self._original, staticmethod)
-        function = self._original.__func__ if is_static else self._original
+        owner, name = locate(target)
+        original = vars(owner)[name]
+        is_static = isinstance(original, staticmethod)
+        function = original.__func__ if is_static else original
         self._wrappers = []
         for patch in patches:
             function = wrap(function, patch)
             self._wrappers.append(function)
-        self._replacement = staticmethod(function) if is_static else function
-        setattr(self._owner, self._name, self._replacement)
+        replacement: object = staticmethod(function) if is_static else function
+
+        module, _, path = target.partition(":")
+        if isinstance(owner, ModuleType) and "." in path:
+            # A module that torch's module has imported: change it for that importer alone.
+            replacement = ModuleType(owner.__name__)
+            vars(replacement).update(vars(owner), **{name: function})
+            owner, name, original = sys.modules[module], path.partition(".")[0], owner
+        self._owner, self._name, self._original, self._replacement = (
+            owner,
+            name,
+            original,
+            replacement,
+        )
+        setattr(owner, name, replacement)
 
     def restore(self) -> None:
         for wrapper in self._wrappers:

@@ -8,9 +8,9 @@ from torch._dynamo import exc
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 
 from .. import _capture, _describe, _shape_stacks
+from .._journal import journal
 from .._labeller import labeller_of
 from .._origins import named_graphs
-from .._journal import journal
 from . import shapes
 from .patch import Patch
 
@@ -57,12 +57,16 @@ def _ended_trace(_: object, tracer: Any) -> None:
         journal.add_graph(title, _describe.graphs_under(tracer.graph, tracer.root))
 
 
-def _calling_backend(output_graph: Any, module: torch.fx.GraphModule, *args: object, **kwargs: object) -> None:
+def _calling_backend(
+    output_graph: Any, module: torch.fx.GraphModule, *args: object, **kwargs: object
+) -> None:
     if _tracing.depth == 0:
         journal.add_graph(f"dynamo {output_graph.root_tx.f_code.co_name}", named_graphs(module))
 
 
-def _built_guards(_: None, manager: object, code: object, output_graph: Any, *args: object, **kwargs: object) -> None:
+def _built_guards(
+    _: None, manager: object, code: object, output_graph: Any, *args: object, **kwargs: object
+) -> None:
     if _tracing.depth == 0:
         journal.add(*_describe.dynamo_guards(output_graph))
 
@@ -80,7 +84,9 @@ def _translation_failed(error: BaseException, state: tuple[Any, int]) -> None:
         journal.add_graph(f"dynamo {translator.f_code.co_name} (unfinished)", graphs)
 
 
-def _ending_graph(output_graph: object, tx: object, reason: Any = None, *args: object, **kwargs: object) -> None:
+def _ending_graph(
+    output_graph: object, tx: object, reason: Any = None, *args: object, **kwargs: object
+) -> None:
     if reason is not None and reason.graph_break:
         journal.add_once(_describe.graph_break(reason.reason, reason.user_stack))
 
@@ -90,9 +96,11 @@ def _compile_failed(error: BaseException, *args: object, **kwargs: object) -> No
         journal.add_once(_describe.graph_break(error.msg, error.real_stack))
 
 
-def _found_recompile_reasons(reasons: list[str], entries: object, frame: Any, *args: object, **kwargs: object) -> None:
+def _found_recompile_reasons(
+    reasons: list[str], entries: object, frame: Any, *args: object, **kwargs: object
+) -> None:
     if _tracing.depth == 0:
-        journal.add(_describe.recompile(frame.f_code, reasons))
+        journal.add(_describe.recompile(frame.f_code, reasons, journal.findings()))
 
 
 def _exporting(module: object, *args: object, **kwargs: object) -> tuple[str, int]:

@@ -11,15 +11,14 @@ from torch.autograd.function import BackwardCFunction
 from .. import _run_errors, _settings
 from .patch import Patch, wrap
 
-_CALL = "torch.fx.graph_module:_WrappedCall"
-
 
 def _call_failed(error: BaseException, /, *args: object, **kwargs: object) -> None:
     if not _settings.active_hooks.isdisjoint(("errors", "passes")):
         _run_errors.annotate(error)
 
 
-def _about_to_cut_traceback(*args: object, **kwargs: object) -> None:
+def _module_call_failed(*args: object, **kwargs: object) -> None:
+    """A GraphModule walks the traceback of every error, before it may cut that traceback off."""
     if (error := sys.exc_info()[1]) is not None:
         _call_failed(error)
 
@@ -28,7 +27,7 @@ _COMPILED_GRAPH = Patch("a compiled graph", failed=_call_failed)
 
 
 def _installed_global(_: None, output_graph: Any, name: str, value: Any) -> None:
-    """Backends call a graph's `forward` directly, past `_WrappedCall`."""
+    """Backends call a graph's `forward` directly, past the module's own error handler."""
     if name.startswith("__compiled_fn") and callable(value) and not output_graph.export:
         output_graph.global_scope[name] = wrap(value, _COMPILED_GRAPH)
 
@@ -36,8 +35,12 @@ def _installed_global(_: None, output_graph: Any, name: str, value: Any) -> None
 def patches() -> list[Patch]:
     backward = [name for name in ("apply", "apply_boxed") if name in vars(BackwardCFunction)]
     return [
-        Patch(f"{_CALL}.__call__", failed=_call_failed),
-        Patch(f"{_CALL}._generate_error_message", before=_about_to_cut_traceback),
-        *(Patch(f"torch.autograd.function:BackwardCFunction.{name}", failed=_call_failed) for name in backward),
-        Patch("torch._dynamo.output_graph:OutputGraph.install_global_unsafe", after=_installed_global),
+        Patch("torch.fx.graph_module:traceback.walk_tb", before=_module_call_failed),
+        *(
+            Patch(f"torch.autograd.function:BackwardCFunction.{name}", failed=_call_failed)
+            for name in backward
+        ),
+        Patch(
+            "torch._dynamo.output_graph:OutputGraph.install_global_unsafe", after=_installed_global
+        ),
     ]

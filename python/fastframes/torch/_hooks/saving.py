@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch.fx import GraphModule, Node
+from torch.fx.graph_module import reduce_package_graph_module
 
 from .. import _files, _folder, _stored
 from .._restore import Restoration
@@ -24,17 +25,25 @@ _Loading = tuple[Restoration, contextlib.ExitStack]
 def _reduced(result: tuple[Any, ...], module: GraphModule, *args: object) -> None:
     callers = (frame.f_code for frame in running_frames() if frame.f_globals is not globals())
     asker = next(
-        (c for c in callers if c.co_name not in _PLUMBING and c.co_filename != pickle.__file__), None
+        (c for c in callers if c.co_name not in _PLUMBING and c.co_filename != pickle.__file__),
+        None,
     )
     if asker is None or not asker.co_filename.startswith(_COMPILE_CACHES):
-        _stored.store(module.graph, result[1][0])
+        load, (state, _) = result
+        # Pickle, unlike a package, takes the code as it was before the graph's last edit.
+        is_current = (
+            load is reduce_package_graph_module or state.get("_code") == vars(module)["_code"]
+        )
+        _stored.store(module.graph, state, code_is_current=is_current)
 
 
-def _loading(forward: Any, body: dict[str, Any], *args: object, **kwargs: object) -> _Loading | None:
+def _loading(
+    forward: Any, body: dict[str, Any], *args: object, **kwargs: object
+) -> _Loading | None:
     texts = _stored.take(body)
     if not texts:
         return None
-    restoration = Restoration(forward.__code__, body.get("_code") or body["code"], texts)
+    restoration = Restoration(forward, texts)
 
     def made_node(node: Node, *args: object, **kwargs: object) -> None:
         restoration.saw_node(node)
@@ -63,7 +72,11 @@ def _wrote_folder(
 def patches() -> list[Patch]:
     classes = ("torch.fx.graph_module:GraphModule", "torch.fx._lazy_graph_module:_LazyGraphModule")
     return [
-        *(Patch(f"{cls}.{name}", after=_reduced) for cls in classes for name in ("__reduce__", "__reduce_package__")),
+        *(
+            Patch(f"{cls}.{name}", after=_reduced)
+            for cls in classes
+            for name in ("__reduce__", "__reduce_package__")
+        ),
         Patch(
             "torch.fx.graph_module:_deserialize_graph_module",
             before=_loading,

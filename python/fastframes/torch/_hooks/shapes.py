@@ -10,7 +10,9 @@ from .._user_location import relocated
 from .patch import Patch
 
 SHAPES = "torch.fx.experimental.symbolic_shapes"
-SYMBOL_MAKERS = [f"{SHAPES}:ShapeEnv.create_unbacked_sym{kind}" for kind in ("int", "float", "bool")]
+SYMBOL_MAKERS = [
+    f"{SHAPES}:ShapeEnv.create_unbacked_sym{kind}" for kind in ("int", "float", "bool")
+]
 
 
 def _made_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:

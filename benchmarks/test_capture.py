@@ -1,0 +1,71 @@
+import itertools
+import time
+
+import pytest
+
+from workloads import CAPTURES, FORMATS, chain, on_short_stack, seconds
+
+DEPTHS = [10, 50, 200, 500]
+ROUNDS = 61
+
+
+def calls_for(name, depth, formatting):
+    """Enough for a millisecond or two."""
+    slow = name == "stdlib" or (formatting and name != "fastframes")
+    return max(2, (500 if slow else 100_000 if name == "fastframes" else 20_000) // depth)
+
+
+def repeated(capture, depth, calls):
+    """Each result is dropped at once, so every call builds and frees one."""
+
+    def leaf():
+        start = time.perf_counter()
+        for _ in itertools.repeat(None, calls):
+            capture()
+        return (time.perf_counter() - start) / calls
+
+    return chain(depth)(leaf)
+
+
+def freshly_built(capture, depth, calls):
+    """The time to descend and capture, less the time to descend."""
+    descend, times = chain(depth + 1), []
+    for leaf in (capture, tuple, capture, tuple):
+        start = time.perf_counter()
+        for _ in itertools.repeat(None, calls):
+            descend(leaf)
+        times.append(time.perf_counter() - start)
+    return max(min(times[0::2]) - min(times[1::2]), 1e-9) / calls
+
+
+def never_seen(capture, depth, calls):
+    """Every frame of the chain runs a code object that was made just now."""
+    total = 0
+    for _ in range(calls):
+        total += chain(depth - 2, new_code=True)(lambda: seconds(capture))
+    return total / calls
+
+
+def contest(measure, functions, depth, calls):
+    return {
+        name: lambda name=name: on_short_stack(measure, functions[name], depth, calls(name))
+        for name in functions
+    }
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("measure", [repeated, freshly_built])
+def test_capture(race, measure, depth):
+    race(contest(measure, CAPTURES, depth, lambda name: calls_for(name, depth, False)), ROUNDS)
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("measure", [repeated, freshly_built])
+def test_format(race, measure, depth):
+    # The formatting lambda is one frame more.
+    race(contest(measure, FORMATS, depth - 1, lambda name: calls_for(name, depth, True)), ROUNDS)
+
+
+@pytest.mark.parametrize("depth", DEPTHS[1:])
+def test_format_never_seen(race, depth):
+    race(contest(never_seen, FORMATS, depth - 1, lambda name: 5), ROUNDS)

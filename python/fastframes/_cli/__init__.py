@@ -1,0 +1,89 @@
+"""The `fastframes` command."""
+
+import argparse
+import importlib.util
+import sys
+
+from ._outputs import Outputs, UsageError
+
+_TAKE_A_VALUE = ("--html", "--json", "--include", "--exclude")
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    ours, program = _split(arguments) if arguments[:1] == ["run"] else (arguments, [])
+    options = _parser().parse_args(ours)
+    try:
+        _check_installed("rich", *["jinja2", "pygments"] * bool(options.html))
+        if options.command == "run":
+            from ._run import run
+
+            return run(program, Outputs.per_rank(options), options)
+        from ._report import report
+
+        return report(options.files, Outputs(options.json, options.html), options.redact)
+    except UsageError as error:
+        error.show()
+        return 2
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Ours and the program's. argparse would take the program's `--html`, and drop its `--`."""
+    index = 1
+    while index < len(arguments) and arguments[index].startswith("-"):
+        if arguments[index] == "--":
+            return arguments[:index], arguments[index + 1 :]
+        if arguments[index].startswith("-m"):
+            break
+        index += 2 if arguments[index] in _TAKE_A_VALUE else 1
+    return arguments[:index], arguments[index:]
+
+
+def _check_installed(*packages: str) -> None:
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            raise UsageError(
+                f'{package} is missing: install fastframes with its "report" or "torch" extra'
+            )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fastframes", description="See what each line of a PyTorch model became."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        allow_abbrev=False,
+        usage="%(prog)s [--html FILE] [--json FILE] [--include P] [--exclude P] [--redact] "
+        "(SCRIPT | -m MODULE) [ARG ...]",
+        help="run a script, and report on all that it traces, exports or compiles",
+        description="Run a script as python would, then print the report on standard error. "
+        "Under torchrun, each rank writes FILE with .rankN before its suffix.",
+    )
+    report = commands.add_parser(
+        "report",
+        allow_abbrev=False,
+        help="show a saved JSON report or a .pt2 archive, or compare several",
+    )
+    report.add_argument("files", nargs="+", metavar="FILE", help="with several, where they differ")
+    for command in (run, report):
+        command.add_argument("--html", metavar="FILE", help="write a self-contained page")
+        command.add_argument(
+            "--json", metavar="FILE", help="write a report for `fastframes report`"
+        )
+        command.add_argument(
+            "--redact", action="store_true", help="leave out folders and source text"
+        )
+    for flag, effect in (
+        ("--include", "count as your code"),
+        ("--exclude", "do not count as your code"),
+    ):
+        run.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar="P",
+            help=f"a package, module or folder: {effect}",
+        )
+    return parser

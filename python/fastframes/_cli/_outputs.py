@@ -1,0 +1,63 @@
+"""The files that a command is to write."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from .._findings import Report
+from ..report import _json_format, _output
+from ..report._build import torchrun_rank
+
+
+class UsageError(Exception):
+    def show(self) -> None:
+        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(self))
+        print(f"fastframes: error: {line}", file=sys.stderr)
+
+
+class Outputs:
+    def __init__(self, json: str | None, html: str | None) -> None:
+        # Absolute, since a script may change its working folder.
+        self.json, self.html = (None if p is None else Path(p).absolute() for p in (json, html))
+
+    @classmethod
+    def per_rank(cls, options: argparse.Namespace) -> "Outputs":
+        rank = torchrun_rank()
+
+        def ranked(path: str | None) -> str | None:
+            if path is None or rank is None or os.path.isdir(path):
+                return path
+            stem, suffix = os.path.splitext(path)
+            return f"{stem}.rank{rank}{suffix}"
+
+        return cls(ranked(options.json), ranked(options.html))
+
+    def check(self, inputs: Iterable[str]) -> None:
+        taken = {os.path.realpath(path) for path in inputs}
+        for path in filter(None, (self.json, self.html)):
+            if os.path.realpath(path) in taken:
+                raise UsageError(f"cannot write {path}: this command also reads or writes it")
+            taken.add(os.path.realpath(path))
+            try:
+                _output.check_writable(path)
+            except OSError as error:
+                raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+    def write(self, reports: list[Report]) -> bool:
+        """Whether all were written. One that fails does not hold up the other."""
+        written = True
+        for path in filter(None, (self.json, self.html)):
+            if path is self.json:
+                text = _json_format.dumps(reports[0])
+            else:
+                from ..report import _page
+
+                text = _page.render(reports)
+            try:
+                _output.write_whole(path, text)
+            except OSError as error:
+                UsageError(f"cannot write {path}: {error.strerror}").show()
+                written = False
+        return written

@@ -1,0 +1,77 @@
+"""Completes findings into a report that needs no file of this machine."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Iterator
+
+from .._core import Stack
+from .._findings import Failure, Finding, Report
+from .._redaction import Redactor
+from .._source import read_lines
+
+# Free text has no structure to go by, so whatever looks like a path loses its folders.
+_FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"]+)+[/\\]")
+
+
+def build_report(
+    title: str, findings: list[Finding], failure: Failure | None, *, redact: bool = False
+) -> Report:
+    report = Report(title, findings, failure=failure, rank=torchrun_rank())
+    if redact:
+        return redacted(report)
+    report.sources = quoted_lines(report)
+    for filename, quoted in report.sources.items():
+        whole = dict(enumerate((line.rstrip("\r\n") for line in read_lines(filename, "", 0)), 1))
+        # A file that has changed since would put the findings beside the wrong lines.
+        if whole and all(whole.get(number, "").strip() == line for number, line in quoted.items()):
+            report.sources[filename] = whole
+    return report
+
+
+def torchrun_rank() -> int | None:
+    rank = os.environ.get("RANK", "")
+    launched = "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
+    return int(rank) if launched and rank.isdecimal() else None
+
+
+def stacks_in(report: Report) -> Iterator[Stack]:
+    yield from (finding.stack for finding in report.findings)
+    if report.failure:
+        yield report.failure.stack
+
+
+def quoted_lines(report: Report) -> dict[str, dict[int, str]]:
+    sources: dict[str, dict[int, str]] = {}
+    for stack in dict.fromkeys(stacks_in(report)):
+        for frame in stack:
+            if frame.lineno:
+                sources.setdefault(frame.filename, {})[frame.lineno] = frame.line
+    return sources
+
+
+def redacted(report: Report) -> Report:
+    """Without folders and source text, and without the messages that may quote either."""
+    redactor = Redactor(relative_to=None, keep_source=False)
+    stack = functools.cache(redactor.stack)
+
+    def text(free: str) -> str:
+        return _FOLDERS.sub("", redactor.text(free))
+
+    findings = [
+        Finding(
+            each.kind,
+            text(each.name),
+            stack(each.stack),
+            "" if each.kind in ("graph_break", "recompile") else text(each.detail),
+            text(each.graph),
+        )
+        for each in report.findings
+    ]
+    failure = report.failure and Failure(report.failure.type, "", stack(report.failure.stack))
+    result = dataclasses.replace(
+        report, title=text(report.title), findings=findings, failure=failure
+    )
+    result.sources = quoted_lines(result)
+    return result

@@ -1,0 +1,50 @@
+"""Writes a file whole or not at all."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise the OSError that writing would, and leave everything as it is."""
+    target = Path(path)
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    if not _is_device(target):
+        with _draft_of(target) as draft:
+            draft.touch(exist_ok=False)
+
+
+def write_whole(path: str | os.PathLike[str], text: str) -> None:
+    target, data = Path(path), text.encode("utf-8", "backslashreplace")
+    if _is_device(target):
+        target.write_bytes(data)
+        return
+    with _draft_of(target) as draft:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target.resolve())
+
+
+def _is_device(path: Path) -> bool:
+    """Such as /dev/stdout or a pipe, which must not be replaced by a file."""
+    return path.exists() and not path.is_file()
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    draft = target.resolve().with_name(f".fastframes-{os.urandom(6).hex()}.tmp")
+    try:
+        yield draft
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

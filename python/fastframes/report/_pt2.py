@@ -1,0 +1,102 @@
+"""Reads the graphs of a saved ExportedProgram. They are JSON; the pickles beside them stay shut."""
+
+import functools
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from .._core import Stack
+from .._findings import Finding, Report
+from ._build import quoted_lines
+from ._json_format import ReportError, describe_damage, expect
+
+MAX_GRAPH_BYTES = 1 << 30
+NEWEST_SCHEMA = 8
+
+_GRAPH_FILE = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
+_UNBACKED = re.compile(r"Symbol\('(z?uf?\d+)'")
+_ASSERTED = re.compile(r"Runtime assertion failed for expression (.*) on node '\w+'")
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+
+def load(path: Path) -> Report:
+    findings: list[Finding] = []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.infolist() if _GRAPH_FILE.fullmatch(m.filename)]
+            if not members:
+                raise ReportError("this archive holds no exported program")
+            for member in members:
+                if member.file_size > MAX_GRAPH_BYTES:
+                    raise ReportError("its graph is larger than 1 GiB")
+                title = f"export {PurePosixPath(member.filename).stem}"
+                findings += _program(expect(json.loads(archive.read(member)), dict), title)
+    except ReportError:
+        raise
+    except (*_ZIP_DAMAGE, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ReportError(f"the archive is damaged: {describe_damage(error)}") from None
+    report = Report(path.name, findings)
+    report.sources = quoted_lines(report)
+    return report
+
+
+def _program(program: dict[str, Any], title: str) -> Iterator[Finding]:
+    if (major := program["schema_version"]["major"]) > NEWEST_SCHEMA:
+        raise ReportError(
+            f"export schema {major} needs a newer fastframes; this reads {NEWEST_SCHEMA}"
+        )
+    graph = program["graph_module"]["graph"]
+    yield from _graph(graph, title, "", set())
+    for guard in program.get("guards_code") or ():
+        yield Finding("guard", expect(guard, str), Stack(), "torch saves no line for a guard")
+
+
+def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) -> Iterator[Finding]:
+    values = {**graph["tensor_values"], **graph["sym_int_values"], **graph["sym_bool_values"]}
+    values |= graph.get("sym_float_values", {})
+    for node in graph["nodes"]:
+        target = expect(node["target"], str).removeprefix("torch.ops.")
+        stack = _users_stack(node["metadata"].get("stack_trace", ""))
+        outputs = list(_names_in(node["outputs"]))
+        name = node.get("name") or next(iter(outputs), target)
+        arguments = [entry["arg"] for entry in node["inputs"]]
+        call = f"{target}({', '.join(map(_argument_text, arguments))})"
+        yield Finding("node", prefix + name, stack, call, title)
+
+        for symbol in _UNBACKED.findall(json.dumps([values.get(output) for output in outputs])):
+            if symbol not in symbols:
+                symbols.add(symbol)
+                yield Finding("symbol", symbol, stack)
+        for argument in arguments:
+            if asserted := _ASSERTED.fullmatch(argument.get("as_string", "")):
+                yield Finding("assert", asserted[1], stack)
+            if body := argument.get("as_graph"):
+                yield from _graph(body["graph"], title, f"{prefix}{body['name']}.", symbols)
+
+
+@functools.lru_cache(maxsize=1024)
+def _users_stack(text: str) -> Stack:
+    try:
+        return Stack.parse(text).filter()
+    except ValueError:  # Users may keep any text there.
+        return Stack()
+
+
+def _names_in(value: object) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _names_in(item)
+    elif isinstance(value, dict):
+        name = value.get("name", value.get("as_name"))
+        yield from [name] if isinstance(name, str) else _names_in(list(value.values()))
+
+
+def _argument_text(argument: dict[str, Any]) -> str:
+    if "as_none" in argument:
+        return "None"
+    names = [f"%{name}" for name in _names_in(argument)]
+    return ", ".join(names or map(json.dumps, argument.values()))

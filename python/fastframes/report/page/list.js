@@ -1,0 +1,84 @@
+"use strict";
+
+/** Strings among the children become text nodes, so nothing here is ever parsed as HTML. */
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** A list box that builds only the rows in view, so its length costs nothing. */
+class VirtualList {
+  static ROW_HEIGHT = 22;
+  static SPARE_ROWS = 20;
+
+  constructor(box, cellsOf, onChoose) {
+    Object.assign(this, { box, cellsOf, onChoose, items: [], selected: -1, rows: new Map() });
+    box.addEventListener("scroll", () => this.draw());
+    box.addEventListener("keydown", (event) => this.onKey(event));
+    box.addEventListener("click", (event) => {
+      const row = event.target.closest(".row");
+      if (row) this.choose(Number(row.dataset.index));
+    });
+    new ResizeObserver(() => this.draw()).observe(box);
+  }
+
+  show(items) {
+    const spacer = element("div", "");
+    spacer.style.height = `${items.length * VirtualList.ROW_HEIGHT}px`;
+    Object.assign(this, { items, selected: -1, rows: new Map() });
+    this.box.replaceChildren(spacer);
+    this.box.scrollTop = 0;
+    this.draw();
+  }
+
+  /** Marks a row and brings it into view, without acting on it. */
+  select(index) {
+    const { box } = this;
+    const top = index * VirtualList.ROW_HEIGHT;
+    const visible = top >= box.scrollTop && top + VirtualList.ROW_HEIGHT <= box.scrollTop + box.clientHeight;
+    if (index >= 0 && !visible) box.scrollTop = top - box.clientHeight / 2;
+    this.selected = index;
+    this.draw();
+  }
+
+  choose(index) {
+    this.select(index);
+    this.onChoose(this.items[index]);
+  }
+
+  onKey(event) {
+    const page = Math.floor(this.box.clientHeight / VirtualList.ROW_HEIGHT);
+    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity, Enter: 0 };
+    if (!(event.key in steps) || !this.items.length) return;
+    event.preventDefault();
+    this.choose(Math.max(0, Math.min(this.items.length - 1, this.selected + steps[event.key])));
+  }
+
+  draw() {
+    const { box, rows } = this;
+    const { ROW_HEIGHT, SPARE_ROWS } = VirtualList;
+    const first = Math.max(0, Math.floor(box.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+    const end = Math.min(this.items.length, Math.ceil((box.scrollTop + box.clientHeight) / ROW_HEIGHT) + SPARE_ROWS);
+    for (const [index, row] of rows) {
+      if (index < first || index >= end) {
+        row.remove();
+        rows.delete(index);
+      }
+    }
+    for (let index = first; index < end; index++) {
+      if (!rows.has(index)) rows.set(index, box.appendChild(this.build(index)));
+      rows.get(index).ariaSelected = index === this.selected;
+    }
+    box.setAttribute("aria-activedescendant", rows.get(this.selected)?.id ?? "");
+  }
+
+  build(index) {
+    const row = element("div", "row", ...this.cellsOf(this.items[index]));
+    Object.assign(row, { id: `${this.box.id}-${index}`, role: "option", ariaPosInSet: index + 1, ariaSetSize: this.items.length });
+    row.dataset.index = index;
+    row.style.top = `${index * VirtualList.ROW_HEIGHT}px`;
+    return row;
+  }
+}

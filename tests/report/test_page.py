@@ -1,0 +1,126 @@
+import os
+import shutil
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from fastframes import Frame, Stack
+from fastframes._findings import Failure, Finding, Report
+from fastframes.report import _page
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(
+    not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
+
+    def show_html(html):
+        (tmp_path / "page.html").write_text(html)
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield show_html
+    page.close()
+    assert problems == []
+
+
+@pytest.fixture
+def page(show, example):
+    return show((example[1] / "r.html").read_text())
+
+
+def test_from_a_line_to_its_nodes_and_back(page):
+    line = page.locator("#source .row", has_text="rsqrt")
+    expect(line.locator(".count.node")).to_have_text("15")
+    expect(line.locator(".keyword").first).to_have_text("return")
+    line.click()
+    page.locator("#kinds .node").click()
+    expect(page.locator("#findings .row")).to_have_count(15)
+
+    page.locator("#findings .row", has_text="mean(").first.click()
+    expect(page.locator("#stack li")).to_contain_text(["x = rms_norm(x)", "return x * ("])
+    if sys.version_info >= (3, 11):
+        expect(page.locator("#stack mark")).to_have_text(
+            ["rms_norm(x)", "x.pow(2).mean(-1, keepdim=True)"]
+        )
+    page.locator("#stack .link").first.click()
+    expect(page.locator("#source [aria-selected=true]")).to_contain_text("x = rms_norm(x)")
+
+
+def test_search_and_keyboard(page):
+    page.keyboard.press("/")
+    page.keyboard.type("SPECIALIZATION")
+    expect(page.locator("#findings .row")).to_have_count(1)
+    page.keyboard.press("Enter")
+    selected = page.locator("#source [aria-selected=true]")
+    expect(selected).to_contain_text("x.view(8, 16)")
+    page.keyboard.press("Escape")
+    page.keyboard.press("n")
+    expect(selected).to_contain_text("rsqrt")
+    page.keyboard.press("End")
+    expect(page.locator("#stack h2")).to_be_visible()
+
+
+def test_light_and_dark(page):
+    body = page.locator("body")
+    expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", "rgb(20, 23, 28)")
+    page.locator("#theme").click()
+    expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_hostile_text_stays_text(show):
+    evil = "</script><img src=x onerror=alert(1)>\"'{{7*7}}<!--"
+    source = f"é = f({evil!r})"
+    stack = Stack([Frame(evil, 1, evil, None, 1, 5, 6, source)])
+    reports = [
+        Report(
+            evil,
+            [Finding("node", evil, stack, evil, evil)] * n,
+            {evil: {1: source}},
+            Failure(evil, evil, stack),
+        )
+        for n in (1, 2)
+    ]
+    page = show(_page.render(reports))
+    page.locator("#differences .link").click()
+    page.locator("#findings .row").click()
+    for part in ("h1", "#failure", "#differences", "#findings", "#stack h2"):
+        expect(page.locator(part)).to_contain_text(evil)
+    expect(page.locator("#source .code")).to_have_text(source)
+    expect(page.locator("#stack mark")).to_have_text("f")
+    expect(page.locator("img")).to_have_count(0)
+    page.select_option("#run", index=1)
+    expect(page.locator("#findings .row")).to_have_count(2)
+
+
+def test_thirty_thousand_nodes_make_a_small_document(show):
+    lines = {n: f"x = x + {n}" for n in range(1, 30_001)}
+    findings = [
+        Finding("node", f"add_{n}", Stack([Frame("m.py", n, "f", line=text)]))
+        for n, text in lines.items()
+    ]
+    page = show(_page.render([Report("big", findings, {"m.py": lines})]))
+    page.locator("#findings").press("End")
+    expect(page.locator("#source [aria-selected=true]")).to_contain_text("x + 30000")
+    assert page.locator("*").count() < 2000
+
+
+def test_an_empty_report_and_a_notebook_frame(show):
+    page = show(_page.render_for_notebook(Report("empty", [])))
+    expect(page.frame_locator("iframe").locator("#scope")).to_have_text("Nothing was traced.")
