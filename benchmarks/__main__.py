@@ -19,8 +19,8 @@ SPEEDUPS = [
     ("and format, never seen, against torch", "test_format_never_seen[50]", "torch"),
 ]
 OVERHEADS = [
-    ("FX trace, torch's stacks", "test_fx_trace[1500-101]", "torch"),
-    ("FX trace, fastframes", "test_fx_trace[1500-101]", "fastframes"),
+    ("FX trace, torch's stacks", "test_fx_trace[1500-61]", "torch"),
+    ("FX trace, fastframes", "test_fx_trace[1500-61]", "fastframes"),
     ("export, torch's stacks", "test_export_llama", "torch"),
     ("export, fastframes", "test_export_llama", "fastframes"),
 ]
@@ -75,7 +75,8 @@ def main() -> int:
         status = subprocess.call([*command, f"--benchmark-json={saved}", *pytest_options])
         if not saved.exists() or not saved.stat().st_size:
             return status or 1
-        results = {b["name"]: b["extra_info"] for b in json.loads(saved.read_text())["benchmarks"]}
+        benchmarks = json.loads(saved.read_text())["benchmarks"]
+    results = {each["name"]: each["extra_info"] for each in benchmarks if each["extra_info"]}
     print_ratios(results)
     options.chart.parent.mkdir(parents=True, exist_ok=True)
     draw_chart(results, options.chart)

@@ -19,13 +19,15 @@ def race(benchmark):
         def one_round():
             order.append(order.pop(0))
             for name in order:
-                gc.collect(0 if rounds > 50 else 2)
+                gc.collect()
                 gc.disable()
                 try:
                     costs[name].append(contestants[name]())
                 finally:
                     gc.enable()
 
+        gc.collect()
+        gc.freeze()  # Collecting between turns then passes over torch's own objects.
         warmup = int(rounds > 1)
         benchmark.pedantic(one_round, rounds=rounds, warmup_rounds=warmup)
         measured = {name: values[warmup:] for name, values in costs.items()}

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -37,9 +36,10 @@ def tracers(make_root):
     }
 
 
-@pytest.mark.parametrize(("nodes", "rounds"), [(1500, 101), (30_000, 7)])
+@pytest.mark.parametrize(("nodes", "rounds"), [(1500, 61), (30_000, 5)])
 def test_fx_trace(race, nodes, rounds):
-    race(tracers(functools.cache(lambda: Tower(nodes))), rounds)
+    model = Tower(nodes)
+    race(tracers(lambda: model), rounds)
 
 
 @pytest.mark.parametrize(("lines", "rounds"), [(1000, 51), (10_000, 7)])
@@ -70,7 +70,7 @@ def test_compile_llama(race):
         torch.compiler.reset()
         return seconds(torch.compile(model, backend="eager"), **inputs)
 
-    race({"torch": compile_, "fastframes": hooked(compile_)}, 41)
+    race({"torch": compile_, "fastframes": hooked(compile_)}, 31)
 
 
 @pytest.mark.parametrize("kind", ["graph_module", "compiled"])
@@ -89,6 +89,8 @@ def test_successful_call(race, kind):
         return built
 
     def call(function):
+        for _ in range(100):  # Switching hooks empties the interpreter's method caches.
+            function(x)
         return seconds(lambda: [function(x) for _ in range(300)]) / 300
 
     plain, ours = build(), hooked(build)()

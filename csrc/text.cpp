@@ -156,7 +156,7 @@ PyObject* Formatter::line(Frame* frame) {
     py::object lines = lines_for(frame, source->first_line);
     if (!source->lines) source->lines = std::move(lines);
   }
-  py::object text = py::str();
+  py::object text = checked(PyUnicode_New(0, 0));
   const int number = frame->position.line;
   if (number >= 1 && number <= PyList_GET_SIZE(source->lines.ptr())) {
     const py::object item = checked(PySequence_GetItem(source->lines.ptr(), number - 1));

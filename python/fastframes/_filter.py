@@ -129,7 +129,11 @@ def _lies_in(spellings: Iterable[str], places: Iterable[str]) -> bool:
 
 
 def _paths_of(places: Place | Iterable[Place]) -> tuple[str, ...]:
-    several = [places] if isinstance(places, str) or not isinstance(places, Iterable) else places
+    several: Iterable[Place] = (
+        [places]
+        if isinstance(places, str | ModuleType) or not isinstance(places, Iterable)
+        else places
+    )
     paths = (path for place in several for path in _place_paths(place))
     return tuple(dict.fromkeys(spelling for path in paths for spelling in _spellings(path)))
 

@@ -1,0 +1,145 @@
+"""Builds fastframes and tests it in many environments: `python .ci/matrix.py [TARGET ...]`.
+
+With no target it runs them all. Any `torch-X.Y.Z` is a target. A Python that is not on PATH comes
+from conda-forge, through micromamba. The environments are kept under build/matrix.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "build" / "matrix"
+
+PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
+MIXIN_ONLY_TORCH = "torch-2.4.1"
+TORCHES = [MIXIN_ONLY_TORCH, "torch-2.9.1", "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
+TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "packages"]
+
+
+def run(*command: object, cwd: Path = ROOT, **env: str) -> None:
+    subprocess.run(list(map(str, command)), cwd=cwd, env={**os.environ, **env}, check=True)
+
+
+def output_of(*command: object) -> str:
+    """Empty if the command fails."""
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    return result.stdout.strip() if result.returncode == 0 else ""
+
+
+def interpreter(version: str) -> Path:
+    found = shutil.which(f"python{version}")
+    if found and output_of(found, "--version"):  # A version manager's shim may not work.
+        return Path(found)
+    prefix = WORK / f"python-{version}"
+    if not (prefix / "bin/python").exists():
+        packages = [
+            f"python={version.rstrip('t')}",
+            "python-freethreading" if "t" in version else "pip",
+        ]
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
+    return prefix / "bin/python"
+
+
+def environment(name: str, base: Path | str = sys.executable) -> Path:
+    python = WORK / name / "bin/python"
+    if not python.exists():
+        run(base, "-m", "venv", WORK / name)
+    return python
+
+
+def install(python: Path, extra: str, *options: str) -> None:
+    flags = " ".join(f"-DFASTFRAMES_{option}=ON" for option in ("WERROR", *options))
+    run(python, "-m", "pip", "install", "-q", f".[{extra}]", CMAKE_ARGS=flags)
+
+
+def install_torch(python: Path, version: str) -> None:
+    installed = output_of(python, "-c", "import torch; print(torch.__version__)")
+    if installed.partition("+")[0] != version:
+        run(python, "-m", "pip", "install", "-q", f"torch=={version}")
+
+
+def test_core(python: Path, *options: str, **env: str) -> None:
+    install(python, "test-core", *options)
+    run(python, "-m", "pytest", "-q", "tests/core", **env)
+
+
+def test_sanitizers() -> None:
+    compiler = os.environ.get("CXX", "g++")
+    # Python is not built with ASan or linked with C++, so both runtimes must be loaded first.
+    runtimes = [
+        output_of(compiler, f"-print-file-name=lib{name}.so") for name in ("asan", "stdc++")
+    ]
+    test_core(
+        environment("sanitizers"),
+        "SANITIZE",
+        LD_PRELOAD=" ".join(runtimes),
+        PYTHONMALLOC="malloc",
+        ASAN_OPTIONS="detect_leaks=0",  # Python leaks by design; tests count references instead.
+        PYTEST_ADDOPTS="--capture=sys",  # Or a report would die with the captured output.
+    )
+
+
+def test_torch(target: str) -> None:
+    python = environment(target)
+    install_torch(python, target.removeprefix("torch-"))
+    if target == MIXIN_ONLY_TORCH:
+        install(python, "torch,test-core")
+        run(python, "-m", "pytest", "-q", "tests/with_torch/test_tracer.py")
+    else:
+        install(python, "test")
+        run(python, "-m", "pytest", "-q", "-n", "auto", "--ignore=tests/core")
+
+
+def test_packages() -> None:
+    python = environment("packages")
+    install_torch(python, "2.13.0")
+    pip = (python, "-m", "pip")
+    run(*pip, "install", "-q", "build")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run(python, "-m", "build", "--outdir", folder)
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
+        for url in (sdist.as_uri(), wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+            run(*pip, "uninstall", "-qy", "fastframes")
+            run(*pip, "install", "-q", f"fastframes[examples] @ {url}", cwd=folder)
+            command = python.with_name("fastframes")
+            run(command, "run", "--html", "page.html", "examples/transformer.py", cwd=folder)
+            (folder / "page.html").unlink()
+
+
+def test(target: str) -> None:
+    if target in PYTHONS:
+        test_core(environment(target, interpreter(target)))
+    elif target == "public-api":
+        test_core(environment(target), "PUBLIC_API_ONLY")
+    elif target == "sanitizers":
+        test_sanitizers()
+    elif target == "packages":
+        test_packages()
+    else:
+        test_torch(target)
+
+
+def main(targets: list[str]) -> int:
+    if unknown := [t for t in targets if t not in TARGETS and not t.startswith("torch-")]:
+        sys.exit(f"unknown target {unknown[0]}; the targets are {', '.join(TARGETS)}")
+    failed = []
+    for target in targets:
+        print(f"== {target}", flush=True)
+        try:
+            test(target)
+        except (subprocess.CalledProcessError, FileNotFoundError) as error:
+            print(error, flush=True)
+            failed.append(target)
+    for target in targets:
+        print(f"{target}: {'FAILED' if target in failed else 'ok'}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or TARGETS))
