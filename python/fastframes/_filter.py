@@ -20,7 +20,7 @@ _FRAMEWORK = ("torch", "functorch", "torchgen", "fastframes", "typing_extensions
 _INSTALLED_FRAMEWORK = re.compile(rf"/(?:site|dist)-packages/(?:{'|'.join(_FRAMEWORK)})(?:/|\.py$)")
 _STANDARD_LIBRARY = re.compile(r"/(?:lib(?:64)?/python3\.\d+t?|Lib)/(\w+)(?:/|\.py$)")
 # Export writes this made-up frame on the nodes that it adds.
-_EXPORT_PLACEHOLDER = "torch/fx/passes/runtime_assert.py"
+EXPORT_PLACEHOLDER = "torch/fx/passes/runtime_assert.py"
 
 
 class Verdicts(dict[str, int]):
@@ -76,7 +76,7 @@ def _is_users(include: tuple[str, ...], exclude: tuple[str, ...], filename: str)
         return True
     if _lies_in(spellings, exclude):
         return False
-    if filename.startswith(("<frozen ", *GENERATED_BY_FX)) or filename == _EXPORT_PLACEHOLDER:
+    if filename.startswith(("<frozen ", *GENERATED_BY_FX)) or filename == EXPORT_PLACEHOLDER:
         return False
     if filename.startswith("<"):
         return True

@@ -167,12 +167,8 @@ def test_skip_and_limit():
     def inner(**kwargs):
         return extract(**kwargs)
 
-    whole, skipped, limited, middle = (
-        inner(),
-        inner(skip=1),
-        inner(limit=2),
-        inner(skip=1, limit=1),
-    )
+    options = ({}, {"skip": 1}, {"limit": 2}, {"skip": 1, "limit": 1})
+    whole, skipped, limited, middle = (inner(**each) for each in options)
     assert whole[-1].name == "inner"
     assert (skipped, limited, middle) == (whole[:-1], whole[-2:], whole[-2:-1])
     assert len(extract(0, 0)) == len(extract(10**30)) == 0

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import py_compile
 import signal
 import subprocess
 import sys
@@ -123,6 +124,7 @@ def test_a_forked_child_writes_no_report(cli):
         (["--html", "script.py", "script.py"], "also reads or writes"),
         (["--html", "r", "--json", "r", "script.py"], "also reads or writes"),
         (["--exclude", "no_such_package", "script.py"], "no_such_package"),
+        (["--json", "script.py", "-m", "script"], "Python source"),
         (["missing.py"], "cannot open missing.py"),
         ([], "name a script"),
     ],
@@ -142,6 +144,15 @@ def test_a_failed_write_leaves_the_older_file_whole(cli, tmp_path):
     assert "cannot write" in result.stderr
     assert (tmp_path / "r.html").read_text() == "older"
     assert sorted(os.listdir(tmp_path)) == ["r.html", "r.json", "script.py"]
+
+
+def test_a_compiled_script_and_a_report_on_redirected_output(tmp_path):
+    (tmp_path / "script.py").write_text("print('ran')")
+    py_compile.compile(tmp_path / "script.py", tmp_path / "script.pyc")
+    command = [sys.executable, "-m", "fastframes", "run", "--json", "/dev/stdout", "script.pyc"]
+    with (tmp_path / "log").open("w") as log:
+        subprocess.run(command, stdout=log, cwd=tmp_path, check=True)
+    assert (tmp_path / "log").read_text().startswith('ran\n{"format"')
 
 
 def test_exclude_and_redact(cli, tmp_path):

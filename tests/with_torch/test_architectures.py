@@ -14,6 +14,15 @@ def test_every_node_ends_at_the_line_that_made_it(name, hooks):
     assert fft.nodes_without_stack(program) == []
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_no_node_is_left_out_with_dynamic_shapes(strict, hooks):
+    model, _ = architectures.build("llama")
+    inputs = {"input_ids": torch.ones(2, 6, dtype=torch.long)}
+    shapes = {"input_ids": [torch.export.Dim.AUTO] * 2}
+    program = torch.export.export(model, (), inputs, dynamic_shapes=shapes, strict=strict)
+    assert fft.nodes_without_stack(program) == []
+
+
 def test_the_walk_finds_plain_torch_wrong():
     _, pairs = architectures.export_with_walk("llama")
     assert any(walked != recorded for walked, recorded in pairs)

@@ -58,6 +58,7 @@ def branch(mask):
 @pytest.mark.parametrize(
     "run", [*RUNNERS.values(), lambda f, x: make_fx(f, tracing_mode="symbolic")(x)]
 )
+@torch._dynamo.config.patch(capture_scalar_outputs=True)
 def test_a_data_dependent_error_says_where_each_symbol_was_made(run):
     error = error_of(run, branch, torch.ones(4, dtype=torch.long))
     made = ["return mask.sum().item()", "m = mask.max().item()"]
@@ -97,6 +98,18 @@ def test_an_error_that_was_being_handled_lends_no_notes():
 )
 def test_a_constraint_violation_names_its_causes_and_no_others(strict, dims, expected):
     assert blamed(error_of(nets.export_guarded, strict, dims)) == expected
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_violation_through_a_derived_dim(strict):
+    class Net(nn.Module):
+        def forward(self, x, y):
+            return x + 1 if y.shape[0] > 5 else x
+
+    rows = Dim("rows")
+    args, shapes = (torch.ones(6), torch.ones(7)), ((rows,), (rows + 1,))
+    error = error_of(torch.export.export, Net(), args, dynamic_shapes=shapes, strict=strict)
+    assert blamed(error) == ["return x + 1 if y.shape[0] > 5 else x"]
 
 
 def test_dims_that_must_be_equal():
@@ -174,7 +187,7 @@ def test_a_loop_whose_carry_changes(run):
     def function(x):
         return while_loop(lambda i, x: i < 3, step, (torch.tensor(0), x))
 
-    assert "y = x.long()" in blamed(error_of(run, function, torch.ones(2)))
+    assert blamed(error_of(run, function, torch.ones(2))) == ["y = x.long()", "return i + 1, y"]
 
 
 def untraceable(x):

@@ -143,6 +143,29 @@ def test_regions_and_unflatten(strict):
     assert fft.nodes_without_stack(unflattened) == []
 
 
+def test_the_nodes_in_a_region_or_a_split_keep_their_own_lines_when_traced_again():
+    class Frozen(nets.Chain):
+        @torch.no_grad()
+        def forward(self, x):
+            return super().forward(x)
+
+    x = torch.ones(2)
+    program = torch.export.export(Frozen(), (x,))
+    assert innermost(program.run_decompositions()) == CHAIN
+    gm = fft.symbolic_trace(nets.Chain())
+    assert innermost(torch.export.export(split_module(gm, gm, lambda node: 0), (x,))) == CHAIN
+
+
+def test_a_mutation_that_is_written_back():
+    class Counts(nn.Module):
+        def forward(self, x):
+            x.add_(1)
+            return x * 2
+
+    module = torch.export.export(Counts(), (torch.ones(2),)).run_decompositions().module()
+    assert [fft.stack_of(n)[-1].line for n in calls(module) if "copy_" in n.name] == ["x.add_(1)"]
+
+
 def test_unflatten_with_a_preserved_signature():
     program = torch.export.export(
         Regions(), (torch.ones(2),), preserve_module_call_signature=("layers",)

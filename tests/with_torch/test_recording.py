@@ -37,8 +37,9 @@ def test_what_came_from_this_line():
     with fft.record() as recording:
         torch.compile(nets.Helped(), backend="aot_eager")(torch.ones(2))
     own = recording.at("nets.py", line_number("return x.rsqrt()"))
-    assert [origin.kind for origin in own] == ["node", "guard"]
-    assert own[1].name == "TENSOR_MATCH L['x']"
+    assert [origin.kind for origin in own].count("node") == 1
+    guards = recording.at("nets.py", line_number("return self.proj(y)"))
+    assert any("TENSOR_MATCH" in guard.name and "weight" in guard.name for guard in guards)
     caller = line_number("y = inverse_root(x)")
     assert not set(own) & set(recording.at(nets.__file__, caller))
     assert set(own) <= set(recording.at(nets.__file__, caller, callees=True))

@@ -89,6 +89,10 @@ def test_sequential_names_the_line_that_started_the_trace():
     assert stacks(gm) == [["gm = trace(nn.Sequential(nn.ReLU()))"]]
 
 
+def test_an_attribute_that_is_only_returned_gets_no_line_rather_than_the_tracers():
+    assert stacks(fft.symbolic_trace(lambda x: x.shape)) == [[]]
+
+
 def logged(method):
     @functools.wraps(method)
     def wrapper(*args, **kwargs):

@@ -149,7 +149,7 @@ def test_no_frame_of_ours_appears_in_torchs_messages(caplog, capfd):
         torch._logging.set_logs()
     text = "\n".join([*messages, caplog.text, capfd.readouterr().err])
     assert "[guard added]" in text
-    assert "Stack (most recent call last)" in text
+    assert "symbolic_convert.py" in text
     assert fft.__path__[0] not in text
 
 

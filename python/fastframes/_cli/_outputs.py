@@ -39,6 +39,8 @@ class Outputs:
         for path in filter(None, (self.json, self.html)):
             if os.path.realpath(path) in taken:
                 raise UsageError(f"cannot write {path}: this command also reads or writes it")
+            if path.suffix == ".py":
+                raise UsageError(f"cannot write {path}: it is named like Python source")
             taken.add(os.path.realpath(path))
             try:
                 _output.check_writable(path)

@@ -2,6 +2,7 @@
 
 import builtins
 import importlib.machinery
+import io
 import os
 import pkgutil
 import runpy
@@ -54,7 +55,8 @@ class Program:
         else:
             loader = importlib.machinery.SourceFileLoader("__main__", self._path)
             vars(main).update(__file__=self._path, __cached__=None, __loader__=loader)
-            exec(compile(self._source, self._path, "exec", dont_inherit=True), vars(main))
+            code = pkgutil.read_code(io.BytesIO(self._source))  # None unless it is a .pyc.
+            exec(code or compile(self._source, self._path, "exec", dont_inherit=True), vars(main))
 
 
 def hide_our_frames() -> None:

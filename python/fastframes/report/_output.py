@@ -3,9 +3,12 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -23,7 +26,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def write_whole(path: str | os.PathLike[str], text: str) -> None:
     target, data = Path(path), text.encode("utf-8", "backslashreplace")
     if _is_device(target):
-        target.write_bytes(data)
+        with target.open("ab") as stream:
+            stream.write(data)
         return
     with _draft_of(target) as draft:
         with draft.open("xb") as file:
@@ -36,8 +40,8 @@ def write_whole(path: str | os.PathLike[str], text: str) -> None:
 
 
 def _is_device(path: Path) -> bool:
-    """Such as /dev/stdout or a pipe, which must not be replaced by a file."""
-    return path.exists() and not path.is_file()
+    """A pipe, a device or an open stream, which may itself lead to a file. None may be replaced."""
+    return path.exists() and (not path.is_file() or bool(_STREAM.fullmatch(path.as_posix())))
 
 
 @contextlib.contextmanager

@@ -9,10 +9,15 @@ from torch.fx import Node
 
 from .._core import Stack
 from . import _shape_stacks
-from ._node_text import text_of
+from ._node_text import lacks_stack, stack_of, text_of
 
 _MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node '\w+'")
 _BOUND = re.compile(r"(\w+) ([<>])= \S+")
+# Export marks a size, or writes a mutation back. The line is that of their last argument.
+_ABOUT_THEIR_VALUE = (
+    torch.ops.aten.sym_constrain_range_for_size.default,
+    torch.ops.aten.copy_.default,
+)
 
 # Printing an expression is slow, so each is printed once: (asserts seen, their stacks by text).
 _indexes: "weakref.WeakKeyDictionary[object, tuple[set[int], dict[str, Any]]]" = (
@@ -21,7 +26,17 @@ _indexes: "weakref.WeakKeyDictionary[object, tuple[set[int], dict[str, Any]]]" =
 
 
 def relabel(node: Node) -> None:
-    """`node` is an assert that torch has just added, after the nodes that compute its condition."""
+    """`node` is a call that a pass has just added."""
+    if node.target is torch.ops.aten._assert_scalar.default:
+        _relabel_assert(node)
+    elif any(node.target is target for target in _ABOUT_THEIR_VALUE) and lacks_stack(node):
+        value = node.args[-1] if node.args else None
+        if isinstance(value, Node) and stack_of(value):
+            node.meta["stack_trace"] = value.stack_trace
+
+
+def _relabel_assert(node: Node) -> None:
+    """The nodes that compute its condition were added right before it."""
     condition, message = (*node.args, None, None)[:2]
     matched = _MESSAGE.fullmatch(message) if isinstance(message, str) else None
     if not matched or not isinstance(condition, Node):
@@ -42,8 +57,13 @@ def relabel(node: Node) -> None:
     ):
         added.add(previous)
         previous = previous.prev
-    for new in added:
+    sizes = {size for new in added for size in new.all_input_nodes if lacks_stack(size)}
+    for new in added | set(filter(_reads_size, sizes)):
         new.meta["stack_trace"] = text
+
+
+def _reads_size(node: Node) -> bool:
+    return node.target is torch.ops.aten.sym_size.int
 
 
 def _is_arithmetic(node: Node) -> bool:

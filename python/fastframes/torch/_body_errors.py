@@ -66,6 +66,8 @@ def late_error_note(error: BaseException, bodies: list[Body]) -> str | None:
         blamed = list(_mutations(bodies[-1]))
     elif aliasing := _ALIASING.search(message):
         blamed = list(_aliases(bodies[-1], set(re.findall(r"\w+", aliasing[1]))))
+    elif "while_loop" in str(getattr(bodies[-1].tracer.source_target, "__name__", "")):
+        blamed = list(_results(bodies[-1:]))  # Its condition and its body are checked in turn.
     else:
         blamed = list(_results(bodies))
     first_words: dict[Stack, str] = {}

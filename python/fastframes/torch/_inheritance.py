@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .._core import Frame, Stack
-from ._node_text import INPUT_AND_OUTPUT, stack_of, text_of
+from ._node_text import lacks_stack, stack_of, text_of
 
 # They mark where a region starts and ends, and compute nothing in it.
 _MODE_SWITCHES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
@@ -18,13 +18,9 @@ _MODE_SWITCHES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
 _heirs: "weakref.WeakSet[Node]" = weakref.WeakSet()
 
 
-def _lacks_stack(node: Node) -> bool:
-    return node.op not in INPUT_AND_OUTPUT and not node.meta.get("stack_trace")
-
-
 def bequeath(nodes: Iterable[Node], text: str) -> None:
     for node in nodes:
-        if _lacks_stack(node):
+        if lacks_stack(node):
             node.meta["stack_trace"] = text
             _heirs.add(node)
 
@@ -61,7 +57,7 @@ def _is_new(node: Node, unused: set[Node]) -> bool:
         current = pending.pop()
         if current in unused:
             continue
-        if not _lacks_stack(current):
+        if not lacks_stack(current):
             return False
         pending += (user for user in current.users if user not in reached)
         reached.update(current.users)
@@ -139,7 +135,7 @@ def _stackless_around(call: Node) -> list[Node]:
     found = [call]
     for current in found:  # It grows as we go.
         for node in (*current.users, *current.all_input_nodes):
-            if _lacks_stack(node) and _only_moves_values(node) and node not in found:
+            if lacks_stack(node) and _only_moves_values(node) and node not in found:
                 found.append(node)
     return found
 

@@ -14,7 +14,7 @@ from .._core import USER, Frame, Selector, frame_at
 from .._filter import FrameFilter
 from . import _capture, _files
 from ._node_text import INPUT_AND_OUTPUT, text_of
-from ._source_map import running_frames
+from ._source_map import is_generated, running_frames
 
 # Traces that these start are torch's own business: patterns, lowerings, replacements.
 # The line that happens to be running did not make their nodes.
@@ -88,16 +88,28 @@ class Labeller:
     def label(self, node: torch.fx.Node) -> None:
         """Give a stack to a node that is being made now, unless it was handed one."""
         meta = node.meta
-        if node.op in INPUT_AND_OUTPUT or meta.get("stack_trace"):
+        if node.op in INPUT_AND_OUTPUT:
             return
-        if text := self._plain_text() or self._text():
+        if meta.get("stack_trace"):
+            text = self._inherited_text() if self._runs_subgraph() else None
+        else:
+            text = self._plain_text() or self._text(node)
+        if text:
             meta["stack_trace"] = text
 
-    def _text(self) -> str | None:
+    def _runs_subgraph(self) -> bool:
+        """An interpreter hands down a call's stack, but the graph that it calls has exact ones."""
+        files = [frame.filename for frame in self.selector.frames()]
+        return bool(files) and is_generated(files[-1]) and _files.INTERPRETER in files
+
+    def _text(self, node: torch.fx.Node) -> str | None:
         if not self.captures:
             return self._inherited_text()
-        frames = self._frames()
-        if not frames and self.starter and self.started_by_user:
+        inner = _capture.users_frames(list(self.selector.frames()), self.frame_filter)
+        frames = self._under_outer_frames(inner)
+        # An attribute that is only returned becomes a node after the model's code has ended.
+        is_attribute = node.op == "get_attr" or node.target is getattr
+        if not frames and self.starter and self.started_by_user and not is_attribute:
             frames = [self.starter]
         return text_of(frames)
 
@@ -107,10 +119,10 @@ class Labeller:
             return None
         running = self.selector.frames()
         frames = _capture.users_frames(list(running), self.frame_filter)
-        return text_of(frames) if len(frames) > len(running.filter(self.frame_filter)) else None
+        is_inherited = len(frames) > len(running.filter(self.frame_filter))
+        return text_of(self._under_outer_frames(frames)) if is_inherited else None
 
-    def _frames(self) -> list[Frame]:
-        inner = _capture.users_frames(list(self.selector.frames()), self.frame_filter)
+    def _under_outer_frames(self, inner: list[Frame]) -> list[Frame]:
         if inner and inner[0] in self.outer_frames:
             return self.outer_frames[: self.outer_frames.index(inner[0])] + inner
         return self.outer_frames + inner

@@ -7,10 +7,17 @@ from torch.fx import Node
 
 from .. import _core
 from .._core import Frame, Stack
+from .._filter import EXPORT_PLACEHOLDER
 from . import _settings
 
 # Export's verifier refuses a stack on these.
 INPUT_AND_OUTPUT = ("placeholder", "output")
+
+
+def lacks_stack(node: Node) -> bool:
+    """Whether a node should have a stack, and has no text but the filler that export writes."""
+    text = node.meta.get("stack_trace")
+    return node.op not in INPUT_AND_OUTPUT and (not text or f'"{EXPORT_PLACEHOLDER}"' in str(text))
 
 
 def text_of(frames: Iterable[Frame]) -> str | None:

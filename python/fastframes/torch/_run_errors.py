@@ -30,11 +30,7 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
     if (code.co_filename, code.co_name) == (_EXPORT_UTILS, "_check_input_constraints_for_graph"):
         inputs = [value for _, value in frame.f_locals["flat_args_with_path"]]
         return _input_guard_note(frame.f_locals["input_placeholders"], inputs)
-    if not _source_map.is_generated(code.co_filename):
-        return None
-
-    _source_map.learn_from_frame(frame)
-    node = _source_map.node_at(code.co_filename, lineno)
+    node = _source_map.node_of_frame(frame, lineno)
     if node is None:
         return None
     if node.op == "call_module" and node.target == "_guards_fn" and inner:

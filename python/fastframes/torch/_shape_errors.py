@@ -58,16 +58,29 @@ def violating_guards(shape_env: Any, message: str) -> list[Guard]:
     promise anyway, and for a specialized input, what did not pin it to one value.
     """
     declared = _declared_dims(shape_env)
-    guards = [g for g in shape_env.guards if g.expr.xreplace(declared) is not sympy.true]
+    guards = [
+        guard
+        for guard in shape_env.guards
+        if guard.expr.xreplace(declared) is not sympy.true and not _comes_from_the_check(guard)
+    ]
     causes: set[int] = set()
     for complaint in re.findall(r"^ +- (.*)", message, re.MULTILINE):
-        equal = _equal_symbols(shape_env.guards, _symbols_named(shape_env, complaint))
+        named = _symbols_named(shape_env, complaint)
+        # Torch may complain of `rows` for a guard on `rows + 1`.
+        roots = {root for symbol in named for root in declared.get(symbol, symbol).free_symbols}
+        named |= {symbol for symbol, dim in declared.items() if dim.free_symbols & roots}
+        equal = _equal_symbols(shape_env.guards, named)
         related = [guard for guard in guards if guard.expr.free_symbols & equal]
         equalities = [guard for guard in related if isinstance(guard.expr, sympy.Eq)]
         if re.search("specialized|must always be equal", complaint) and equalities:
             related = equalities
         causes.update(map(id, related))
     return [guard for guard in guards if id(guard) in causes]
+
+
+def _comes_from_the_check(guard: Guard) -> bool:
+    """Checking derived `Dim`s adds guards too, and no line of the model is behind those."""
+    return any(frame.name == "produce_guards_verbose" for frame in getattr(guard.sloc, "stack", ()))
 
 
 def _symbols_named(shape_env: Any, complaint: str) -> set[sympy.Basic]:

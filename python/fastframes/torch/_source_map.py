@@ -53,7 +53,7 @@ def learn(filename: str, module: object) -> None:
     weakref.finalize(graph, _nodes_by_line.pop, filename, None)
 
 
-def learn_from_frame(frame: FrameType) -> None:
+def _learn_from_frame(frame: FrameType) -> None:
     filename = frame.f_code.co_filename
     if filename not in _nodes_by_line and is_generated(filename):
         learn(filename, frame.f_locals.get("self"))
@@ -62,9 +62,19 @@ def learn_from_frame(frame: FrameType) -> None:
 def node_at(filename: str, lineno: int | None) -> Node | None:
     if filename not in _nodes_by_line:
         for frame in running_frames():
-            learn_from_frame(frame)
+            _learn_from_frame(frame)
     reference = _nodes_by_line.get(filename, {}).get(lineno or 0)
     return reference() if reference else None
+
+
+def node_of_frame(frame: FrameType, lineno: int) -> Node | None:
+    """For a frame of a traceback."""
+    if frame.f_code is Interpreter.run.__code__:
+        return frame.f_locals.get("node")
+    if not is_generated(frame.f_code.co_filename):
+        return None
+    _learn_from_frame(frame)
+    return node_at(frame.f_code.co_filename, lineno)
 
 
 def interpreted_nodes() -> list[Node | None]:

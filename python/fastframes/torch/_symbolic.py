@@ -30,18 +30,25 @@ def frames_of(translator: Any) -> list[Frame]:
             qualname = getattr(code, "co_qualname", None)
             known[key] = Frame(code.co_filename, lineno, code.co_name, qualname, *extent)
             if _source_map.is_generated(code.co_filename):
-                _source_map.learn(code.co_filename, _module_behind(code))
+                _source_map.learn(code.co_filename, _module_behind(translator))
         frames.append(known[key])
         translator = getattr(translator, "parent", None)
     return frames[::-1]
 
 
-def _module_behind(code: Any) -> object:
+def _module_behind(translator: Any) -> object:
+    """The `self` of a generated `forward`."""
     from torch._dynamo.code_context import code_context
 
+    code = translator.f_code
     context = code_context.get_context(code) if code_context.has_context(code) else {}
-    reference = context.get("orig_graphmodule")
-    return reference() if reference else None
+    if reference := context.get("orig_graphmodule"):
+        return reference()
+    variable = translator.symbolic_locals.get("self")
+    if variable is None:
+        return None
+    # Any other look at a lazy variable would add a guard.
+    return vars(variable.unwrap()).get("value") if variable.is_realized() else variable.peek_value()
 
 
 def current_frames() -> list[Frame]:

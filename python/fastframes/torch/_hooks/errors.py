@@ -65,7 +65,9 @@ def _front_end_failed(error: BaseException, handled: tuple[BaseException | None]
 
 
 def _explain_raise(error: BaseException, stack: Stack) -> None:
-    if stack and f'"{stack[-1].filename}", line {stack[-1].lineno},' not in str(error):
+    if _notes.notes_on(error) or not stack:
+        return
+    if f'"{stack[-1].filename}", line {stack[-1].lineno},' not in str(error):
         _notes.add_note(error, _notes.located("The traced code raised it", stack))
 
 
@@ -104,22 +106,30 @@ def _users_stack(translator: Any) -> Stack:
     return Stack(_capture.users_frames(_symbolic.frames_of(translator), _settings.frame_filter))
 
 
+def _runs_users_code(translator: Any) -> bool:
+    # The methods of torch's dataclasses come from "<string>", which may be the user's too.
+    is_torchs = str(translator.f_globals.get("__name__")).startswith("torch.")
+    return not is_torchs and bool(_settings.frame_filter._verdicts[translator.f_code.co_filename])
+
+
 def _inlined_call_returned(_: object, translator: Any) -> None:
     """The last of the user's functions to return within a body is the body itself."""
     body = _body_of(translator.output.current_tracer)
-    if body and _settings.frame_filter._verdicts[translator.f_code.co_filename]:
+    if body and _runs_users_code(translator):
         body.returned_at, body.raised = _users_stack(translator), False
 
 
-def _inlined_call_failed(_: BaseException, translator: Any) -> None:
-    if body := _body_of(translator.output.current_tracer):
+def _inlined_call_failed(error: BaseException, translator: Any) -> None:
+    body = _body_of(translator.output.current_tracer)
+    # Torch's helpers raise and catch simulated exceptions of their own.
+    if body and (_runs_users_code(translator) or not isinstance(error, exc.ObservedException)):
         body.raised = True
 
 
 def _handling_simulated_exception(translator: Any, error: Exception) -> None:
     """Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place."""
-    simulated = translator.exn_vt_stack.get_current_exception()
-    _raised_at[error] = _raised_at.setdefault(simulated, _symbolic.frames_of(translator))
+    if (simulated := translator.exn_vt_stack._current_exception) is not None:
+        _raised_at[error] = _raised_at.setdefault(simulated, _symbolic.frames_of(translator))
 
 
 def _op_targets() -> list[str]:

@@ -51,7 +51,7 @@ def _start_trace(tracer: Any) -> Labeller | None:
         return None
 
     hooks, frame_filter = _settings.active_hooks, _settings.frame_filter
-    wanted = "fx" in hooks and not getattr(torch.fx.config, "do_not_emit_stack_traces", False)
+    wanted = "fx" in hooks and _emits_stacks()
     labeller: Labeller
     if isinstance(tracer, proxy_tensor.PythonKeyTracer):
         if "fx" in hooks and not wanted:
@@ -67,10 +67,12 @@ def _start_trace(tracer: Any) -> Labeller | None:
 
 
 def _added_call(node: torch.fx.Node, *args: object, **kwargs: object) -> None:
-    if node.target is torch.ops.aten._assert_scalar.default and not getattr(
-        torch.fx.config, "do_not_emit_stack_traces", False
-    ):
+    if _emits_stacks():
         _assert_nodes.relabel(node)
+
+
+def _emits_stacks() -> bool:
+    return not getattr(torch.fx.config, "do_not_emit_stack_traces", False)
 
 
 def _made_signature(function: Any, *args: object, **kwargs: object) -> None:

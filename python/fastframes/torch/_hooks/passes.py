@@ -5,6 +5,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from .. import _inheritance
+from .._node_text import lacks_stack
 from . import fx, run_time
 from .patch import Patch
 
@@ -17,7 +18,11 @@ def _replacing(
     if propagate_meta and isinstance(replace_with, Node):
         _inheritance.disinherit(replace_with)
     text = old.meta.get("stack_trace")
-    return (_inheritance.new_nodes_behind(replace_with), text) if text else None
+    return (
+        (_inheritance.new_nodes_behind(replace_with), text)
+        if text and not lacks_stack(old)
+        else None
+    )
 
 
 def _replacing_input(user: Node, old_input: object, new_input: object) -> _Legacy | None:

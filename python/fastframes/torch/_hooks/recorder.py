@@ -79,6 +79,8 @@ def _translation_failed(error: BaseException, state: tuple[Any, int]) -> None:
     translator, mark = state
     if isinstance(error, exc.RestartAnalysis):
         journal.discard(mark, ("node", "symbol", "guard", "specialization", "assert"))
+    elif isinstance(error, exc.SkipFrame) and error.__cause__ is not None:
+        _compile_failed(error.__cause__)
     elif translator.one_graph and _tracing.depth == 0 and not translator.output.should_exit:
         graphs = [("", translator.output.graph)]
         journal.add_graph(f"dynamo {translator.f_code.co_name} (unfinished)", graphs)

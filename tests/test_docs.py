@@ -1,0 +1,44 @@
+"""The examples in the README and the docs run, and print what they are said to."""
+
+import re
+
+import pytest
+
+from support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```(?:(?:(?!```).)*```text\n(.*?)```)?", re.DOTALL)
+EXAMPLES = {
+    f"{page.stem}-{number}": example
+    for page in PAGES
+    for number, example in enumerate(EXAMPLE.findall(page.read_text("utf-8")))
+}
+
+
+@pytest.mark.parametrize(("code", "shown"), EXAMPLES.values(), ids=EXAMPLES)
+def test_python_examples(tmp_path, code, shown):
+    (tmp_path / "model.py").write_text(code)
+    result = python("model.py", cwd=tmp_path)
+    assert (result.returncode != 0) == bool(shown), result.stderr
+    printed = result.stderr.replace(f"{tmp_path}/", "")
+    for piece in shown.split("..."):
+        assert piece.strip() in printed
+
+
+def test_the_first_example():
+    assert "python examples/transformer.py" in PAGES[0].read_text("utf-8")
+    result = python("examples/transformer.py", cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+    for row in (
+        r"node +addmm +pytorch_utils.py:\d+ .*torch.addmm",
+        r"symbol +u0 +transformer.py:\d+ +kept = states",
+        r"guard +s\d+ > 4 +transformer.py:\d+ +if tokens.shape",
+        r"assert .* transformer.py:\d+ +torch._check",
+    ):
+        assert re.search(row, result.stdout)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
