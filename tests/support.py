@@ -24,7 +24,9 @@ def lines(stack):
 
 def notes(error):
     """The notes of an exception; Python 3.10 has them in the message."""
-    return "\n".join(getattr(error, "__notes__", [])) if sys.version_info >= (3, 11) else str(error)
+    if sys.version_info >= (3, 11):
+        return "\n".join(getattr(error, "__notes__", []))
+    return "\n".join(note for note in getattr(error, "_origin_notes", []) if note in str(error))
 
 
 def hide(*packages):

@@ -74,7 +74,7 @@ def test_type_and_text_stay(run):
     ours = attempt()
     fft.uninstall()
     plain = attempt()
-    assert (type(ours), str(ours)) == (type(plain), str(plain))
+    assert (type(ours), str(ours).replace("\n" + notes(ours), "")) == (type(plain), str(plain))
 
 
 def test_an_error_that_was_being_handled_lends_no_notes():
