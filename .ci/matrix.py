@@ -104,7 +104,8 @@ def test_packages() -> None:
         run(python, "-m", "build", "--outdir", folder)
         shutil.copytree(ROOT / "examples", folder / "examples")
         (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
-        for url in (sdist.as_uri(), wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+        git_url = "git+" + ROOT.as_uri().replace("///", "//localhost/")  # Older pips need a host.
+        for url in (sdist.as_uri(), wheel.as_uri(), git_url):
             run(*pip, "uninstall", "-qy", "fastframes")
             run(*pip, "install", "-q", f"fastframes[examples] @ {url}", cwd=folder)
             command = python.with_name("fastframes")

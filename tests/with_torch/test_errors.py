@@ -67,6 +67,7 @@ def test_a_data_dependent_error_says_where_each_symbol_was_made(run):
 
 
 @every_runner
+@torch._dynamo.config.patch(capture_scalar_outputs=True)
 def test_type_and_text_stay(run):
     def attempt():
         return error_of(run, branch, torch.ones(4, dtype=torch.long))
@@ -74,6 +75,7 @@ def test_type_and_text_stay(run):
     ours = attempt()
     fft.uninstall()
     plain = attempt()
+    assert notes(ours)
     assert (type(ours), str(ours).replace("\n" + notes(ours), "")) == (type(plain), str(plain))
 
 
