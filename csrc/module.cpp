@@ -53,7 +53,7 @@ void define(py::module_& module) {
       .def("select", &Selector::select)
       .def("frames", &Selector::frames)
       .def("has_indirect", &Selector::has_indirect)
-      .def("text", &Selector::text);
+      .def("text_function", &Selector::text_function);
 }
 
 }  // namespace

@@ -88,4 +88,18 @@ py::object Selector::text() const {
   return node_text(as_stack(intern_stack(kept)));
 }
 
+py::object Selector::text_function() const {
+  static PyMethodDef definition = {
+      "text",
+      [](PyObject* owner, PyObject*) {
+        return entry_point(
+            [&] { return static_cast<Selector*>(PyCapsule_GetPointer(owner, nullptr))->text(); });
+      },
+      METH_NOARGS, nullptr};
+  auto copy = std::make_unique<Selector>(*this);
+  const py::capsule owner(copy.get(), [](void* owned) { delete static_cast<Selector*>(owned); });
+  copy.release();
+  return checked(PyCFunction_New(&definition, owner.ptr()));
+}
+
 }  // namespace fastframes

@@ -28,6 +28,10 @@ class Selector {
   bool has_indirect() const;
   py::object text() const;  // None unless there are frames and all are the user's.
 
+  // `text` as a raw function, which owns a copy of this selector. It is called for every node, and
+  // pybind11's dispatch would cost as much as its work.
+  py::object text_function() const;
+
  private:
   Verdict judge(PyObject* filename) const;
   // Calls `keep(entry, verdict)` for each entry that is not hidden.

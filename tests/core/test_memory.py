@@ -134,7 +134,7 @@ PATHS = {
     "compare": lambda token: (extract() == extract(1), hash(extract()), extract() == token),
     "filter": lambda token: extract().filter(),
     "selector": lambda token: (
-        every_file_is_the_users().text(),
+        every_file_is_the_users().text_function()(),
         every_file_is_the_users().frames(),
     ),
     "build": lambda token: str(Stack([Frame(token, 1, token, token, line=token)] * 5)),

@@ -65,7 +65,7 @@ class Labeller:
         loading = isinstance(getattr(tracer, "root", None), _CodeOnlyModule)
         self.captures = not loading and (asked or (offered and self.started_by_user))
         plain = self.captures and not self.outer_frames
-        self._plain_text = self.selector.text if plain else lambda: None
+        self._plain_text = self.selector.text_function() if plain else lambda: None
 
         key = id(tracer)
         self.graph = weakref.ref(tracer.graph)
