@@ -19,8 +19,8 @@ SPEEDUPS = [
     ("and format, never seen, against torch", "test_format_never_seen[50]", "torch"),
 ]
 OVERHEADS = [
-    ("FX trace, torch's stacks", "test_fx_trace[1500-61]", "torch"),
-    ("FX trace, fastframes", "test_fx_trace[1500-61]", "fastframes"),
+    ("FX trace, torch's stacks", "test_fx_trace[1500]", "torch"),
+    ("FX trace, fastframes", "test_fx_trace[1500]", "fastframes"),
     ("export, torch's stacks", "test_export_llama", "torch"),
     ("export, fastframes", "test_export_llama", "fastframes"),
 ]

@@ -36,13 +36,13 @@ def tracers(make_root):
     }
 
 
-@pytest.mark.parametrize(("nodes", "rounds"), [(1500, 61), (30_000, 5)])
+@pytest.mark.parametrize(("nodes", "rounds"), [(1500, 121), (30_000, 15)], ids=["1500", "30000"])
 def test_fx_trace(race, nodes, rounds):
     model = Tower(nodes)
     race(tracers(lambda: model), rounds)
 
 
-@pytest.mark.parametrize(("lines", "rounds"), [(1000, 51), (10_000, 7)])
+@pytest.mark.parametrize(("lines", "rounds"), [(1000, 51), (10_000, 21)], ids=["1000", "10000"])
 def test_fx_trace_long_function(race, lines, rounds):
     race(tracers(lambda: long_function(lines)), rounds)
 
