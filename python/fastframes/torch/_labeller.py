@@ -27,11 +27,13 @@ _TRACES_FOR_ITSELF = _files.in_torch(
 # A helper of such a name starts every trace, so its caller's line says more.
 _TRACING_HELPERS = ("trace", "symbolic_trace")
 
-_by_tracer: dict[int, "Labeller"] = {}
+# By the tracer's id. What runs for every node spells `labeller_of` out, since each Python call
+# there adds about half a percent to a trace.
+labellers: dict[int, "Labeller"] = {}
 
 
 def labeller_of(tracer: Any) -> "Labeller | None":
-    labeller = _by_tracer.get(id(tracer))
+    labeller = labellers.get(id(tracer))
     if labeller is not None and labeller.graph() is tracer.graph:
         return labeller
     return None
@@ -43,13 +45,12 @@ class Labeller:
     It lives in a side table: an attribute of the tracer or the graph would be copied and saved.
     """
 
-    # Whether torch's own capture is to be switched off.
-    replaces_torch = True
-
     def __init__(
         self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, offered: bool = False
     ) -> None:
         """It captures if `asked` to, or if `offered` in a trace that the user started."""
+        self.called_by_hook = False  # Or else by the mixin.
+        self.replaces_torch = True  # Whether torch's own capture is to be switched off.
         self.frame_filter = frame_filter
         self.verdicts = _files.verdicts_for(frame_filter)
         self.hidden_code = _machinery_of(type(tracer))
@@ -69,8 +70,8 @@ class Labeller:
 
         key = id(tracer)
         self.graph = weakref.ref(tracer.graph)
-        self._tracer = weakref.ref(tracer, functools.partial(_by_tracer.pop, key))
-        _by_tracer[key] = self
+        self._tracer = weakref.ref(tracer, functools.partial(labellers.pop, key))
+        labellers[key] = self
 
     def _find_starter(self, roots: tuple[CodeType, ...]) -> tuple[Frame | None, list[str]]:
         """The user's frame that started the trace, and the files between it and the root."""

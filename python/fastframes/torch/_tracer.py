@@ -9,7 +9,7 @@ from torch.fx.proxy import TracerBase
 
 from .._filter import FrameFilter, checked_filter
 from . import _settings
-from ._labeller import Labeller, labeller_of
+from ._labeller import Labeller, labellers
 
 
 class StackTraceMixin:
@@ -20,6 +20,7 @@ class StackTraceMixin:
     """
 
     frame_filter: FrameFilter | None = None
+    graph: torch.fx.Graph
     record_stack_traces: bool
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -29,7 +30,9 @@ class StackTraceMixin:
             raise TypeError(f"{cls.__name__} must list StackTraceMixin before its tracer base")
 
     def create_node(self, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        labeller = labeller_of(self) or _start_trace(self)
+        labeller = labellers.get(id(self))
+        if labeller is None or labeller.graph() is not self.graph:
+            labeller = _start_trace(self)
         create: Callable[..., torch.fx.Node] = super().create_node  # type: ignore[misc]
         if self.record_stack_traces:
             self.record_stack_traces = False  # Or torch would capture too, and first.

@@ -9,7 +9,7 @@ from torch.fx.proxy import TracerBase
 
 from .. import _assert_nodes, _settings
 from .._backward import DispatchLabeller
-from .._labeller import Labeller, labeller_of
+from .._labeller import Labeller, labellers
 from .._tracer import StackTraceMixin
 from . import shapes
 from .patch import Patch
@@ -19,10 +19,10 @@ _Making = tuple[Labeller, Any]
 
 
 def _making_node(tracer: Any, *args: object, **kwargs: object) -> _Making | None:
-    if isinstance(tracer, (StackTraceMixin, SubgraphTracer)):
-        return None
-    labeller = labeller_of(tracer) or _start_trace(tracer)
-    if labeller is None:
+    labeller = labellers.get(id(tracer))
+    if labeller is None or labeller.graph() is not tracer.graph:
+        labeller = _start_trace(tracer)
+    if labeller is None or not labeller.called_by_hook:
         return None
     if not (tracer.record_stack_traces and labeller.replaces_torch):
         return labeller, None
@@ -43,6 +43,8 @@ def _made_no_node(_: BaseException, making: _Making) -> None:
 
 
 def _start_trace(tracer: Any) -> Labeller | None:
+    if isinstance(tracer, (StackTraceMixin, SubgraphTracer)):
+        return None
     if not (isinstance(tracer, torch.fx.Tracer) or tracer.record_stack_traces):
         return None  # A pass, adding to a finished graph.
     method = "_filter_traceback_frames"
@@ -62,6 +64,7 @@ def _start_trace(tracer: Any) -> Labeller | None:
         labeller = Labeller(
             tracer, frame_filter, asked=asked, offered=wanted and "recorder" in hooks
         )
+    labeller.called_by_hook = True
     labeller.replaces_torch = "fx" in hooks
     return labeller
 
