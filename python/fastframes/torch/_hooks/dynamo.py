@@ -14,7 +14,7 @@ SUBGRAPH_NODES = "torch._dynamo.output_graph:SubgraphTracer.create_node"
 
 
 def _made_node(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
-    """Torch formats no stack for a node that has one, which more than pays for ours."""
+    """Torch formats no stack for a node that has one, which pays for ours."""
     translator = tracer.output_graph.current_tx
     if node.op == "output" or translator is None or node.meta.get("stack_trace"):
         return
