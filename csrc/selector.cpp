@@ -77,7 +77,6 @@ bool Selector::has_indirect() const {
 }
 
 py::object Selector::text() const {
-  compat::Lock lock;
   Entries kept;
   bool plain = true;
   sift_running([&](Entry entry, Verdict verdict) {

@@ -26,13 +26,12 @@ class Selector {
   // These three look at the running frames inside the innermost root.
   py::object frames() const;
   bool has_indirect() const;
-  py::object text() const;  // None unless there are frames and all are the user's.
-
-  // `text` as a raw function, which owns a copy of this selector. It is called for every node, and
-  // pybind11's dispatch would cost as much as its work.
+  // Makes a function that gives their text, or None unless there are frames and all are the user's.
+  // It runs for every node, so it is raw: pybind11's dispatch would cost as much as its work.
   py::object text_function() const;
 
  private:
+  py::object text() const;  // The caller holds the lock.
   Verdict judge(PyObject* filename) const;
   // Calls `keep(entry, verdict)` for each entry that is not hidden.
   template <typename Keep>
