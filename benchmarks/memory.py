@@ -1,9 +1,13 @@
 """Bytes in use, as glibc counts them: `tracemalloc` cannot see what C++ allocates."""
 
+import contextlib
 import ctypes
 import gc
 
+import torch.fx
+
 import fastframes
+import fastframes.torch as fft
 from workloads import CAPTURES, chain, from_file
 
 FIELDS = [
@@ -45,6 +49,22 @@ def held(name, depth, count, distinct):
     for index in range(count):
         captures[index] = descend(leaves[index % distinct])
     return (bytes_in_use() - before) / count
+
+
+def traced(name, make_root, nodes):
+    """Bytes for each node of an FX graph, with all that tracing it left behind."""
+
+    def trace(root):
+        tracer = torch.fx.Tracer()
+        tracer.record_stack_traces = name != "no stacks"
+        return tracer.trace(root)
+
+    with fft.enabled() if name == "fastframes" else contextlib.nullcontext():
+        trace(make_root(12))
+        root = make_root(nodes)
+        before = bytes_in_use()
+        graph = trace(root)
+        return (bytes_in_use() - before) / len(graph.nodes)
 
 
 def after_churn(count):

@@ -69,3 +69,14 @@ def test_format(race, measure, depth):
 @pytest.mark.parametrize("depth", DEPTHS[1:])
 def test_format_never_seen(race, depth):
     race(contest(never_seen, FORMATS, depth - 1, lambda name: 5), ROUNDS)
+
+
+@pytest.mark.parametrize("name", ["fastframes", "jaxlib"])
+@pytest.mark.parametrize("measure", [repeated, freshly_built])
+def test_growth(race, measure, name):
+    """The depths take turns, since times from two races cannot be compared."""
+
+    def cost(depth):
+        return on_short_stack(measure, CAPTURES[name], depth, calls_for(name, depth, False))
+
+    race({f"depth {depth}": lambda depth=depth: cost(depth) for depth in (50, 250, 500)}, ROUNDS)

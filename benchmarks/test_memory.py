@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import memory
-from workloads import CAPTURES, on_short_stack
+from workloads import CAPTURES, Tower, long_function, on_short_stack
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 
@@ -29,6 +29,18 @@ def test_held(race, measure, depth, count, distinct):
         return measure(memory.held, name, depth, enough, distinct)
 
     race({name: lambda name=name: cost(name) for name in CAPTURES}, rounds=1, unit="B")
+
+
+@pytest.mark.parametrize(
+    ("make_root", "nodes"),
+    [(Tower, 1500), (Tower, 30_000), (long_function, 1000), (long_function, 10_000)],
+)
+def test_traced(race, measure, make_root, nodes):
+    def cost(name):
+        return measure(memory.traced, name, make_root, nodes)
+
+    names = ("no stacks", "torch", "fastframes")
+    race({name: lambda name=name: cost(name) for name in names}, rounds=1, unit="B")
 
 
 def test_short_lived_code(race, measure):
