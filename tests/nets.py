@@ -1,6 +1,7 @@
 """Small models, and helpers for the tests that need torch."""
 
 import io
+import sys
 
 import torch
 from torch.export import Dim
@@ -75,6 +76,12 @@ def calls(module):
 def stacks(module):
     """The source lines of each call's stack, read from the text that the node really holds."""
     return [tuple(lines(Stack.parse(node.stack_trace or ""))) for node in calls(module)]
+
+
+def has_columns(module):
+    """Torch's own text has none. This tells our stacks from it where both name the same lines."""
+    frames = [fft.stack_of(node)[-1] for node in calls(module)]
+    return sys.version_info < (3, 11) or all(frame.colno is not None for frame in frames)
 
 
 def innermost(module):

@@ -11,6 +11,7 @@ import fastframes
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+FAULT = "Torch goes on unharmed"
 
 
 def both():
@@ -35,7 +36,7 @@ def hide(*packages):
 
 
 def python(*args, env=None, **kwargs):
-    return subprocess.run(
+    result = subprocess.run(
         [sys.executable, *map(str, args)],
         capture_output=True,
         text=True,
@@ -44,6 +45,8 @@ def python(*args, env=None, **kwargs):
         check=False,
         **kwargs,
     )
+    assert FAULT not in result.stderr, result.stderr
+    return result
 
 
 def run_code(code, prelude="", **kwargs):

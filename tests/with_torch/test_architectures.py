@@ -37,4 +37,6 @@ def test_compile_and_strict_export_name_the_lines_that_export_does(hooks):
     expected = places(torch.export.export(model, (), inputs))
     assert len(expected) == 14
     assert places(torch.export.export(model, (), inputs, strict=True)) == expected
-    assert places(nets.dynamo_graph(model, inputs["input_ids"], fullgraph=True)) == expected
+    compiled = nets.dynamo_graph(model, inputs["input_ids"], fullgraph=True)
+    assert places(compiled) == expected
+    assert nets.has_columns(compiled)

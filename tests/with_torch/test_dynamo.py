@@ -35,6 +35,7 @@ def test_inductors_frames_are_spliced_in_as_torch_does(monkeypatch):
         "CapturedTraceback.extract(), CapturedTraceback.extract(script=True)", "kernel.py", "eval"
     )
     ours, torchs = eval(code)
+    assert isinstance(ours, Stack)
     assert [frame.filename for frame in ours.summary()[-3:]] == ["a.py", "b.py", "kernel.py"]
     assert ours.format()[-3:] == torchs.format()[-4:-1]
 
@@ -81,6 +82,7 @@ def test_cleanup_frees_what_dynamos_code_keeps_alive():
     assert held[0][-1].line == "held.append(CapturedTraceback.extract())"
 
 
+@pytest.mark.holds_without_hooks
 def test_compiled_autograd_reads_its_own_line_back():
     graphs = []
     x = torch.ones(2, requires_grad=True)
@@ -102,3 +104,4 @@ def test_nodes_after_a_graph_break():
         [("x = x.sin()",)],
         [("return nets.inverse_root(x)", "return x.rsqrt()")],
     ]
+    assert all(map(nets.has_columns, graphs))

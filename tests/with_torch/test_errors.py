@@ -84,7 +84,7 @@ def test_an_error_that_was_being_handled_lends_no_notes():
         RUNNERS["export"](branch, torch.ones(4, dtype=torch.long))
     except Exception:
         error = error_of(RUNNERS["export"], lambda x: x.view(7), torch.ones(2))
-    assert error.__context__ is not None
+    assert blamed(error.__context__)
     assert blamed(error) == []
 
 
@@ -205,6 +205,7 @@ def untraceable(x):
     ],
     ids=["cond", "wrap", "checkpoint"],
 )
+@pytest.mark.holds_without_hooks
 def test_torch_itself_places_an_error_from_within_a_body(op):
     error = error_of(RUNNERS["compile"], op, torch.ones(2, requires_grad=True))
     frames = re.findall(r", in (\S+)\n", str(error).partition("from user code")[2])
@@ -224,12 +225,13 @@ def test_an_exception_in_an_autograd_function(where):
 
         @staticmethod
         def backward(ctx, grad):
-            return look_up(grad)
+            with torch.no_grad():  # Dynamo reports the end of a `with` block, not the raise.
+                return look_up(grad)
 
     error = error_of(
         RUNNERS["compile"], lambda x: Lookup.apply(x), torch.ones(2, requires_grad=True)
     )
-    assert 'return x * {}["scale"]' in str(error) + notes(error)
+    assert blamed(error) == ['return x * {}["scale"]']
 
 
 class Lookup(nn.Module):
@@ -331,8 +333,10 @@ def test_input_guards_on_equal_and_specialized_sizes(strict):
 
 def test_no_notes_after_uninstall():
     compiled = torch.compile(Lookup(), backend="eager")
-    compiled(TABLE, GOOD)
-    fft.uninstall()
-    with pytest.raises(IndexError) as caught:
-        compiled(TABLE, BAD)
-    assert blamed(caught.value) == []
+    notes_by_state = []
+    for switch in (fft.install, fft.uninstall):
+        switch()
+        with pytest.raises(IndexError) as caught:
+            compiled(TABLE, BAD)
+        notes_by_state.append(blamed(caught.value))
+    assert notes_by_state == [["return table[rows]"], []]

@@ -20,12 +20,16 @@ both_modes = pytest.mark.parametrize("strict", [False, True])
 
 @every_front_end
 def test_user_frames_only_helpers_included(trace):
-    assert set(stacks(trace(nets.Helped(), torch.ones(2)))) == nets.HELPED
+    gm = trace(nets.Helped(), torch.ones(2))
+    assert set(stacks(gm)) == nets.HELPED
+    assert nets.has_columns(gm)
 
 
 @pytest.mark.parametrize("name", ["fx", "make_fx", "aot", "compile"])
 def test_a_function_not_called_forward(name):
-    assert stacks(FRONT_ENDS[name](nets.inverse_root, torch.ones(2))) == [("return x.rsqrt()",)]
+    gm = FRONT_ENDS[name](nets.inverse_root, torch.ones(2))
+    assert stacks(gm) == [("return x.rsqrt()",)]
+    assert nets.has_columns(gm)
 
 
 @both_modes
@@ -35,10 +39,12 @@ def test_sequential_names_the_line_that_started_it(strict):
     assert line.startswith("program = torch.export.export(")
 
 
+@pytest.mark.holds_without_hooks
 def test_a_tracer_that_did_not_ask_records_nothing():
     assert innermost(torch.fx.symbolic_trace(nets.Chain())) == [None] * 3
 
 
+@pytest.mark.holds_without_hooks
 def test_a_tracer_that_chooses_its_own_frames_is_left_alone():
     class Choosy(torch.fx.Tracer):
         record_stack_traces = True
@@ -52,6 +58,7 @@ def test_a_tracer_that_chooses_its_own_frames_is_left_alone():
 
 
 @pytest.mark.parametrize("name", ["make_fx", "make_fx recording", "export", "aot"])
+@pytest.mark.holds_without_hooks
 def test_do_not_emit_stack_traces(name):
     config = pytest.importorskip("torch.fx.config")
     if not hasattr(config, "do_not_emit_stack_traces"):
@@ -73,8 +80,10 @@ def test_annotate_fn():
         program = torch.export.export(Net(), (torch.ones(2),))
     assert stacks(program) == [("return annotated(x)", "return x.rsqrt()")]
     assert calls(program)[0].meta["custom"]["stage"] == 1
+    assert nets.has_columns(program)
 
 
+@pytest.mark.holds_without_hooks
 def test_a_stack_that_is_handed_down_wins():
     with torch.fx.traceback.preserve_node_meta():
         torch.fx.traceback.set_stack_trace(["handed down"])
@@ -137,6 +146,9 @@ def test_under_compile_backward_nodes_and_sums_of_gradients():
     backend = aot_autograd(fw_compiler=lambda gm, _: graphs.append(gm) or gm)
     torch.compile(loss, backend=backend)(torch.ones(2, requires_grad=True)).backward()
     assert line_of(graphs[1], "cos") == line_of(graphs[1], "add") == {"wave = x.sin()"}
+    (sum_of_gradients,) = [node for node in calls(graphs[1]) if "add" in str(node.target)]
+    assert "\nGradient addition" in sum_of_gradients.stack_trace
+    assert nets.has_columns(graphs[0])
 
 
 def grow(x):
@@ -190,6 +202,7 @@ def test_bodies_of_higher_order_ops(op, front_end):
     assert len(stack) == (4 if op == "nested" else 3), str(stack)
     assert {each[1:] for each in stacks(gm)} == {(stack[1].line,)}
     assert fft.nodes_without_stack(gm) == []
+    assert nets.has_columns(gm)
     assert "eval_with_key" not in gm.print_readable(print_output=False)
 
 
@@ -202,6 +215,7 @@ def test_one_op_called_from_two_lines():
     program = torch.export.export(Net(), (torch.ones(2),))
     starts = [o.stack[0].line[:8] for o in fft.origins(program) if o.name.endswith(".exp")]
     assert starts == ["y = torc", "return t"]
+    assert nets.has_columns(program)
 
 
 def assert_lines(module):

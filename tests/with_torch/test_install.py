@@ -1,5 +1,4 @@
 import sys
-import warnings
 
 import pytest
 import torch
@@ -9,7 +8,7 @@ from torch.utils._traceback import CapturedTraceback
 import fastframes.torch as fft
 import nets
 from fastframes import FrameFilter, Stack
-from fastframes.torch import _capture, _hooks
+from fastframes.torch import _hooks
 
 
 def active():
@@ -80,18 +79,6 @@ def test_a_hook_with_a_missing_target_stays_off_whole_and_warns_once(monkeypatch
     assert "create_unbacked_symbool is missing" in fft.status()["shapes"]
     assert active() == {"saving"}
     assert ShapeEnv.create_unbacked_symint is untouched
-
-
-@pytest.mark.parametrize("action", ["always", "error"])
-def test_our_fault_is_told_once_and_breaks_nothing(monkeypatch, capsys, action):
-    monkeypatch.setattr(_capture, "full_frames", lambda skip: 1 / 0)
-    with fft.enabled("shapes"), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings(action, "fastframes")
-        for _ in range(2):
-            assert nets.export_checked().module()(torch.tensor(12)).shape == (3, 4)
-        assert "ZeroDivisionError" in fft.status()["shapes"]
-    told = capsys.readouterr().err + "".join(str(warning.message) for warning in caught)
-    assert told.count("ZeroDivisionError in the patch of") == told.count("patch of") == 3
 
 
 def test_someone_elses_later_patch_survives_uninstall():

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.usefixtures("hooks")
 TRACERS = {
     **FRONT_ENDS,
     "symbolic_trace": lambda model, x: torch.fx.symbolic_trace(model),
-    "mixin": lambda model, x: fft.symbolic_trace(model),
     "interpreter": lambda model, x: make_fx(lambda x: torch.fx.Interpreter(model).run(x))(x),
 }
 
@@ -26,6 +25,10 @@ def test_tracing_again_keeps_the_original_lines(source, tracer):
     assert innermost(again) == CHAIN
     if tracer not in ("export", "strict export", "aot", "compile"):
         assert innermost(TRACERS[tracer](again, x)) == CHAIN
+
+
+def test_the_mixin_keeps_the_lines_that_a_hook_gave():
+    assert innermost(fft.symbolic_trace(make_fx(nets.Chain())(torch.ones(2)))) == CHAIN
 
 
 @pytest.mark.parametrize("tracer", FRONT_ENDS)
@@ -88,6 +91,7 @@ def test_propagate_meta_is_not_refused_for_a_stack_of_ours():
     with gm.graph.inserting_before(first):
         new = gm.graph.call_method("neg", (first.args[0],))
     first.replace_all_uses_with(new)
+    assert fft.stack_of(new)[-1].line == CHAIN[0]
     second.replace_all_uses_with(new, propagate_meta=True)
     assert fft.stack_of(new)[-1].line == CHAIN[1]
 

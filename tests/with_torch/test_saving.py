@@ -1,7 +1,6 @@
 import io
 import operator
 import pickle
-import zipfile
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 import fastframes.torch as fft
 import nets
 from nets import CHAIN, calls, innermost
-from support import FIXTURES, ROOT, hide, run_code
+from support import FIXTURES, hide, run_code
 
 pytestmark = pytest.mark.usefixtures("hooks")
 KEY = "_graphmodule_graph_node_meta_stack_trace"
@@ -78,13 +77,14 @@ def test_nested_graph_modules(round_trip):
 
 
 def test_a_users_own_text_comes_back_as_it_was(round_trip):
-    gm = fft.symbolic_trace(nets.Chain())
-    texts = ["input", '  é\r\n"quoted"\0 ', "", None, "output"]
+    gm = edited_chain()
+    texts = ["input", '  é\r\n"quoted"\0 ', "", "output"]
     for node, text in zip(gm.graph.nodes, texts, strict=True):
         node.meta["stack_trace"] = text
     assert [node.stack_trace for node in round_trip(gm).graph.nodes] == texts
 
 
+@pytest.mark.holds_without_hooks
 def test_saving_runs_nothing_and_changes_nothing():
     graph = torch.fx.Graph()
     noise = graph.call_function(torch.randn, (2,))
@@ -178,6 +178,7 @@ def test_random_graphs_and_edits(recipe, name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.holds_without_hooks
 def test_it_loads_and_runs_without_fastframes(name, tmp_path):
     (tmp_path / "saved").write_bytes(FORMATS[name][0](edited_chain()))
     load = {
@@ -198,6 +199,7 @@ def test_it_loads_and_runs_without_fastframes(name, tmp_path):
     assert sources in ([], CHAIN[1:])
 
 
+@pytest.mark.holds_without_hooks
 def test_files_from_plain_torch_load_as_before():
     gm = fft.symbolic_trace(nets.Chain())
     fft.uninstall()
@@ -225,6 +227,7 @@ def test_damaged_or_newer_data_warns_and_the_model_loads(stored, problem):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.holds_without_hooks
 def test_the_released_files_open(name):
     gm = FORMATS[name][1]((FIXTURES / f"edited_chain.{name.replace('.', '_')}").read_bytes())
     assert (gm(0), innermost(gm)) == (5, CHAIN[1:])
@@ -239,79 +242,3 @@ def test_to_folder_keeps_the_lines_as_comments(tmp_path):
     order = [nets.__file__, CHAIN[0], "add = ", "# no stack", "add_1 = ", CHAIN[2], "add_2 = "]
     assert sorted(order, key=text.index) == order
     assert run_code("from saved import FxModule; print(FxModule()(1))", cwd=tmp_path) == "7\n"
-
-
-def pt2_bytes(program):
-    torch.export.save(program, buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
-def unzipped(data):
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return b"".join(archive.read(name) for name in archive.namelist())
-
-
-class Branching(nn.Module):
-    def forward(self, x):
-        return torch.cond(x.sum() > 0, nets.inverse_root, torch.neg, (x,))
-
-
-@pytest.mark.parametrize("with_hooks", [False, True])
-@pytest.mark.parametrize("strict", [False, True])
-def test_redact_on_the_saved_bytes(with_hooks, strict):
-    if not with_hooks:
-        fft.uninstall()
-    program = torch.export.export(Branching(), (torch.ones(2),), strict=strict)
-    assert str(ROOT).encode() in unzipped(pt2_bytes(program))
-
-    saved = unzipped(pt2_bytes(fft.redact(program, relative_to=ROOT)))
-    assert str(ROOT).encode() not in saved
-    assert torch.__path__[0].encode() not in saved
-    assert b"tests/with_torch/test_saving.py" in saved
-    assert b"return torch.cond(" in saved
-
-    data = pt2_bytes(fft.redact(program, keep_source=False))
-    assert b"with_torch/" not in unzipped(data)
-    assert b"return torch.cond(" not in unzipped(data)
-    frame = fft.stack_of(calls(torch.export.load(io.BytesIO(data)))[0])[-1]
-    assert (frame.filename, frame.lineno) == (
-        "test_saving.py",
-        Branching.forward.__code__.co_firstlineno + 1,
-    )
-
-
-@pytest.mark.parametrize("source", ["fx", "make_fx", "compile"])
-def test_redact_a_package(source):
-    gm = fft.redact(nets.FRONT_ENDS[source](nets.Chain(), torch.ones(2)), keep_source=False)
-    saved = unzipped(nets.package_bytes(gm))
-    assert str(ROOT).encode() not in saved
-    assert b"return second" not in saved
-    assert b'File "nets.py"' in saved
-
-
-@pytest.mark.parametrize(
-    ("text", "root", "expected"),
-    [
-        (
-            'File "/home/ada/a/m.py", line 1, in f\n    load("/home/ada/w")',
-            "/",
-            ("a/m.py", 'load("~/w")'),
-        ),
-        ('File "/home/ada/m.py", line 1, in f\n    x', "/srv", ("m.py", "x")),
-        ('File "C:\\Users\\ada\\m.py", line 1, in f\n    x', "/", ("m.py", "x")),
-        ('File "../ada/m.py", line 1, in f\n    x', "/", ("m.py", "x")),
-        (
-            'File "/home/ada/v/site-packages/lib/m.py", line 1, in f\n    x',
-            "/srv",
-            ("lib/m.py", "x"),
-        ),
-    ],
-)
-def test_no_spelling_of_the_home_folder_is_left(monkeypatch, text, root, expected):
-    monkeypatch.setenv("HOME", "/home/ada")
-    gm = fft.symbolic_trace(nets.Chain())
-    first, second, _ = calls(gm)
-    first.meta["stack_trace"], second.meta["stack_trace"] = text, "see /home/ada/notes"
-    fft.redact(gm, relative_to=root)
-    assert (fft.stack_of(first)[0].filename, fft.stack_of(first)[0].line) == expected
-    assert second.stack_trace == "see ~/notes"

@@ -17,7 +17,7 @@ both_modes = pytest.mark.parametrize("strict", [False, True])
 
 
 @pytest.fixture(autouse=True)
-def _shapes_only():
+def hooks():
     fft.install("shapes")
 
 
@@ -103,6 +103,7 @@ def test_no_code_is_kept():
     assert fft.origins(shape_env)[0].stack[-1].name == "<lambda>"
 
 
+@pytest.mark.holds_without_hooks
 def test_shape_envs_still_compare_equal():
     first, second = ShapeEnv(), ShapeEnv()
     torch._check(first.create_unbacked_symint() > 2)
@@ -135,3 +136,4 @@ def test_explain_an_inputs_symbol():
     assert "L['x'].size()[0]" in text
     assert "if x.shape[0] > 3:" in text
     assert "self.proj" not in text
+    assert "return self.proj(z)" in fft.explain(program, fft.origins(program)[-1].name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from ..._filter import FrameFilter, checked_filter
-from .. import _settings
+from .. import _faults, _settings
 from . import patch
 from .patch import Patch
 
@@ -54,6 +54,7 @@ def uninstall() -> None:
     with _lock:
         _claims.clear()
         _installed.hooks, _installed.frame_filter = (), None
+        _faults.forget()
         _apply_claims()
 
 
@@ -78,19 +79,22 @@ def recording(frame_filter: FrameFilter | None) -> contextlib.AbstractContextMan
 def status() -> dict[str, str]:
     """For each hook: "active", "not installed", or "unavailable: " and the reason.
 
-    A hook that has had a fault of its own reads "active, but: " and the fault.
+    After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
+    "recorder" is listed while a recording is open, or if it has had a fault.
     """
     with _lock:
-        return {hook: _status_of(hook) for hook in HOOKS}
+        statuses = {hook: _status_of(hook) for hook in (*HOOKS, "recorder")}
+    if statuses["recorder"] == "not installed":
+        del statuses["recorder"]
+    return statuses
 
 
 def _status_of(hook: str) -> str:
     if hook in _why_unavailable:
         return f"unavailable: {_why_unavailable[hook]}"
-    if hook not in _patches_in_force:
-        return "not installed"
-    faults = [patch.faults[each] for each in _patches_in_force[hook] if each in patch.faults]
-    return f"active, but: {'; '.join(faults)}" if faults else "active"
+    state = "active" if hook in _patches_in_force else "not installed"
+    faults = _faults.of_hook(hook)
+    return f"{state}, but: {'; '.join(faults)}" if faults else state
 
 
 def _checked_claim(hooks: tuple[str, ...], frame_filter: FrameFilter | None) -> _Claim:
@@ -126,8 +130,10 @@ def _apply_claims() -> None:
         if hook not in _patches_in_force and hook not in _why_unavailable:
             _load(hook)
 
-    patches = [each for listed in _patches_in_force.values() for each in listed]
-    patch.apply_only(patches + [each for claim in _claims for each in claim.patches])
+    patches: dict[Patch, tuple[str, ...]] = {}
+    for hook, listed in _patches_in_force.items():
+        patches |= {each: (*patches.get(each, ()), hook) for each in listed}
+    patch.apply_only(patches | {each: ("saving",) for claim in _claims for each in claim.patches})
     filters = [claim.frame_filter for claim in _claims if claim.frame_filter]
     _settings.frame_filter = checked_filter(filters[-1] if filters else None)
     _settings.active_hooks = frozenset(_patches_in_force)

@@ -3,14 +3,13 @@
 import functools
 import importlib
 import sys
-import traceback
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from ..._core import Wrapper
+from .. import _faults
 
 Callback = Callable[..., Any]
 
@@ -58,15 +57,15 @@ def locate(target: str) -> tuple[Any, str]:
 class _Site:
     """One attribute, wrapped once for each patch."""
 
-    def __init__(self, target: str, patches: list[Patch]) -> None:
+    def __init__(self, target: str, patches: dict[Patch, tuple[str, ...]]) -> None:
         self.patches = patches
         owner, name = locate(target)
         original = vars(owner)[name]
         is_static = isinstance(original, staticmethod)
         function = original.__func__ if is_static else original
         self._wrappers = []
-        for patch in patches:
-            function = wrap(function, patch)
+        for patch, hooks in patches.items():
+            function = wrap(function, patch, hooks)
             self._wrappers.append(function)
         replacement: object = staticmethod(function) if is_static else function
 
@@ -93,28 +92,25 @@ class _Site:
 
 
 _sites: dict[str, _Site] = {}
-faults: dict[Patch, str] = {}
 
 
-def apply_only(patches: Iterable[Patch]) -> None:
-    """Make these the patches in force. One that is listed twice applies once."""
-    wanted: dict[str, list[Patch]] = {}
-    for patch in dict.fromkeys(patches):
-        wanted.setdefault(patch.target, []).append(patch)
+def apply_only(patches: dict[Patch, tuple[str, ...]]) -> None:
+    """Make these the patches in force. Each comes with the hooks that list it."""
+    wanted: dict[str, dict[Patch, tuple[str, ...]]] = {}
+    for patch, hooks in patches.items():
+        wanted.setdefault(patch.target, {})[patch] = hooks
     for target in [target for target, site in _sites.items() if site.patches != wanted.get(target)]:
         _sites.pop(target).restore()
     for target in wanted.keys() - _sites.keys():
         _sites[target] = _Site(target, wanted[target])
-    if not wanted:
-        faults.clear()
 
 
-def wrap(function: Callback, patch: Patch) -> Wrapper:
+def wrap(function: Callback, patch: Patch, hooks: tuple[str, ...]) -> Wrapper:
     callbacks = (patch.instead, patch.before, patch.after, patch.failed)
-    for callback in (*callbacks, _report_fault):
+    for callback in (*callbacks, _faults.report):
         if callback is not None:
             _hide_from_dynamo(callback)
-    wrapper = Wrapper(function, functools.partial(_report_fault, patch), *callbacks)
+    wrapper = Wrapper(function, functools.partial(_faults.report, hooks, patch.target), *callbacks)
     functools.update_wrapper(wrapper, function)
     return wrapper
 
@@ -125,17 +121,3 @@ def _hide_from_dynamo(callback: Callback) -> None:
     from torch._dynamo.types import FrameAction, FrameExecStrategy  # type: ignore[attr-defined]
 
     set_code_exec_strategy(callback.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
-
-
-def _report_fault(patch: Patch, fault: Exception) -> None:
-    if patch in faults:
-        return
-    faults[patch] = f"{type(fault).__name__} in the patch of {patch.target}: {fault}"
-    message = (
-        f"fastframes: {faults[patch]}. Torch goes on unharmed, but some locations may be missing.\n"
-        + "".join(traceback.format_tb(fault.__traceback__)).rstrip()
-    )
-    try:
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    except RuntimeWarning:  # Not even `-W error` may turn our fault into the user's.
-        print(message, file=sys.stderr)

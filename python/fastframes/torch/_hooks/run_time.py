@@ -29,7 +29,7 @@ _COMPILED_GRAPH = Patch("a compiled graph", failed=_call_failed)
 def _installed_global(_: None, output_graph: Any, name: str, value: Any) -> None:
     """Backends call a graph's `forward` directly, past the module's own error handler."""
     if name.startswith("__compiled_fn") and callable(value) and not output_graph.export:
-        output_graph.global_scope[name] = wrap(value, _COMPILED_GRAPH)
+        output_graph.global_scope[name] = wrap(value, _COMPILED_GRAPH, ("errors", "passes"))
 
 
 def patches() -> list[Patch]:

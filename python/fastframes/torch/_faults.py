@@ -1,0 +1,44 @@
+"""Faults of our own: the user's program goes on, and the user is told."""
+
+import sys
+import traceback
+import warnings
+from typing import NamedTuple
+
+from . import _settings
+
+
+class Fault(NamedTuple):
+    hooks: frozenset[str]
+    text: str
+
+
+# The first fault of each patch since the last `uninstall`.
+_current: dict[tuple[tuple[str, ...], str], Fault] = {}
+# Nothing clears this, so that the tests see every fault.
+history: list[str] = []
+
+
+def report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
+    """A callback that `hooks` put on `target` has raised `error`."""
+    if (hooks, target) in _current:
+        return
+    text = f"{type(error).__name__} in the patch of {target}: {error}"
+    _current[hooks, target] = Fault(_settings.active_hooks.intersection(hooks), text)
+    message = (
+        f"fastframes: {text}. Torch goes on unharmed, but some locations may be missing.\n"
+        + "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    )
+    history.append(message)
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:  # Not even `-W error` may turn our fault into the user's.
+        print(message, file=sys.stderr)
+
+
+def of_hook(hook: str) -> list[str]:
+    return [fault.text for fault in list(_current.values()) if hook in fault.hooks]
+
+
+def forget() -> None:
+    _current.clear()

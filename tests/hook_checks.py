@@ -1,0 +1,51 @@
+"""A pytest plugin that keeps the tests of hooks honest.
+
+A fault in a hook fails the test in which it happens. With `--hooks-off` no hook patches anything,
+and each test that uses a `hooks` fixture must then fail.
+"""
+
+import sys
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hooks-off", action="store_true", help="check that tests need their hooks")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "has_faults: the test makes a hook go wrong on purpose")
+    config.addinivalue_line("markers", "holds_without_hooks: the test is of what hooks leave alone")
+    if config.getoption("--hooks-off"):
+        from fastframes.torch._hooks import patch
+
+        patch.apply_only = lambda patches: None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--hooks-off"):
+        items[:] = [
+            item
+            for item in items
+            if "hooks" in item.fixturenames and not item.get_closest_marker("holds_without_hooks")
+        ]
+        for item in items:
+            item.add_marker(pytest.mark.xfail(strict=True, reason="it must fail with hooks off"))
+
+
+def _faults():
+    """The tests of the core run without torch, so look without importing."""
+    return getattr(sys.modules.get("fastframes.torch._faults"), "history", [])
+
+
+def _fail_on_faults(item):
+    known = len(_faults())
+    try:
+        return (yield)
+    finally:
+        if (new := _faults()[known:]) and not item.get_closest_marker("has_faults"):
+            pytest.fail("\n".join(new), pytrace=False)
+
+
+pytest_runtest_setup = pytest.hookimpl(wrapper=True)(_fail_on_faults)
+pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup

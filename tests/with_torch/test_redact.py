@@ -1,0 +1,88 @@
+import io
+import zipfile
+
+import pytest
+import torch
+from torch import nn
+
+import fastframes.torch as fft
+import nets
+from nets import calls
+from support import ROOT
+
+
+def pt2_bytes(program):
+    torch.export.save(program, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return b"".join(archive.read(name) for name in archive.namelist())
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, nets.inverse_root, torch.neg, (x,))
+
+
+@pytest.mark.parametrize("with_hooks", [False, True])
+@pytest.mark.parametrize("strict", [False, True])
+def test_redact_on_the_saved_bytes(with_hooks, strict):
+    if with_hooks:
+        fft.install()
+    program = torch.export.export(Branching(), (torch.ones(2),), strict=strict)
+    assert str(ROOT).encode() in unzipped(pt2_bytes(program))
+
+    saved = unzipped(pt2_bytes(fft.redact(program, relative_to=ROOT)))
+    assert str(ROOT).encode() not in saved
+    assert torch.__path__[0].encode() not in saved
+    assert b"tests/with_torch/test_redact.py" in saved
+    assert b"return torch.cond(" in saved
+
+    data = pt2_bytes(fft.redact(program, keep_source=False))
+    assert b"with_torch/" not in unzipped(data)
+    assert b"return torch.cond(" not in unzipped(data)
+    frame = fft.stack_of(calls(torch.export.load(io.BytesIO(data)))[0])[-1]
+    assert (frame.filename, frame.lineno) == (
+        "test_redact.py",
+        Branching.forward.__code__.co_firstlineno + 1,
+    )
+
+
+@pytest.mark.parametrize("source", ["fx", "make_fx", "compile"])
+def test_redact_a_package(source):
+    fft.install()
+    gm = fft.redact(nets.FRONT_ENDS[source](nets.Chain(), torch.ones(2)), keep_source=False)
+    saved = unzipped(nets.package_bytes(gm))
+    assert str(ROOT).encode() not in saved
+    assert b"return second" not in saved
+    assert b'File "nets.py"' in saved
+
+
+@pytest.mark.parametrize(
+    ("text", "root", "expected"),
+    [
+        (
+            'File "/home/ada/a/m.py", line 1, in f\n    load("/home/ada/w")',
+            "/",
+            ("a/m.py", 'load("~/w")'),
+        ),
+        ('File "/home/ada/m.py", line 1, in f\n    x', "/srv", ("m.py", "x")),
+        ('File "C:\\Users\\ada\\m.py", line 1, in f\n    x', "/", ("m.py", "x")),
+        ('File "../ada/m.py", line 1, in f\n    x', "/", ("m.py", "x")),
+        (
+            'File "/home/ada/v/site-packages/lib/m.py", line 1, in f\n    x',
+            "/srv",
+            ("lib/m.py", "x"),
+        ),
+    ],
+)
+def test_no_spelling_of_the_home_folder_is_left(monkeypatch, text, root, expected):
+    monkeypatch.setenv("HOME", "/home/ada")
+    gm = fft.symbolic_trace(nets.Chain())
+    first, second, _ = calls(gm)
+    first.meta["stack_trace"], second.meta["stack_trace"] = text, "see /home/ada/notes"
+    fft.redact(gm, relative_to=root)
+    assert (fft.stack_of(first)[0].filename, fft.stack_of(first)[0].line) == expected
+    assert second.stack_trace == "see ~/notes"
