@@ -17,9 +17,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "has_faults: the test makes a hook go wrong on purpose")
     config.addinivalue_line("markers", "holds_without_hooks: the test is of what hooks leave alone")
     if config.getoption("--hooks-off"):
-        from fastframes.torch._hooks import patch
+        from fastframes.torch._hooks import patching
 
-        patch.apply_only = lambda patches: None
+        patching.apply_only = lambda patches: None
 
 
 def pytest_collection_modifyitems(config, items):

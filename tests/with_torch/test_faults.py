@@ -8,7 +8,7 @@ import torch
 
 import fastframes.torch as fft
 import nets
-from fastframes.torch._journal import journal
+from fastframes.torch._recorder.journal import journal
 from support import ROOT, python, run_code
 
 

@@ -8,7 +8,7 @@ from torch.utils._traceback import CapturedTraceback
 import fastframes.torch as fft
 import nets
 from fastframes import FrameFilter, Stack
-from fastframes.torch import _hooks
+from fastframes.torch._hooks import registry
 
 
 def active():
@@ -70,7 +70,7 @@ def test_bad_arguments_change_nothing():
 
 def test_a_hook_with_a_missing_target_stays_off_whole_and_warns_once(monkeypatch):
     monkeypatch.delattr(ShapeEnv, "create_unbacked_symbool")
-    monkeypatch.setattr(_hooks, "_warned", set())
+    monkeypatch.setattr(registry, "_warned", set())
     untouched = ShapeEnv.create_unbacked_symint
     with pytest.warns(RuntimeWarning, match="shapes hook stays off") as caught:  # noqa: PT031
         fft.install("shapes", "saving")
@@ -95,7 +95,7 @@ def test_someone_elses_later_patch_survives_uninstall():
         CapturedTraceback.extract = original
 
 
-@pytest.mark.parametrize("hook", _hooks.HOOKS)
+@pytest.mark.parametrize("hook", registry.HOOKS)
 def test_each_hook_works_alone(hook):
     fft.install(hook)
     for strict in (False, True):

@@ -65,8 +65,7 @@ class _Session:
     def start_recording(self) -> None:
         try:
             # Not from the package, which may be the one that is importing torch.
-            from ..torch._hooks import install
-            from ..torch._recording import record
+            from ..torch._hooks.registry import install, record
 
             install(frame_filter=self._frame_filter)
             self._findings = self._open.enter_context(record())._findings

@@ -12,12 +12,12 @@ except ModuleNotFoundError as error:
     ) from None
 
 from ._explain import explain
-from ._hooks import enabled, install, status, uninstall
-from ._node_text import stack_of
+from ._hooks.registry import enabled, install, record, status, uninstall
+from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
 from ._origins import Origin, nodes_without_stack, origins
-from ._recording import Recording, record
+from ._recorder.recording import Recording
 from ._redact import redact
-from ._tracer import StackTraceMixin, Tracer, symbolic_trace
+from ._stacks.node_text import stack_of
 
 __all__ = [
     "Origin",

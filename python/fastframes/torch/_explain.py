@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from torch.fx import Node
 
 from .._core import Stack
-from . import _origins
-from ._node_text import stack_of
-from ._notes import located
-from ._origins import Origin
-from ._recording import Recording
+from . import _graphs
+from ._errors.notes import located
+from ._internals import shapes
+from ._origins import Origin, origins
+from ._recorder.recording import Recording
+from ._stacks.node_text import stack_of
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -29,7 +30,7 @@ def explain(obj: object, name: str | Node) -> str:
         name = name.name
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
-    known = obj.origins if isinstance(obj, Recording) else _origins.origins(obj) + _stackless(obj)
+    known = obj.origins if isinstance(obj, Recording) else origins(obj) + _stackless(obj)
     inputs = {} if isinstance(obj, Recording) else _input_symbols(obj)
 
     matches = [origin for origin in known if origin.name == name] or [
@@ -49,16 +50,16 @@ def explain(obj: object, name: str | Node) -> str:
 
 
 def _stackless(obj: object) -> list[Origin]:
-    nodes = () if _origins.is_shape_env(obj) else _origins.named_nodes(obj)
+    nodes = _graphs.nodes_in(obj)
     return [Origin("node", name, Stack()) for name, node in nodes if not stack_of(node)]
 
 
 def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:
     """(symbol, input) pairs, under the symbol's name and under its `Dim`'s."""
     by_name: dict[str, list[tuple[str, str]]] = {}
-    for shape_env in _origins.shape_envs_in(obj):
-        for source, symbol in shape_env.source_to_var.items():
-            for name in {str(symbol), shape_env.source_name_to_debug_name.get(source)} - {None}:
+    for shape_env in _graphs.shape_envs_in(obj):
+        for symbol, source, dim in shapes.input_symbols(shape_env):
+            for name in {str(symbol), dim or str(symbol)}:
                 by_name.setdefault(name, []).append((str(symbol), source))
     return by_name
 

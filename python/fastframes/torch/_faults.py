@@ -1,11 +1,17 @@
 """Faults of our own: the user's program goes on, and the user is told."""
 
+import functools
 import sys
 import traceback
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from .._core import Wrapper
 from . import _settings
+from ._internals import dynamo
+
+Callback = Callable[..., Any]
 
 
 class Fault(NamedTuple):
@@ -19,8 +25,19 @@ _current: dict[tuple[tuple[str, ...], str], Fault] = {}
 history: list[str] = []
 
 
-def report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
-    """A callback that `hooks` put on `target` has raised `error`."""
+def shielded(
+    function: Callback, hooks: tuple[str, ...], target: str, **callbacks: Callback | None
+) -> Wrapper:
+    """`function` with the callbacks of a `Patch`, whose faults are reported against `hooks`."""
+    for callback in (*callbacks.values(), _report):
+        if callback is not None:
+            dynamo.hide(callback.__code__)
+    wrapper = Wrapper(function, functools.partial(_report, hooks, target), **callbacks)
+    functools.update_wrapper(wrapper, function)
+    return wrapper
+
+
+def _report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
     if (hooks, target) in _current:
         return
     text = f"{type(error).__name__} in the patch of {target}: {error}"

@@ -8,13 +8,11 @@ from typing import Any, TypeVar
 
 from .._core import Frame, Stack
 from .._redaction import Redactor
-from ._node_text import stack_in, text_of
-from ._origins import named_graphs, named_nodes
+from ._graphs import named_graphs, named_nodes
+from ._internals import dynamo
+from ._stacks.node_text import stack_in, text_of
 
 _Traced = TypeVar("_Traced")
-
-# Dynamo leaves stacks in these, and they are saved with the module.
-_DYNAMO_ATTRIBUTES = {"_source_to_user_stacks", "compile_subgraph_reason"}
 
 
 def redact(
@@ -34,12 +32,12 @@ def redact(
         # Torch's frames alone, or the user's own remark. Source may follow any `File` line.
         return redactor.text(text) if keep_source or 'File "' not in text else None
 
-    for _, node in named_nodes(obj):
+    for _, node in named_nodes(named_graphs(obj)):
         if isinstance(text := node.meta.get("stack_trace"), str):
             node.meta["stack_trace"] = rewritten(text)
     for _, graph in named_graphs(obj):
         attributes = getattr(graph.owning_module, "__dict__", {})
-        for name in attributes.keys() & _DYNAMO_ATTRIBUTES:
+        for name in attributes.keys() & dynamo.ATTRIBUTES_WITH_STACKS:
             attributes[name] = _with_frames_redacted(attributes[name], redactor)
     return obj
 

@@ -1,0 +1,1 @@
+"""Adds notes with the user's lines to torch's errors."""

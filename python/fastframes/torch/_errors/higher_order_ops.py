@@ -1,0 +1,76 @@
+"""Follows Dynamo through the bodies of higher-order ops, in case the op then fails."""
+
+import threading
+from typing import Any
+
+from torch.fx import Node
+
+from ..._core import Stack
+from .. import _settings
+from .._internals import dynamo
+from .._stacks import current, dynamo_frames
+from .bodies import Body, late_error_note
+from .notes import add_note
+
+
+class _Tracing(threading.local):
+    def __init__(self) -> None:
+        # For each higher-order op that is being traced, its bodies by tracer.
+        self.calls: list[dict[object, Body]] = []
+
+
+_tracing = _Tracing()
+
+
+def enter_op(*args: object, **kwargs: object) -> bool:
+    _tracing.calls.append({})
+    return True
+
+
+def leave_op(_: object, __: bool) -> None:
+    _tracing.calls.pop()
+
+
+def note_failed_op(error: BaseException, _: bool) -> None:
+    bodies = list(_tracing.calls.pop().values())
+    if isinstance(error, Exception) and (note := late_error_note(error, bodies)):
+        add_note(error, note)
+
+
+def after_node(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
+    if body := _body_of(tracer):
+        body.saw_node(node)
+
+
+def after_inlined_call(_: object, translator: Any) -> None:
+    """The last of the user's functions to return within a body is the body itself."""
+    body = _body_of(dynamo.tracer_of(translator))
+    if body and _runs_user_code(translator):
+        body.returned_at = Stack(current.user_frames(dynamo_frames.of(translator)))
+        body.raised = False
+
+
+def after_failed_call(error: BaseException, translator: Any) -> None:
+    body = _body_of(dynamo.tracer_of(translator))
+    # Torch's helpers raise and catch simulated exceptions of their own.
+    if body and (_runs_user_code(translator) or not dynamo.is_simulated(error)):
+        body.raised = True
+
+
+def _body_of(tracer: Any) -> Body | None:
+    if not _tracing.calls or not dynamo.traces_body(tracer):
+        return None
+    bodies = _tracing.calls[-1]
+    # A nested op makes its own node in the body of the op around it.
+    for outer in _tracing.calls[:-1]:
+        if tracer in outer:
+            return outer[tracer]
+    return bodies.setdefault(tracer, Body(tracer))
+
+
+def _runs_user_code(translator: Any) -> bool:
+    # The methods of torch's dataclasses come from "<string>", which may be the user's too.
+    filename = dynamo.position_of(translator)[0].co_filename
+    return not dynamo.runs_torch_module(translator) and bool(
+        _settings.frame_filter._verdicts[filename]
+    )

@@ -1,0 +1,42 @@
+"""Adds locations to exceptions, and keeps them when torch raises a new one in their place."""
+
+import sys
+from collections.abc import Iterator
+
+from ..._core import Stack
+
+# On the exception, to tell our notes from other people's.
+_OUR_NOTES = "_origin_notes"
+
+
+def located(what: str, stack: Stack) -> str:
+    return f"{what} at:\n{str(stack).rstrip()}" if stack else f"{what} at no known line"
+
+
+def notes_on(error: BaseException) -> list[str]:
+    notes: list[str] = vars(error).get(_OUR_NOTES, [])
+    return notes
+
+
+def add_note(error: BaseException, note: str) -> None:
+    if note in notes_on(error):
+        return
+    vars(error)[_OUR_NOTES] = [*notes_on(error), note]
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif note not in str(error):
+        message, *others = error.args or ("",)
+        if isinstance(message, str):
+            error.args = (f"{message}\n{note}", *others)
+        else:
+            error.args = (*error.args, note)
+
+
+def chain_of(error: BaseException, earlier: BaseException | None) -> Iterator[BaseException]:
+    """`error` and those that it was raised for, up to one that was being handled all along."""
+    seen = {id(None), id(earlier)}
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        yield link
+        seen.add(id(link))
+        link = link.__cause__ or link.__context__

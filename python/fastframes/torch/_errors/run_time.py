@@ -1,0 +1,85 @@
+"""Notes for exceptions that generated code raises when it runs.
+
+Every callback here waits for a failure, so a call that succeeds runs no Python code of ours.
+"""
+
+import sys
+import traceback
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .. import _faults, _settings
+from .._internals import dynamo, export, fx, shapes
+from .._stacks import source_map
+from .._stacks.node_text import stack_of
+from .notes import add_note, located, notes_on
+from .shapes import guards_note
+
+_HOOKS = ("errors", "passes")
+
+
+def watch_compiled_graph(_: None, output_graph: Any, name: str, value: Any) -> None:
+    """Backends call a graph's `forward` directly, past the module's own error handler."""
+    if dynamo.is_compiled_graph(output_graph, name) and callable(value):
+        watched = _faults.shielded(value, _HOOKS, "a compiled graph", failed=note_failed_call)
+        dynamo.set_global(output_graph, name, watched)
+
+
+def note_handled_error(*args: object, **kwargs: object) -> None:
+    """A GraphModule walks the traceback of every error, before it may cut that traceback off."""
+    if (error := sys.exc_info()[1]) is not None:
+        note_failed_call(error)
+
+
+def note_failed_call(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    """Name the model's line for the innermost generated frame in the traceback that has one."""
+    is_on = not _settings.active_hooks.isdisjoint(_HOOKS)  # A compiled graph outlives its hook.
+    if not is_on or not isinstance(error, Exception) or notes_on(error):
+        return
+    frames = list(traceback.walk_tb(error.__traceback__))
+    for index in reversed(range(len(frames))):
+        frame, lineno = frames[index]
+        if note := _note_for(frame, lineno, [inner for inner, _ in frames[index + 1 :]]):
+            add_note(error, note)
+            return
+
+
+def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | None:
+    if checked := export.checked_inputs(frame):
+        return _input_guard_note(*checked)
+    node = source_map.node_of_frame(frame, lineno)
+    if node is None:
+        return None
+    if export.calls_input_guards(node) and inner:
+        return _input_guard_note(list(node.args), export.inputs_of_guards(inner))
+    stack = stack_of(node)
+    return located(f"The failing node, {node.name}, was made", stack) if stack else None
+
+
+def _input_guard_note(placeholders: list[Any], inputs: list[Any]) -> str | None:
+    """The lines whose shape guards these inputs break."""
+    shape_env = next(filter(None, map(shapes.shape_env_of, placeholders)), None)
+    if shape_env is None or len(placeholders) != len(inputs):
+        return None
+    sizes: dict[Any, Any] = {}
+    for placeholder, given in zip(placeholders, inputs, strict=True):
+        for traced, size in zip(_sizes(fx.value_of(placeholder)), _sizes(given), strict=False):
+            if isinstance(traced, torch.SymInt) and isinstance(size, int):
+                sizes.setdefault(shapes.original_expression(traced), size)
+    broken = [guard for guard in shape_env.guards if _is_broken(guard.expr, sizes)]
+    return guards_note(shape_env, broken)
+
+
+def _sizes(value: object) -> list[object]:
+    return list(value.shape) if isinstance(value, torch.Tensor) else [value]
+
+
+def _is_broken(expression: Any, sizes: dict[Any, Any]) -> bool:
+    if not expression.free_symbols <= sizes.keys():
+        return False
+    try:
+        return not expression.subs(sizes)
+    except (ZeroDivisionError, TypeError):  # It only has a value once earlier guards hold.
+        return False

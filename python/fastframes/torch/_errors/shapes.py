@@ -1,0 +1,123 @@
+"""Notes for data-dependent errors and constraint violations."""
+
+import re
+from typing import Any
+
+from .._internals import shapes
+from .._stacks import current
+from .._stacks.shape_env import stack_of_captured, stack_of_location
+from .notes import add_note, located
+
+# Sympy is imported only once a ShapeEnv exists, so its types go unnamed.
+Expression = Any
+Guard = Any  # A ShapeGuard.
+
+
+def note_data_dependence(
+    error: Exception, shape_env: Any, expr: Expression, *args: object, **kwargs: object
+) -> None:
+    stacks = shapes.symbol_stacks(shape_env)
+    parts = [
+        located(f"{symbol} was made", stack_of_captured(stacks[symbol]))
+        for symbol in sorted(expr.free_symbols, key=str)
+        if symbol in stacks
+    ]
+    add_note(error, "\n".join([*parts, located(f"{expr} was needed", current.user_stack())]))
+
+
+def guards_note(shape_env: Any, guards: list[Guard]) -> str | None:
+    names = _readable_names(shape_env)
+    stacks = ((guard, stack_of_location(guard.sloc)) for guard in guards)
+    parts = [
+        located(f"{_spell(g.expr, names)} was required", stack) for g, stack in stacks if stack
+    ]
+    return "\n".join(dict.fromkeys(parts)) or None
+
+
+def _readable_names(shape_env: Any) -> dict[str, str]:
+    """A symbol goes by its `Dim`'s name, or else by its input's."""
+    names: dict[str, str] = {}
+    for symbol, source, dim in shapes.input_symbols(shape_env):
+        names.setdefault(str(symbol), dim or source)
+    return names
+
+
+def _spell(expression: Expression, names: dict[str, str]) -> str:
+    text = str(expression)
+    if expression.is_Relational:
+        text = f"{expression.lhs} {expression.rel_op} {expression.rhs}"
+
+    def name_of(word: re.Match[str]) -> str:
+        name = names.get(word[0], word[0])
+        return f"({name})" if re.search(r"[ *]", name) else name
+
+    return re.sub(r"\w+", name_of, text)
+
+
+def violating_guards(shape_env: Any, message: str) -> list[Guard]:
+    """The guards behind the complaints in a ConstraintViolationError.
+
+    Torch names the inputs at fault. Of the guards on them, leave out what the user's `Dim`s
+    promise anyway, and for a specialized input, what did not pin it to one value.
+    """
+    import sympy
+
+    declared = _declared_dims(shape_env)
+    guards = [
+        guard
+        for guard in shape_env.guards
+        if guard.expr.xreplace(declared) is not sympy.true and not _comes_from_the_check(guard)
+    ]
+    causes: set[int] = set()
+    for complaint in shapes.complaints_in(message):
+        named = _symbols_named(shape_env, complaint)
+        # Torch may complain of `rows` for a guard on `rows + 1`.
+        dims: list[Expression] = [declared.get(symbol, symbol) for symbol in named]
+        roots = {root for dim in dims for root in dim.free_symbols}
+        named |= {symbol for symbol, dim in declared.items() if dim.free_symbols & roots}
+        equal = _equal_symbols(shape_env.guards, named)
+        related = [guard for guard in guards if guard.expr.free_symbols & equal]
+        equalities = [guard for guard in related if guard.expr.is_Equality]
+        if shapes.is_about_equality(complaint) and equalities:
+            related = equalities
+        causes.update(map(id, related))
+    return [guard for guard in guards if id(guard) in causes]
+
+
+def _comes_from_the_check(guard: Guard) -> bool:
+    """Checking derived `Dim`s adds guards too, and no line of the model is behind those."""
+    return shapes.checks_constraints(getattr(guard.sloc, "stack", ()))
+
+
+def _symbols_named(shape_env: Any, complaint: str) -> set[Expression]:
+    marked = shapes.dim_marked_in(complaint)
+    return {
+        symbol
+        for symbol, source, dim in shapes.input_symbols(shape_env)
+        if source in complaint or (marked and dim == marked)
+    }
+
+
+def _declared_dims(shape_env: Any) -> dict[Expression, Expression]:
+    """Each symbol as the user declared it, such as `rows` or `2*rows + 1`."""
+    import sympy
+
+    declared = {}
+    for symbol, _, dim in shapes.input_symbols(shape_env):
+        if dim and (linear := shapes.parse_dim(dim)):
+            factor, root, offset = linear
+            declared[symbol] = factor * sympy.Symbol(root, integer=True) + offset
+    return declared
+
+
+def _equal_symbols(guards: list[Guard], symbols: set[Expression]) -> set[Expression]:
+    """`symbols`, and all that guards have made equal to one of them."""
+    pairs = [
+        guard.expr.free_symbols
+        for guard in guards
+        if guard.expr.is_Equality and all(side.is_Symbol for side in guard.expr.args)
+    ]
+    equal = set(symbols)
+    while more := {symbol for pair in pairs if pair & equal for symbol in pair} - equal:
+        equal |= more
+    return equal

@@ -1,0 +1,54 @@
+"""Walks a graph and its subgraphs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from ._internals.fx import graph_of, submodule
+from ._internals.shapes import is_shape_env, shape_env_of
+
+NamedGraphs = list[tuple[str, Graph]]
+
+
+def named_graphs(obj: object) -> NamedGraphs:
+    """Each graph under the path of its module."""
+    if isinstance(obj, Graph):
+        module = obj.owning_module
+        return named_graphs(module) if graph_of(module) is obj else [("", obj)]
+    if isinstance(obj, torch.export.ExportedProgram):
+        obj = obj.graph_module
+    modules = obj.named_modules() if isinstance(obj, torch.nn.Module) else ()
+    graphs = [(path, graph) for path, module in modules if (graph := graph_of(module))]
+    if not graphs:
+        raise TypeError(
+            f"expected a GraphModule, a Graph or an ExportedProgram, not {type(obj).__name__}"
+        )
+    return graphs
+
+
+def graphs_under(graph: Graph, root: torch.nn.Module) -> NamedGraphs:
+    """A graph that has no GraphModule yet, and the bodies of its higher-order ops."""
+    graphs = [("", graph)]
+    for name in dict.fromkeys(node.target for node in graph.find_nodes(op="get_attr")):
+        if "." not in str(name) and graph_of(body := submodule(root, name)):
+            graphs += [(f"{name}.{path}".rstrip("."), inner) for path, inner in named_graphs(body)]
+    return graphs
+
+
+def named_nodes(graphs: NamedGraphs) -> Iterator[tuple[str, Node]]:
+    for path, graph in graphs:
+        for node in graph.nodes:
+            yield (f"{path}.{node.name}" if path else node.name), node
+
+
+def nodes_in(obj: object) -> Iterator[tuple[str, Node]]:
+    """Nothing for a ShapeEnv."""
+    return named_nodes([] if is_shape_env(obj) else named_graphs(obj))
+
+
+def shape_envs_in(obj: object) -> list[Any]:
+    candidates = [shape_env_of(node) for _, node in nodes_in(obj)]
+    candidates += [obj, getattr(obj, "shape_env", None)]
+    return list({id(env): env for env in candidates if is_shape_env(env)}.values())

@@ -1,0 +1,161 @@
+"""Switches hooks on and off."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from ..._filter import FrameFilter, checked_filter
+from .. import _faults, _settings
+from .._internals import dynamo
+from .._internals.assumptions import MissingInTorchError
+from .._recorder.recording import Recording, open_recording
+from . import patching
+from .patching import Patch
+from .tables import TABLES
+
+HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes")
+
+
+@dataclass(eq=False)
+class _Claim:
+    """What one `install` or one `enabled` block asks for."""
+
+    hooks: tuple[str, ...]
+    frame_filter: FrameFilter | None = None
+
+
+_lock = threading.RLock()
+_claims: list[_Claim] = []
+_installed = _Claim(())
+_patches_in_force: dict[str, tuple[Patch, ...]] = {}
+_why_unavailable: dict[str, str] = {}
+_warned: set[tuple[str, str]] = set()
+
+
+def install(*hooks: str, frame_filter: FrameFilter | None = None) -> None:
+    """Turn hooks on for the whole process: the named ones, or all.
+
+    Calling it again adds hooks, and replaces the filter if one is given. A hook that this torch
+    cannot support stays off, and warns once.
+    """
+    claim = _checked_claim(hooks, frame_filter)
+    with _lock:
+        _installed.hooks = tuple(dict.fromkeys(_installed.hooks + claim.hooks))
+        _installed.frame_filter = frame_filter or _installed.frame_filter
+        if _installed not in _claims:
+            _claims.insert(0, _installed)
+        _apply_claims()
+
+
+def uninstall() -> None:
+    """Turn every hook off, and put back all that was replaced in torch."""
+    with _lock:
+        _claims.clear()
+        _installed.hooks, _installed.frame_filter = (), None
+        _faults.forget()
+        _apply_claims()
+
+
+def enabled(
+    *hooks: str, frame_filter: FrameFilter | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Like `install`, until the `with` block ends. Blocks nest, and what was on before stays on."""
+    return _holding(_checked_claim(hooks, frame_filter))
+
+
+@contextlib.contextmanager
+def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
+    """Gather every origin made inside the block, on any thread. It turns on the hooks it needs."""
+    claim = _checked_claim(("shapes", "fx", "dynamo"), frame_filter)
+    claim.hooks += ("recorder",)
+    with _holding(claim), open_recording() as recording:
+        yield recording
+
+
+def status() -> dict[str, str]:
+    """For each hook: "active", "not installed", or "unavailable: " and the reason.
+
+    After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
+    "recorder" is listed while a recording is open, or if it has had a fault.
+    """
+    with _lock:
+        statuses = {hook: _status_of(hook) for hook in (*HOOKS, "recorder")}
+    if statuses["recorder"] == "not installed":
+        del statuses["recorder"]
+    return statuses
+
+
+def _status_of(hook: str) -> str:
+    if hook in _why_unavailable:
+        return f"unavailable: {_why_unavailable[hook]}"
+    state = "active" if hook in _patches_in_force else "not installed"
+    faults = _faults.of_hook(hook)
+    return f"{state}, but: {'; '.join(faults)}" if faults else state
+
+
+def _checked_claim(hooks: tuple[str, ...], frame_filter: FrameFilter | None) -> _Claim:
+    for hook in hooks:
+        if not isinstance(hook, str):
+            raise TypeError(f"name each hook with a str of its own, not {type(hook).__name__}")
+        if hook not in HOOKS:
+            raise ValueError(f"unknown hook {hook!r}; the hooks are {', '.join(HOOKS)}")
+    checked_filter(frame_filter)
+    return _Claim(hooks or HOOKS, frame_filter)
+
+
+@contextlib.contextmanager
+def _holding(claim: _Claim) -> Iterator[None]:
+    try:
+        with _lock:
+            _claims.append(claim)
+            _apply_claims()
+        yield
+    finally:
+        with _lock:
+            if claim in _claims:
+                _claims.remove(claim)
+                _apply_claims()
+
+
+def _apply_claims() -> None:
+    wanted = dict.fromkeys(hook for claim in _claims for hook in claim.hooks)
+    for table in (_patches_in_force, _why_unavailable):
+        for hook in table.keys() - wanted:
+            del table[hook]
+    for hook in wanted:
+        if hook not in _patches_in_force and hook not in _why_unavailable:
+            _load(hook)
+
+    patches: dict[Patch, tuple[str, ...]] = {}
+    for hook, listed in _patches_in_force.items():
+        patches |= {each: (*patches.get(each, ()), hook) for each in listed}
+    patching.apply_only(patches)
+    filters = [claim.frame_filter for claim in _claims if claim.frame_filter]
+    _settings.frame_filter = checked_filter(filters[-1] if filters else None)
+    _settings.active_hooks = frozenset(_patches_in_force)
+
+    for hook, reason in list(_why_unavailable.items()):
+        if (hook, reason) not in _warned:
+            _warned.add((hook, reason))
+            message = f"fastframes: the {hook} hook stays off: {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _load(hook: str) -> None:
+    """Find every target before any is wrapped, so that a hook is on whole or not at all."""
+    try:
+        dynamo.check_can_hide()
+        patches, assumptions = TABLES[hook]
+        for assumption in assumptions:
+            assumption.check()
+        for patch in patches:
+            for target in patch.targets():
+                patching.locate(target)
+    except (MissingInTorchError, ImportError, AttributeError) as error:
+        _why_unavailable[hook] = f"{error} in torch {torch.__version__}"
+    else:
+        _patches_in_force[hook] = patches

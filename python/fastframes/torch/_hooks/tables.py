@@ -1,0 +1,208 @@
+"""Every patch that fastframes makes in torch, by hook."""
+
+from typing import NamedTuple
+
+from .._errors import front_ends, higher_order_ops, run_time
+from .._errors.shapes import note_data_dependence
+from .._internals import autograd, dynamo, export, fx, shapes, tracebacks
+from .._internals.assumptions import Assumption
+from .._nodes import dynamo_tracers, fx_tracers, inheritance, runtime_asserts, subgraph_calls
+from .._recorder import events
+from .._saving import folder, pickling
+from .._stacks import shape_env, stand_ins
+from .patching import Patch
+
+
+class Hook(NamedTuple):
+    patches: tuple[Patch, ...]
+    assumptions: tuple[Assumption, ...]
+
+
+_SHAPE_ENV = f"{shapes.MODULE}:ShapeEnv"
+_NEW_SYMBOLS = [f"{_SHAPE_ENV}.create_unbacked_sym{kind}" for kind in ("int", "float", "bool")]
+_NEW_ASSERT = f"{shapes.MODULE}:RuntimeAssert.__init__"
+_GRAPH_MODULE = "torch.fx.graph_module:GraphModule"
+_LAZY_GRAPH_MODULE = "torch.fx._lazy_graph_module:_LazyGraphModule"
+_OUTPUT_GRAPH = "torch._dynamo.output_graph:OutputGraph"
+_DYNAMO_TRACER = "torch._dynamo.output_graph:SubgraphTracer"
+_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+_COMPILE = "torch._dynamo.convert_frame:_compile"
+_EXPORT = "torch.export._trace:_export"
+
+# What several hooks share. A patch that is listed twice applies once.
+
+_USER_FRAMES = (*fx.GENERATED_CODE, *dynamo.TRANSLATING)
+
+_FORMAT_ALL = Patch(
+    "torch.utils._traceback:CapturedTraceback.format_all", instead=stand_ins.format_all
+)
+_FX_NODES = Patch(
+    "torch.fx.proxy:TracerBase.create_node",
+    before=fx_tracers.before_node,
+    after=fx_tracers.after_node,
+    failed=fx_tracers.after_failure,
+)
+_RUN_TIME_ERRORS = Hook(
+    (
+        Patch("torch.fx.graph_module:traceback.walk_tb", before=run_time.note_handled_error),
+        Patch(
+            "torch.autograd.function",
+            each=autograd.backward_methods,
+            failed=run_time.note_failed_call,
+        ),
+        Patch(f"{_OUTPUT_GRAPH}.install_global_unsafe", after=run_time.watch_compiled_graph),
+    ),
+    (*_USER_FRAMES, *dynamo.RUNNING, *export.INPUT_CHECKS, *shapes.SYMBOLS),
+)
+
+_SHAPES = Hook(
+    (
+        *(Patch(target, after=shape_env.capture_for_symbol) for target in _NEW_SYMBOLS),
+        Patch(_NEW_ASSERT, after=shape_env.capture_for_assert),
+        Patch(f"{_SHAPE_ENV}._get_stack_summary", after=shape_env.capture_for_location),
+        _FORMAT_ALL,
+    ),
+    (*_USER_FRAMES, *shapes.STACKS, *tracebacks.CAPTURING),
+)
+
+_FX = Hook(
+    (
+        _FX_NODES,
+        Patch("torch.fx.graph:Graph.call_function", after=runtime_asserts.label_added_call),
+        Patch(
+            "torch.fx.experimental.proxy_tensor:fake_signature", after=fx.move_signature_into_torch
+        ),
+        *_SHAPES.patches,
+    ),
+    (*fx.TRACING, *autograd.BACKWARD, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+)
+
+_DYNAMO = Hook(
+    (
+        Patch(f"{_DYNAMO_TRACER}.create_node", after=dynamo_tracers.label),
+        Patch(
+            f"{_DYNAMO_TRACER}._maybe_preserve_original_meta",
+            before=dynamo_tracers.remember_stack,
+            after=dynamo_tracers.restore_stack,
+        ),
+        Patch("torch._guards:GuardsSet.add", after=stand_ins.capture_for_guard),
+        Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
+        _FORMAT_ALL,
+    ),
+    (*_USER_FRAMES, *tracebacks.CAPTURING),
+)
+
+_ERRORS = Hook(
+    (
+        Patch(f"{_SHAPE_ENV}._make_data_dependent_error", after=note_data_dependence),
+        Patch(
+            f"{_SHAPE_ENV}.produce_guards_verbose",
+            before=front_ends.before_checking_constraints,
+            failed=front_ends.note_violation,
+        ),
+        Patch(_COMPILE, before=front_ends.before_tracing, failed=front_ends.gather_notes),
+        Patch(_EXPORT, before=front_ends.before_tracing, failed=front_ends.gather_notes),
+        Patch(f"{_TRANSLATOR}.exception_handler", before=front_ends.remember_raise),
+        Patch(
+            "torch._dynamo.variables.higher_order_ops",
+            each=dynamo.higher_order_calls,
+            before=higher_order_ops.enter_op,
+            after=higher_order_ops.leave_op,
+            failed=higher_order_ops.note_failed_op,
+        ),
+        Patch(f"{_DYNAMO_TRACER}.create_node", after=higher_order_ops.after_node),
+        Patch(
+            "torch._dynamo.symbolic_convert:InliningInstructionTranslator.inline_call_",
+            after=higher_order_ops.after_inlined_call,
+            failed=higher_order_ops.after_failed_call,
+        ),
+        *_SHAPES.patches,
+        *_RUN_TIME_ERRORS.patches,
+    ),
+    (*dynamo.ERRORS, *shapes.VIOLATIONS, *_SHAPES.assumptions, *_RUN_TIME_ERRORS.assumptions),
+)
+
+_SAVING = Hook(
+    (
+        Patch(f"{_GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
+        Patch(f"{_GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
+        Patch(f"{_LAZY_GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
+        Patch(f"{_LAZY_GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
+        Patch(
+            "torch.fx.graph_module:_deserialize_graph_module",
+            before=pickling.before_loading,
+            after=pickling.after_loading,
+        ),
+        Patch(f"{_GRAPH_MODULE}.to_folder", after=folder.add_comments),
+    ),
+    (*fx.GENERATED_CODE, *fx.SAVING),
+)
+
+_PASSES = Hook(
+    (
+        Patch(
+            "torch.fx.node:Node.replace_all_uses_with",
+            before=inheritance.before_replacing,
+            after=inheritance.after_replacing,
+        ),
+        Patch(
+            "torch.fx.node:Node.replace_input_with",
+            before=inheritance.before_replacing_input,
+            after=inheritance.after_replacing,
+        ),
+        # A lazy module does not recompile when it is built.
+        Patch(f"{_GRAPH_MODULE}.__init__", after=subgraph_calls.label_subgraph_calls),
+        Patch(f"{_GRAPH_MODULE}.recompile", after=subgraph_calls.label_subgraph_calls),
+        Patch(
+            "torch.export.unflatten:_ModuleFrame.run_from", after=subgraph_calls.label_module_call
+        ),
+        _FX_NODES,
+        *_RUN_TIME_ERRORS.patches,
+    ),
+    (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),
+)
+
+_RECORDER = Hook(
+    (
+        *(Patch(target, after=events.after_symbol) for target in _NEW_SYMBOLS),
+        Patch(_NEW_ASSERT, after=events.after_assert),
+        Patch(
+            f"{_SHAPE_ENV}._evaluate_expr",
+            before=events.before_evaluating,
+            after=events.after_evaluating,
+        ),
+        Patch(
+            "torch.fx._symbolic_trace:Tracer.trace",
+            before=events.before_trace,
+            after=events.after_trace,
+            failed=events.after_trace,
+        ),
+        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=events.before_backend),
+        Patch(f"{_OUTPUT_GRAPH}.compile_subgraph", before=events.before_ending_graph),
+        Patch(
+            "torch._dynamo.guards:CheckFunctionManager.__init__", after=events.after_building_guards
+        ),
+        Patch(
+            f"{_TRANSLATOR}.run",
+            before=events.before_translating,
+            failed=events.after_failed_translation,
+        ),
+        Patch(_COMPILE, failed=events.after_failed_compile),
+        Patch(
+            "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons",
+            after=events.after_finding_recompile_reasons,
+        ),
+        Patch(_EXPORT, before=events.before_export, after=events.after_export),
+    ),
+    (*_USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS),
+)
+
+TABLES = {
+    "shapes": _SHAPES,
+    "fx": _FX,
+    "dynamo": _DYNAMO,
+    "errors": _ERRORS,
+    "saving": _SAVING,
+    "passes": _PASSES,
+    "recorder": _RECORDER,
+}

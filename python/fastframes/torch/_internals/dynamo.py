@@ -1,0 +1,245 @@
+"""Dynamo: its translators, guards, higher-order ops, exceptions and messages."""
+
+import re
+import sys
+from collections.abc import Iterator
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+from torch._guards import TracingContext
+
+from .assumptions import MissingInTorchError, assume
+
+TRANSLATING = (
+    assume(
+        "torch._dynamo.symbolic_convert:InstructionTranslatorBase",
+        *("self.f_code", "self.lineno", "self.current_instruction", "self.parent"),
+        *("self.symbolic_locals", "self.f_globals", "tls.current_tx", "orig_graphmodule"),
+    ),
+    assume("torch._dynamo.output_graph:OutputGraph", "def current_tx", "self.tracing_context"),
+    assume("torch._dynamo.variables.lazy:LazyVariableTracker", "is_realized", "peek_value"),
+    assume("torch._guards:TracingContext", "self.loc_in_frame"),
+)
+ERRORS = (
+    assume("torch._dynamo.exc:ObservedException"),
+    assume("torch._dynamo.symbolic_convert:ExceptionStack", "_current_exception", "exn_vt_stack"),
+    assume("torch._dynamo.output_graph:SubgraphTracer", "source_target", "def current_tracer"),
+    assume(
+        "torch._dynamo.output_graph:SubgraphTracer.has_aliasing",
+        *("Input mutation detected", "-to-output aliasing detected at nodes "),
+    ),
+)
+RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope"),)
+RECORDING = (
+    assume("torch._dynamo.exc:Unsupported", "RestartAnalysis", "SkipFrame", "real_stack"),
+    assume("torch._dynamo.output_graph:OutputGraph", "input_source_to_sizes_strides", "root_tx"),
+    assume("torch._dynamo.symbolic_convert:generic_jump", "one_graph", "should_exit"),
+    assume("torch._guards:Guard", "create_fn_name", "code_list", "originating_source"),
+    assume("torch._dynamo.guards:GuardBuilder", "TENSOR_MATCH", "SHAPE_ENV", "___check_obj_id"),
+)
+
+# `OutputGraph.compile_and_call_fx_graph` leaves stacks in these, and they are saved with a module.
+ATTRIBUTES_WITH_STACKS = frozenset({"_source_to_user_stacks", "compile_subgraph_reason"})
+
+# The ids that `GuardBuilder` writes into a guard's code.
+_IDENTITY = re.compile(
+    r"(___check_(?:obj|type)_id\(.*, |___dict_version\(.*\) == |\bid\(.*\) == )\d+"
+)
+
+
+def check_can_hide() -> None:
+    frame_evaluation = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+    if not hasattr(frame_evaluation, "set_code_exec_strategy"):
+        raise MissingInTorchError("torch._C._dynamo.eval_frame.set_code_exec_strategy is missing")
+
+
+def hide(code: CodeType) -> None:
+    """Keep Dynamo from compiling this code, and all that it calls, inside a compiled function."""
+    native: Any = torch._C._dynamo.eval_frame
+    skip = native._FrameAction.SKIP
+    native.set_code_exec_strategy(code, native._FrameExecStrategy(skip, skip))
+
+
+def is_dynamo_tracer(tracer: object) -> bool:
+    module = sys.modules.get("torch._dynamo.output_graph")
+    return isinstance(tracer, getattr(module, "SubgraphTracer", ()))
+
+
+def running_translator() -> Any:
+    """None unless Dynamo stands at an instruction, as it does not while the backend runs."""
+    from torch._dynamo import symbolic_convert
+
+    context = TracingContext.try_get()
+    root = getattr(symbolic_convert.tls, "current_tx", None)
+    if context is None or context.loc_in_frame is None or root is None:
+        return None
+    return root.output.current_tx
+
+
+def translator_of(tracer: Any) -> Any:
+    return tracer.output_graph.current_tx
+
+
+def tracer_of(translator: Any) -> Any:
+    return translator.output.current_tracer
+
+
+def compile_of(translator: Any) -> object:
+    """An object that lives as long as the translator's compile."""
+    return translator.output.tracing_context
+
+
+def caller_of(translator: Any) -> Any:
+    return getattr(translator, "parent", None)
+
+
+def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
+    """The code, the line, and where known the last line and the columns."""
+    code = translator.f_code
+    lineno = translator.lineno if translator.lineno > 0 else code.co_firstlineno
+    positions = getattr(translator.current_instruction, "positions", None)
+    return code, lineno, tuple(positions[1:]) if positions and positions.lineno == lineno else ()
+
+
+def runs_torch_module(translator: Any) -> bool:
+    return str(translator.f_globals.get("__name__")).startswith("torch.")
+
+
+def module_behind(translator: Any) -> object:
+    """The `self` of a generated `forward`."""
+    from torch._dynamo.code_context import code_context
+
+    code = translator.f_code
+    context = code_context.get_context(code) if code_context.has_context(code) else {}
+    if reference := context.get("orig_graphmodule"):
+        return reference()
+    variable = translator.symbolic_locals.get("self")
+    if variable is None:
+        return None
+    # Any other look at a lazy variable would add a guard.
+    return vars(variable.unwrap()).get("value") if variable.is_realized() else variable.peek_value()
+
+
+def higher_order_calls(higher_order_ops: ModuleType) -> list[str]:
+    """The methods that trace the bodies of higher-order ops."""
+    bases = (
+        higher_order_ops.TorchHigherOrderOperatorVariable,
+        higher_order_ops.AutogradFunctionApplyVariable,
+    )
+    return [
+        f"{name}.call_function"
+        for name, cls in vars(higher_order_ops).items()
+        if isinstance(cls, type) and issubclass(cls, bases) and "call_function" in vars(cls)
+    ]
+
+
+def traces_body(tracer: Any) -> bool:
+    return tracer.parent is not None
+
+
+def op_name_of(body_tracer: Any) -> str:
+    return str(getattr(body_tracer.source_target, "__name__", ""))
+
+
+def says_input_is_mutated(message: str) -> bool:
+    return "Input mutation detected" in message
+
+
+def aliased_nodes_in(message: str) -> set[str]:
+    aliasing = re.search(r"-to-output aliasing detected at nodes (.*) in\n", message)
+    return set(re.findall(r"\w+", aliasing[1])) if aliasing else set()
+
+
+def _exception_class(name: str) -> Any:
+    return getattr(sys.modules.get("torch._dynamo.exc"), name, ())
+
+
+def is_simulated(error: BaseException) -> bool:
+    """Whether `error` carries an exception that the traced code raised."""
+    return isinstance(error, _exception_class("ObservedException"))
+
+
+def simulated_exception(translator: Any) -> object:
+    return translator.exn_vt_stack._current_exception
+
+
+def is_restart(error: BaseException) -> bool:
+    return isinstance(error, _exception_class("RestartAnalysis"))
+
+
+def is_skip(error: BaseException) -> bool:
+    return isinstance(error, _exception_class("SkipFrame"))
+
+
+def graph_break_in(error: Any) -> tuple[str, Any] | None:
+    """The reason and the frames, if `error` is a graph break."""
+    is_break = isinstance(error, _exception_class("Unsupported"))
+    return (error.msg, error.real_stack) if is_break else None
+
+
+def graph_break_for(compile_reason: Any) -> tuple[str, Any] | None:
+    """The same, for the reason why `compile_subgraph` ends a graph."""
+    is_break = compile_reason is not None and compile_reason.graph_break
+    return (compile_reason.reason, compile_reason.user_stack) if is_break else None
+
+
+def split_break_reason(reason: str) -> tuple[str, str]:
+    """Its headline and its explanation."""
+    headline, _, explanation = reason.strip().partition("\n")
+    if headline.startswith("generic_jump"):
+        headline = "Data-dependent branching"  # Torch's own name for it, everywhere but here.
+    return headline, explanation
+
+
+def unfinished_graph(translator: Any) -> torch.fx.Graph | None:
+    """The graph of a failed `fullgraph` trace, which no backend will see."""
+    is_lost = translator.one_graph and not translator.output.should_exit
+    return translator.output.graph if is_lost else None
+
+
+def compiled_name(output_graph: Any) -> str:
+    return str(output_graph.root_tx.f_code.co_name)
+
+
+def is_compiled_graph(output_graph: Any, global_name: str) -> bool:
+    return global_name.startswith("__compiled_fn") and not output_graph.export
+
+
+def set_global(output_graph: Any, name: str, value: object) -> None:
+    output_graph.global_scope[name] = value
+
+
+def guards_of(output_graph: Any) -> Iterator[tuple[str, str, Any]]:
+    """Each guard's name, what it checks and its user frames. Shape guards are the ShapeEnv's."""
+    for guard in output_graph.guards:
+        check = guard.create_fn_name()
+        if check == "SHAPE_ENV":
+            continue
+        detail = _IDENTITY.sub(r"\1...", " and ".join(dict.fromkeys(guard.code_list or ())))
+        layout = output_graph.input_source_to_sizes_strides.get(guard.originating_source)
+        if check == "TENSOR_MATCH" and layout:
+            detail = f"size {list(layout['size'])}"
+        yield f"{check} {guard.name}".strip(), detail, guard.user_stack
+
+
+def split_recompile_reason(reason: str) -> tuple[str, str]:
+    """The failed condition and the comment on it (`get_guard_fail_reason_helper`)."""
+    condition, _, comment = reason.partition("\n")[0].partition("  # ")
+    return condition, comment
+
+
+def changed_tensor_in(condition: str) -> str | None:
+    tensor = re.search(r"tensor '(.*?)' ", condition)
+    return tensor[1] if tensor else None
+
+
+def guards_tensor(guard_name: str, tensor: str) -> bool:
+    # A recompile's reason drops the L['...'] around a local's name.
+    return re.sub(r"L\['(.*?)'\]", r"\1", guard_name) == f"TENSOR_MATCH {tensor}"
+
+
+def places_in(comment: str) -> list[tuple[str, int]]:
+    """The end of a path and a line, for each place that `format_frame` wrote."""
+    places = re.findall(r"(?:# |\()([^#(]*?):(\d+) in ", comment)
+    return [(path_end, int(lineno)) for path_end, lineno in places]

@@ -1,0 +1,161 @@
+"""FX: tracers, graphs, generated code, and how a GraphModule is saved."""
+
+import re
+import sys
+from types import FrameType, FunctionType
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Interpreter, Node, graph_module
+from torch.fx.graph import CodeGen
+from torch.fx.proxy import TracerBase
+
+from ..._core import Frame
+from . import files
+from .assumptions import assume
+
+TRACING = (
+    assume("torch.fx.proxy:TracerBase.create_node", "record_stack_traces"),
+    assume("torch.fx._symbolic_trace:Tracer.trace", "_co_fields"),
+    assume("torch.fx.graph:Graph.__init__", "self._tracer_cls"),
+    assume("torch.fx.experimental.proxy_tensor:PythonKeyTracer"),
+)
+GENERATED_CODE = (
+    assume("torch.fx.graph_module:GraphModule.recompile", "self._graph", "self._code", "_loader"),
+    assume("torch.fx.interpreter:Interpreter.run", "for node in "),
+)
+SAVING = (
+    assume("torch.fx.graph_module:_deserialize_graph_module", "_tracer_cls", "_tracer_extras"),
+    assume("torch.fx.graph:Graph.create_node", "_target_to_str", "_graph_namespace", "_codegen"),
+)
+
+# Export's verifier refuses a stack on these (`_verify_stack_trace`).
+INPUT_AND_OUTPUT = ("placeholder", "output")
+INTERPRETER_RUN = Interpreter.run.__code__
+# Where `GraphModule.__reduce_package__` stores stacks, in the releases that store any.
+SAVED_STACKS_KEY = "_graphmodule_graph_node_meta_stack_trace"
+SAVED_TRACER_KEY = "_tracer_cls"
+
+# `CodeGen._gen_python_code` writes `name = ...`, `name : type = ...` or `x += y;  name = x`.
+_ASSIGNMENT = re.compile(r"(?:^\s*|;  )(\w+)(?: : [^=]+)? = ")
+
+
+def emits_stacks() -> bool:
+    return not getattr(sys.modules.get("torch.fx.config"), "do_not_emit_stack_traces", False)
+
+
+def starts_trace(frame: Frame) -> bool:
+    return frame.filename == files.DYNAMO_ENTRY or (
+        frame.filename == files.FX_TRACER and frame.name == "trace"
+    )
+
+
+def chooses_own_frames(tracer: object) -> bool:
+    method = "_filter_traceback_frames"
+    return getattr(type(tracer), method, None) is not getattr(TracerBase, method, None)
+
+
+def is_make_fx_tracer(tracer: object) -> bool:
+    module = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return isinstance(tracer, getattr(module, "PythonKeyTracer", ()))
+
+
+def is_loading(tracer: object) -> bool:
+    """Loading a saved GraphModule traces its code again."""
+    return isinstance(getattr(tracer, "root", None), graph_module._CodeOnlyModule)
+
+
+def traced_name(tracer: Any) -> object:
+    return getattr(tracer, "root_module_name", None) or tracer.graph._co_fields.get("co_name")
+
+
+def tracer_class_of(graph: Graph) -> object:
+    return graph._tracer_cls
+
+
+def set_tracer_class(holder: Graph | GraphModule, tracer_class: Any) -> None:
+    holder._tracer_cls = tracer_class
+
+
+def move_signature_into_torch(function: FunctionType, *args: object, **kwargs: object) -> None:
+    """`fake_signature` builds its wrapper with `eval`, which would pass for the user's code."""
+    from torch.fx.experimental.proxy_tensor import fake_signature
+
+    maker = fake_signature.__code__
+    function.__code__ = function.__code__.replace(
+        co_filename=maker.co_filename, co_firstlineno=maker.co_firstlineno
+    )
+
+
+def value_of(node: Node) -> Any:
+    """The fake value that `make_fx` or Dynamo computed for a node."""
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def graph_of(module: object) -> Graph | None:
+    # Not getattr: tracers intercept it, and it would make a lazy module recompile.
+    attributes = getattr(module, "__dict__", {})
+    graph = attributes.get("_graph", attributes.get("graph"))
+    return graph if isinstance(graph, Graph) else None
+
+
+def submodule(module: object, path: Any) -> object:
+    for name in path.split("."):
+        module = getattr(module, "_modules", {}).get(name)
+    return module
+
+
+def is_operator(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_operator_packet(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverloadPacket)
+
+
+def generated_source(filename: str) -> str | None:
+    return graph_module._loader.get_source(filename)
+
+
+def code_of(module: object) -> str | None:
+    """The source of a module's `forward`, as of its last `recompile`."""
+    return vars(module).get("_code")
+
+
+def assigned_name(line: str) -> str | None:
+    """The name of the node that a line of generated code computes."""
+    assignment = _ASSIGNMENT.search(line)
+    return assignment[1] if assignment else None
+
+
+def interpreted_node(run_frame: FrameType) -> Node | None:
+    return run_frame.f_locals.get("node")
+
+
+def saves_current_code(reduced: tuple[Any, ...], module: GraphModule) -> bool:
+    """Pickle, unlike a package, takes the code as it was before the graph's last edit."""
+    load, (state, _) = reduced
+    return load is graph_module.reduce_package_graph_module or state.get("_code") == code_of(module)
+
+
+def loads_by_default_rules(graph: Graph, state: dict[str, Any]) -> bool:
+    """Whether torch's own code generator and tracer will rebuild this graph."""
+    tracer = state.get(SAVED_TRACER_KEY) or torch.fx.Tracer
+    return (
+        type(graph._codegen) is CodeGen
+        and tracer.__module__.startswith("torch.fx.")
+        and not state.get("_tracer_extras")
+    )
+
+
+class NodeNamer:
+    """Names nodes as a new graph would."""
+
+    def __init__(self) -> None:
+        self._graph = Graph()
+
+    def base_name(self, node: Node) -> str:
+        return self._graph._target_to_str(node.target)
+
+    def take(self, base_name: str) -> str:
+        return self._graph._graph_namespace.create_name(base_name, None)

@@ -1,0 +1,1 @@
+"""Gives nodes their stacks."""

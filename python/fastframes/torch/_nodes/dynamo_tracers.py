@@ -1,0 +1,35 @@
+"""Labels the nodes that Dynamo makes."""
+
+from typing import Any
+
+from torch.fx import Node
+
+from .._internals import dynamo, files
+from .._stacks import current, dynamo_frames
+from .._stacks.node_text import stack_of, text_of
+
+
+def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
+    """Torch then skips its own, slower formatting, since the node has a stack."""
+    translator = dynamo.translator_of(tracer)
+    if node.op == "output" or translator is None or node.meta.get("stack_trace"):
+        return
+    simulated = dynamo_frames.of(translator)
+    frames = current.user_frames(simulated)
+    # Higher-order ops compile themselves, and reuse that graph for other callers.
+    if not frames and not simulated[0].filename.startswith(files.HIGHER_ORDER_OPS):
+        frames = list(current.calling_line())
+    if text := text_of(frames):
+        node.meta["stack_trace"] = text
+
+
+def remember_stack(tracer: object, translator: object, node: Node) -> tuple[Node, str] | None:
+    text = node.meta.get("stack_trace")
+    return (node, text) if text else None
+
+
+def restore_stack(_: None, remembered: tuple[Node, str]) -> None:
+    """Inlining a GraphModule, torch copies the old node's stack. Ours also has the callers."""
+    node, text = remembered
+    if node.meta["stack_trace"] is not text and stack_of(node):
+        node.meta["stack_trace"] = text

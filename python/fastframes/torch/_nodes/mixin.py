@@ -1,0 +1,83 @@
+"""Tracers that record the user's frames, with no hook installed."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch.fx
+from torch.fx.proxy import TracerBase
+
+from ..._filter import FrameFilter, checked_filter
+from .. import _settings
+from .._internals import fx
+from .labeller import Labeller, labellers
+
+
+class StackTraceMixin:
+    """Gives each node the user's frames from the traced root, innermost last.
+
+    List it before the tracer: `class MyTracer(StackTraceMixin, SomeTracer)`. Set `frame_filter`
+    on the class or an instance to choose the frames.
+    """
+
+    frame_filter: FrameFilter | None = None
+    graph: torch.fx.Graph
+    record_stack_traces: bool
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        order = cls.__mro__
+        if TracerBase in order and order.index(TracerBase) < order.index(StackTraceMixin):
+            raise TypeError(f"{cls.__name__} must list StackTraceMixin before its tracer base")
+
+    def create_node(self, *args: Any, **kwargs: Any) -> torch.fx.Node:
+        labeller = labellers.get(id(self))
+        if labeller is None or labeller.graph() is not self.graph:
+            labeller = _start_trace(self)
+        create: Callable[..., torch.fx.Node] = super().create_node  # type: ignore[misc]
+        if self.record_stack_traces:
+            self.record_stack_traces = False  # Or torch would capture too, and first.
+            try:
+                node = create(*args, **kwargs)
+            finally:
+                self.record_stack_traces = True
+        else:
+            node = create(*args, **kwargs)
+        labeller.label(node)
+        return node
+
+
+def _start_trace(tracer: Any) -> Labeller:
+    graph = tracer.graph
+    if fx.tracer_class_of(graph) is type(tracer):
+        fx.set_tracer_class(graph, _class_to_save(type(tracer)))
+    chosen = _settings.frame_filter if tracer.frame_filter is None else tracer.frame_filter
+    return Labeller(tracer, checked_filter(chosen), asked=True)
+
+
+def _class_to_save(tracer_class: type) -> Any:
+    """A saved module names its tracer, and should load where fastframes is not installed.
+
+    So name the base under the mixin, unless a class above it has methods that loading may need.
+    """
+    for base in tracer_class.__mro__:
+        if issubclass(base, torch.fx.Tracer) and not issubclass(base, StackTraceMixin):
+            return base
+        methods = {name for name, value in vars(base).items() if isinstance(value, FunctionType)}
+        if base is not StackTraceMixin and methods - {"is_leaf_module", "__annotate_func__"}:
+            break
+    return tracer_class
+
+
+class Tracer(StackTraceMixin, torch.fx.Tracer):
+    """`torch.fx.Tracer` with `StackTraceMixin`."""
+
+
+def symbolic_trace(
+    root: torch.nn.Module | Callable[..., Any], concrete_args: dict[str, Any] | None = None
+) -> torch.fx.GraphModule:
+    """`torch.fx.symbolic_trace`, with the user's frames on each node."""
+    tracer = Tracer()
+    graph = tracer.trace(root, concrete_args)
+    name = type(root).__name__ if isinstance(root, torch.nn.Module) else root.__name__
+    return torch.fx.GraphModule(tracer.root, graph, name)

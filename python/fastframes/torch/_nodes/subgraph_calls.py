@@ -1,0 +1,88 @@
+"""Stacks for the calls that a pass makes when it moves nodes into a subgraph or a module."""
+
+import itertools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from ..._core import Frame, Stack
+from .._internals import export, fx
+from .._stacks.node_text import lacks_stack, stack_of, text_of
+from .inheritance import inherit_stack
+
+
+def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs: object) -> None:
+    """A stackless call of a subgraph lists the lines that the subgraph covers."""
+    graph = module.graph
+    references = {call: [call] for call in graph.find_nodes(op="call_module", sort=False)}
+    for attribute in graph.find_nodes(op="get_attr", sort=False):
+        for user in attribute.users:
+            references.setdefault(user, []).append(attribute)
+    for call, named in references.items():
+        # Not an empty text: Dynamo leaves that on an op whose line only its caller knows.
+        if call.meta.get("stack_trace") is None:
+            callees = (fx.submodule(module, reference.target) for reference in named)
+            bodies = [c.graph for c in callees if isinstance(c, torch.fx.GraphModule)]
+            if bodies and (text := text_of(_covered_frames(bodies))):
+                inherit_stack([call, *named, *_unpackings(call)], text)
+
+
+def _unpackings(node: Node) -> list[Node]:
+    return [user for user in node.users if user.target is operator.getitem]
+
+
+def _stacks_in(nodes: Iterable[Node]) -> list[tuple[Node, Stack]]:
+    operations = (node for node in nodes if node.op.startswith("call_"))
+    stacks = [(node, stack) for node in operations if (stack := stack_of(node))]
+    computing = [p for p in stacks if not export.switches_mode(p[0])]
+    return computing or stacks
+
+
+def _covered_frames(graphs: list[Graph]) -> Iterable[Frame]:
+    stacks = dict.fromkeys(stack for graph in graphs for _, stack in _stacks_in(graph.nodes))
+    return dict.fromkeys(itertools.chain.from_iterable(stacks))
+
+
+def label_module_call(end: int | None, module_frame: Any, start: int) -> None:
+    """`unflatten` has turned flat nodes back into a call: give it the line that made the call."""
+    call, flat_nodes, module_path = export.unflattened_call(module_frame, start, end)
+    if call is None or not (stacks := _stacks_in(flat_nodes)):
+        return
+    cuts = (_outside_module(node, stack, module_path) for node, stack in stacks)
+    frames = next(filter(None, cuts), None) or _shared_start([stack for _, stack in stacks])
+    if text := text_of(frames):
+        inherit_stack(_stackless_around(call), text)
+
+
+def _outside_module(node: Node, stack: Stack, module_path: str) -> Stack | None:
+    """`stack` up to the module's call. None unless each user's module shows as one `forward`."""
+    modules = export.modules_around(node)
+    paths = [path for path, _ in modules]
+    has_frame = [not is_built_in for _, is_built_in in modules]
+    forwards = [index for index, frame in enumerate(stack) if frame.name == "forward"]
+    if module_path not in paths or len(forwards) != sum(has_frame):
+        return None
+    outside = sum(has_frame[: paths.index(module_path)])
+    return stack[: forwards[outside]] if outside < len(forwards) else stack
+
+
+def _shared_start(stacks: list[Stack]) -> list[Frame]:
+    levels = zip(*stacks, strict=False)
+    return [level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)]
+
+
+def _stackless_around(call: Node) -> list[Node]:
+    """A call, and the nodes that pack its arguments and unpack its results."""
+    found = [call]
+    for current in found:  # It grows as we go.
+        for node in (*current.users, *current.all_input_nodes):
+            if lacks_stack(node) and _only_moves_values(node) and node not in found:
+                found.append(node)
+    return found
+
+
+def _only_moves_values(node: Node) -> bool:
+    return node.target is operator.getitem or "pytree" in getattr(node.target, "__module__", "")

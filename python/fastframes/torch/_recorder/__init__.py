@@ -1,0 +1,1 @@
+"""Gathers what is traced while a recording is open."""

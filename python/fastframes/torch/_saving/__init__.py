@@ -1,0 +1,1 @@
+"""Keeps stacks in saved modules."""
