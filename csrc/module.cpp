@@ -44,6 +44,7 @@ void define(py::module_& module) {
   module.def("walker", walker_name);
   module.def("use_walker", use_walker);
   module.def("set_source_readers", set_source_readers, locked);
+  module.def("redirect", redirect, locked);
   module.def("frame_at", frame_at_offset, locked);
   module.def("node_text", [](py::handle stack) { return node_text(checked_stack(stack)); }, locked);
   module.def("stack_for_node_text", stack_for_node_text, locked);

@@ -1,6 +1,6 @@
 #include "wrapper.h"
 
-#include <atomic>
+#include <utility>
 
 namespace fastframes {
 namespace {
@@ -8,15 +8,15 @@ namespace {
 struct Wrapper {
   PyObject ob_base;
   vectorcallfunc vectorcall;
-  PyObject* dict;
-  PyObject* function;
+  PyObject* dict;  // The function's own, for `inspect.getattr_static`. May be null.
+  PyObject* weak_references;
+  PyObject* function;  // Read it with function_of().
   PyObject* on_fault;
   // Each of these may be None.
   PyObject* instead;
   PyObject* before;
   PyObject* after;
   PyObject* failed;
-  std::atomic<bool> retired;
 };
 
 constexpr PyObject* Wrapper::* kReferences[] = {
@@ -25,6 +25,11 @@ constexpr PyObject* Wrapper::* kReferences[] = {
 
 Wrapper* as_wrapper(PyObject* self) { return reinterpret_cast<Wrapper*>(self); }
 
+py::object function_of(PyObject* self) {
+  compat::Lock lock;
+  return borrowed(as_wrapper(self)->function);
+}
+
 py::object steal(PyObject* object) { return py::reinterpret_steal<py::object>(object); }
 
 py::object call(PyObject* function, PyObject* const* args, size_t count,
@@ -32,29 +37,54 @@ py::object call(PyObject* function, PyObject* const* args, size_t count,
   return steal(run_python([&] { return PyObject_Vectorcall(function, args, count, keywords); }));
 }
 
-// One call of a wrapper. Every method returns null with a Python error set, and never throws.
+// Whether the error being raised says that a function cannot take its arguments.
+bool arguments_were_refused() {
+  if (!PyErr_ExceptionMatches(PyExc_TypeError)) return false;
+  PyObject* error = compat::take_exception();
+  const bool never_ran = !steal(PyException_GetTraceback(error));
+  compat::restore_exception(error);
+  return never_ran;
+}
+
+// One call of a wrapper. A method that fails returns null or false with a Python error set.
 class Call {
  public:
-  Call(Wrapper* wrapper, PyObject* const* args, size_t count, PyObject* keywords)
-      : wrapper_(wrapper), args_(args), count_(count), keywords_(keywords) {}
+  Call(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords)
+      : wrapper_(as_wrapper(self)),
+        function_(function_of(self)),
+        args_(args),
+        count_(count),
+        keywords_(keywords) {}
 
   py::object run() {
-    if (wrapper_->retired) return forward(wrapper_->function);
     if (wrapper_->instead != Py_None) {
-      py::object result = shield(forward(wrapper_->instead), Py_NotImplemented);
+      py::object result = forward(wrapper_->instead);
+      if (!result) return call_after_fault();
       if (result.ptr() != Py_NotImplemented) return result;
     }
     if (wrapper_->before != Py_None) {
-      state_ = shield(forward(wrapper_->before), Py_None);
-      if (!state_) return {};
-      if (state_.is_none()) return forward(wrapper_->function);
+      state_ = forward(wrapper_->before);
+      if (!state_) return call_after_fault();
+      if (state_.is_none()) return forward(function_.ptr());
     }
-    py::object result = forward(wrapper_->function);
+    py::object result = forward(function_.ptr());
     return result ? succeeded(std::move(result)) : raised();
   }
 
  private:
   py::object forward(PyObject* function) const { return call(function, args_, count_, keywords_); }
+
+  // If the function then raises a TypeError, the arguments were at fault and the callback was not.
+  py::object call_after_fault() const {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return {};
+    py::object fault = steal(compat::take_exception());
+    py::object result = forward(function_.ptr());
+    if (!result && PyErr_ExceptionMatches(PyExc_TypeError)) return {};
+    py::object error = result ? py::object() : steal(compat::take_exception());
+    if (!report(fault)) return {};
+    if (error) compat::restore_exception(error.release().ptr());
+    return result;
+  }
 
   py::object succeeded(py::object result) const {
     if (wrapper_->after == Py_None) return result;
@@ -63,7 +93,7 @@ class Call {
   }
 
   py::object raised() const {
-    if (wrapper_->failed == Py_None) return {};
+    if (wrapper_->failed == Py_None || (!state_ && arguments_were_refused())) return {};
     py::object error = steal(compat::take_exception());
     if (shield(notify(wrapper_->failed, error.ptr()), Py_None)) {
       compat::restore_exception(error.release().ptr());
@@ -84,15 +114,18 @@ class Call {
   // Reports a callback's Exception and goes on with `fallback`. KeyboardInterrupt gets through.
   py::object shield(py::object result, PyObject* fallback) const {
     if (result || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
-    py::object fault = steal(compat::take_exception());
-    if (!call(wrapper_->on_fault, &fault.ptr(), 1)) {
-      if (!PyErr_ExceptionMatches(PyExc_Exception)) return {};
-      PyErr_WriteUnraisable(wrapper_->on_fault);
-    }
-    return borrowed(fallback);
+    return report(steal(compat::take_exception())) ? borrowed(fallback) : py::object();
+  }
+
+  bool report(py::object fault) const {
+    if (call(wrapper_->on_fault, &fault.ptr(), 1)) return true;
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyErr_WriteUnraisable(wrapper_->on_fault);
+    return true;
   }
 
   Wrapper* wrapper_;
+  py::object function_;
   PyObject* const* args_;
   size_t count_;
   PyObject* keywords_;
@@ -102,7 +135,7 @@ class Call {
 PyObject* wrapper_call(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
   // Uninstalling during the call drops the reference that the caller borrowed.
   const py::object keep_alive = borrowed(self);
-  return Call(as_wrapper(self), args, count, keywords).run().release().ptr();
+  return Call(self, args, count, keywords).run().release().ptr();
 }
 
 PyObject* wrapper_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
@@ -124,11 +157,16 @@ PyObject* wrapper_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   wrapper->before = Py_NewRef(before);
   wrapper->after = Py_NewRef(after);
   wrapper->failed = Py_NewRef(failed);
-  new (&wrapper->retired) std::atomic<bool>(false);
+  if (Py_IS_TYPE(function, type)) {
+    wrapper->dict = Py_XNewRef(as_wrapper(function)->dict);
+  } else if (PyFunction_Check(function)) {
+    wrapper->dict = PyObject_GenericGetDict(function, nullptr);
+    if (!wrapper->dict) Py_CLEAR(self);
+  }
   return self;
 }
 
-// There is no tp_clear: the fields never change, so a cycle has a mutable link elsewhere.
+// There is no tp_clear: a cycle also runs through a function or a dict, which have one.
 int wrapper_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (auto field : kReferences) Py_VISIT(as_wrapper(self)->*field);
@@ -137,6 +175,7 @@ int wrapper_traverse(PyObject* self, visitproc visit, void* arg) {
 
 void wrapper_dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
+  PyObject_ClearWeakRefs(self);
   for (auto field : kReferences) Py_XDECREF(as_wrapper(self)->*field);
   free_instance(self);
 }
@@ -145,35 +184,56 @@ PyObject* wrapper_bind(PyObject* self, PyObject* instance, PyObject*) {
   return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-// Attributes such as `__code__` and `cache_clear` are the wrapped function's.
-PyObject* wrapper_getattr(PyObject* self, PyObject* name) {
-  PyObject* value = PyObject_GenericGetAttr(self, name);
-  if (value || !PyErr_ExceptionMatches(PyExc_AttributeError)) return value;
-  PyErr_Clear();
-  return PyObject_GetAttr(as_wrapper(self)->function, name);
+bool is_own_attribute(PyObject* name) {
+  for (const char* own : {"__call__", "__get__", "__reduce__", "__reduce_ex__"}) {
+    if (PyUnicode_CompareWithASCIIString(name, own) == 0) return true;
+  }
+  return false;
 }
 
-PyObject* wrapper_retire(PyObject* self, PyObject*) {
-  as_wrapper(self)->retired = true;
-  Py_RETURN_NONE;
+// `__class__` is the function's too. So `isinstance`, and with it `inspect`, `mock` and Dynamo,
+// take the wrapper for a plain function.
+PyObject* wrapper_getattr(PyObject* self, PyObject* name) {
+  return is_own_attribute(name) ? PyObject_GenericGetAttr(self, name)
+                                : PyObject_GetAttr(function_of(self).ptr(), name);
+}
+
+int wrapper_setattr(PyObject* self, PyObject* name, PyObject* value) {
+  return PyObject_SetAttr(function_of(self).ptr(), name, value);
+}
+
+PyObject* wrapper_repr(PyObject* self) { return PyObject_Repr(function_of(self).ptr()); }
+
+// A table that was keyed by the function still finds it.
+Py_hash_t wrapper_hash(PyObject* self) { return PyObject_Hash(function_of(self).ptr()); }
+
+PyObject* wrapper_compare(PyObject* self, PyObject* other, int op) {
+  return PyObject_RichCompare(function_of(self).ptr(), other, op);
+}
+
+// A name makes `pickle` save a reference and `copy` return the object itself, as for a function.
+PyObject* wrapper_reduce(PyObject* self, PyObject*) {
+  return PyObject_GetAttrString(self, "__qualname__");
 }
 
 PyMethodDef wrapper_methods[] = {
-    {"retire", wrapper_retire, METH_NOARGS,
-     "retire($self, /)\n--\n\nOnly pass calls on from now, wherever a reference is left."},
+    {"__reduce__", wrapper_reduce, METH_NOARGS, nullptr},
     {},
 };
 
 PyMemberDef wrapper_members[] = {
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Wrapper, vectorcall), READONLY, nullptr},
     {"__dictoffset__", T_PYSSIZET, offsetof(Wrapper, dict), READONLY, nullptr},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(Wrapper, weak_references), READONLY, nullptr},
     {},
 };
 
 PyGetSetDef wrapper_attributes[] = {
-    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+    {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr},
     {},
 };
+
+PyTypeObject* wrapper_type = nullptr;
 
 }  // namespace
 
@@ -182,13 +242,21 @@ py::object init_wrapper_type() {
       slot(Py_tp_new, wrapper_new),           slot(Py_tp_dealloc, wrapper_dealloc),
       slot(Py_tp_traverse, wrapper_traverse), slot(Py_tp_call, PyVectorcall_Call),
       slot(Py_tp_descr_get, wrapper_bind),    slot(Py_tp_getattro, wrapper_getattr),
+      slot(Py_tp_setattro, wrapper_setattr),  slot(Py_tp_repr, wrapper_repr),
+      slot(Py_tp_hash, wrapper_hash),         slot(Py_tp_richcompare, wrapper_compare),
       {Py_tp_methods, wrapper_methods},       {Py_tp_members, wrapper_members},
       {Py_tp_getset, wrapper_attributes},     {},
   };
-  return borrowed(make_type({"fastframes._core.Wrapper", sizeof(Wrapper), 0,
-                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE |
-                                 Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-                             slots}));
+  wrapper_type = make_type({"fastframes._core.Wrapper", sizeof(Wrapper), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE |
+                                Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+                            slots});
+  return borrowed(wrapper_type);
+}
+
+void redirect(py::handle wrapper, py::object function) {
+  if (!Py_IS_TYPE(wrapper.ptr(), wrapper_type)) throw py::type_error("expected a Wrapper");
+  steal(std::exchange(as_wrapper(wrapper.ptr())->function, function.release().ptr()));
 }
 
 }  // namespace fastframes

@@ -1,4 +1,4 @@
-// A function wrapper that puts no Python frame on the stack.
+// A function wrapper that puts no Python frame on the stack, and passes for its function.
 //
 // Torch counts frames, blames the first one that is not its own, and prints stacks in messages.
 // A wrapper written in Python would show in all three. This one runs its callbacks beside the
@@ -10,5 +10,8 @@
 namespace fastframes {
 
 py::object init_wrapper_type();
+
+// Makes `wrapper` call `function` from now on. Calls that are under way end as they began.
+void redirect(py::handle wrapper, py::object function);
 
 }  // namespace fastframes

@@ -45,13 +45,13 @@ def _spec_of(filename: str) -> Any:
     """The spec of the module that came from this file. The end of its path spells its name."""
     parts = os.path.splitext(filename)[0].removesuffix(os.sep + "__init__").split(os.sep)
     for name in ("__main__", *(".".join(parts[start:]) for start in range(len(parts)))):
-        namespace = _namespace(sys.modules.get(name))
+        namespace = namespace_of(sys.modules.get(name))
         if namespace.get("__file__") == filename:
             return namespace.get("__spec__")
     return None
 
 
-def _namespace(module: object) -> dict[str, Any]:
+def namespace_of(module: object) -> dict[str, Any]:
     # Plain attribute access would make a lazy module load itself.
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from .._filter import FrameFilter
 from .._findings import Failure, Finding
+from .._on_import import ImportWatcher
 from ..report import _build
-from ._on_import import when_imported
 from ._outputs import Outputs, UsageError
 from ._program import Program, hide_our_frames
 from ._termination import before_termination
@@ -30,7 +30,7 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
 
     session = _Session(program.name, outputs, frame_filter, options.redact)
     # Not before: a script may set the environment variables that torch reads on import.
-    when_imported("torch", session.start_recording)
+    _once_torch_is_imported(session.start_recording)
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
     atexit.register(session.finish)
     before_termination(session.finish, may_be_stuck=_build.torchrun_rank() is not None)
@@ -43,6 +43,17 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
         hide_our_frames()
         raise
     return 0
+
+
+def _once_torch_is_imported(callback: Callable[[], None]) -> None:
+    def imported(_: object = None) -> None:
+        watcher.wait_for(())
+        callback()
+
+    watcher = ImportWatcher(imported)
+    watcher.wait_for(["torch"])
+    if "torch" in sys.modules:
+        imported()
 
 
 class _Session:

@@ -29,15 +29,13 @@ def shielded(
     function: Callback, hooks: tuple[str, ...], target: str, **callbacks: Callback | None
 ) -> Wrapper:
     """`function` with the callbacks of a `Patch`, whose faults are reported against `hooks`."""
-    for callback in (*callbacks.values(), _report):
+    for callback in (*callbacks.values(), report):
         if callback is not None:
             dynamo.hide(callback.__code__)
-    wrapper = Wrapper(function, functools.partial(_report, hooks, target), **callbacks)
-    functools.update_wrapper(wrapper, function)
-    return wrapper
+    return Wrapper(function, functools.partial(report, hooks, target), **callbacks)
 
 
-def _report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
+def report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
     if (hooks, target) in _current:
         return
     text = f"{type(error).__name__} in the patch of {target}: {error}"

@@ -52,10 +52,11 @@ def gather_notes(error: BaseException, handled: tuple[BaseException | None]) -> 
             _note_raise(error, under_outer_call(_raised_at.pop(link)))
 
 
-def remember_raise(translator: Any, error: Exception) -> None:
+def remember_raise(translator: Any, raised_exception: Exception) -> None:
     """Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place."""
     if (simulated := dynamo.simulated_exception(translator)) is not None:
-        _raised_at[error] = _raised_at.setdefault(simulated, dynamo_frames.of(translator))
+        frames = _raised_at.setdefault(simulated, dynamo_frames.of(translator))
+        _raised_at[raised_exception] = frames
 
 
 def _note_raise(error: BaseException, stack: Stack) -> None:

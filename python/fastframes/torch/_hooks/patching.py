@@ -1,13 +1,13 @@
 """The one way in which hooks change torch: frameless wrappers around its functions."""
 
-import functools
-import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from ..._core import Wrapper, redirect
+from ..._source import namespace_of
 from .._faults import Callback, shielded
 from .._internals.assumptions import MissingInTorchError
 
@@ -25,7 +25,8 @@ class Patch:
     - `failed(error, *args)` sees the exception, which then goes on.
 
     With a `before`, the last two get its state in place of `*args`. In each callback, the calling
-    frame is the target's caller. An exception from a callback becomes a warning.
+    frame is the target's caller, and parameters have the target's names, since any of them may
+    come by keyword. An exception from a callback becomes a warning.
     """
 
     target: str
@@ -44,72 +45,103 @@ class Patch:
         return {name: getattr(self, name) for name in ("instead", "before", "after", "failed")}
 
     def targets(self) -> list[str]:
+        """Its module must have been imported. Raises MissingInTorchError."""
         if self.each is None:
-            return [self.target]
-        return [f"{self.module}:{path}" for path in self.each(importlib.import_module(self.module))]
+            targets = [self.target]
+        else:
+            targets = [f"{self.module}:{path}" for path in self.each(sys.modules[self.module])]
+        for target in targets:
+            _locate(target)
+        return targets
 
 
-def locate(target: str) -> tuple[Any, str]:
+# The patches on one target, innermost first, each with the hooks that list it.
+Layers = dict[Patch, tuple[str, ...]]
+
+
+def _locate(target: str) -> tuple[Any, str]:
     """The module or class that holds a target, and the attribute's name."""
     module, _, path = target.partition(":")
     *parents, name = path.split(".")
-    try:
-        owner = functools.reduce(getattr, parents, importlib.import_module(module))
-    except (ImportError, AttributeError):
-        owner = None
-    attribute = getattr(owner, "__dict__", {}).get(name)
-    if not callable(attribute):
+    owner: Any = sys.modules.get(module)
+    for parent in parents:
+        owner = getattr(owner, parent, None)
+    if not callable(getattr(owner, "__dict__", {}).get(name)):
         raise MissingInTorchError(f"{module}.{path} is missing")
     return owner, name
 
 
 class _Site:
-    """One attribute, wrapped once for each patch."""
+    """One patched attribute of torch.
 
-    def __init__(self, target: str, patches: dict[Patch, tuple[str, ...]]) -> None:
-        self.patches = patches
-        owner, name = locate(target)
-        original = vars(owner)[name]
-        is_static = isinstance(original, staticmethod)
-        function = original.__func__ if is_static else original
-        self._wrappers = []
-        for patch, hooks in patches.items():
-            function = shielded(function, hooks, target, **patch.callbacks)
-            self._wrappers.append(function)
-        replacement: object = staticmethod(function) if is_static else function
+    The same wrapper stands there whichever patches are on, and a change only redirects it. So no
+    thread meets a gap, and whoever keeps a reference gets the patches that are in force.
+    """
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+        self.layers: Layers = {}
+        self._owner, self._name = _locate(target)
+        self._original = vars(self._owner)[self._name]
+        is_static = isinstance(self._original, staticmethod)
+        self._function = self._original.__func__ if is_static else self._original
+        self._wrapper = Wrapper(self._function, print)  # With no callbacks, it has no faults.
+        self._replacement: object = staticmethod(self._wrapper) if is_static else self._wrapper
 
         module, _, path = target.partition(":")
-        if isinstance(owner, ModuleType) and "." in path:
+        self.is_importable = "." not in path
+        if isinstance(self._owner, ModuleType) and not self.is_importable:
             # A module that torch's module has imported: change it for that importer alone.
-            replacement = ModuleType(owner.__name__)
-            vars(replacement).update(vars(owner), **{name: function})
-            owner, name, original = sys.modules[module], path.partition(".")[0], owner
-        self._owner, self._name, self._original, self._replacement = (
-            owner,
-            name,
-            original,
-            replacement,
-        )
-        setattr(owner, name, replacement)
+            imported = self._owner
+            self._replacement = ModuleType(imported.__name__)
+            vars(self._replacement).update(vars(imported), **{self._name: self._wrapper})
+            self._owner, self._name = sys.modules[module], path.partition(".")[0]
+            self._original = imported
 
-    def restore(self) -> None:
-        for wrapper in self._wrappers:
-            wrapper.retire()
-        # If someone has wrapped ours since, theirs stays, and ours only passes calls on.
-        if vars(self._owner).get(self._name) is self._replacement:
-            setattr(self._owner, self._name, self._original)
+    def is_current(self) -> bool:
+        """False once someone else has replaced the attribute."""
+        present = vars(self._owner).get(self._name)
+        return present is self._original or present is self._replacement
+
+    def set_layers(self, layers: Layers) -> tuple[object, object]:
+        """Returns what should no longer stand for the target, and what should."""
+        function = self._function
+        for patch, hooks in layers.items():
+            function = shielded(function, hooks, self._target, **patch.callbacks)
+        redirect(self._wrapper, function)
+        self.layers = layers
+        old, new = (self._original, self._replacement)[:: 1 if layers else -1]
+        # If someone has wrapped ours since, theirs stays.
+        if vars(self._owner).get(self._name) is old:
+            setattr(self._owner, self._name, new)
+        return old, new
 
 
 _sites: dict[str, _Site] = {}
 
 
-def apply_only(patches: dict[Patch, tuple[str, ...]]) -> None:
-    """Make these the patches in force. Each comes with the hooks that list it."""
-    wanted: dict[str, dict[Patch, tuple[str, ...]]] = {}
-    for patch, hooks in patches.items():
-        for target in patch.targets():
-            wanted.setdefault(target, {})[patch] = hooks
-    for target in [target for target, site in _sites.items() if site.patches != wanted.get(target)]:
-        _sites.pop(target).restore()
-    for target in wanted.keys() - _sites.keys():
-        _sites[target] = _Site(target, wanted[target])
+def apply_only(wanted: dict[str, Layers]) -> None:
+    """Make these the patches in force, by target."""
+    swaps = {}
+    for target in {**_sites, **wanted}:
+        site, layers = _sites.get(target), wanted.get(target, {})
+        if site is not None and list(site.layers.items()) == list(layers.items()):
+            continue
+        if site is None or not (site.layers or site.is_current()):
+            site = _sites[target] = _Site(target)
+        switches = not (site.layers and layers)
+        old, new = site.set_layers(layers)
+        if switches and site.is_importable:
+            swaps[id(old)] = new
+    if swaps:
+        _swap_in_importers(swaps)
+
+
+def _swap_in_importers(new_by_old_id: dict[int, object]) -> None:
+    """`from module import target` copies whatever stood there at the time, under any name."""
+    old_ids = set(new_by_old_id)
+    for module in list(sys.modules.values()):
+        namespace = namespace_of(module)
+        if not old_ids.isdisjoint(map(id, list(namespace.values()))):
+            found = [(name, id(value)) for name, value in list(namespace.items())]
+            namespace.update((name, new_by_old_id[key]) for name, key in found if key in old_ids)

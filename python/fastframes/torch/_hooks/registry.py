@@ -1,17 +1,21 @@
-"""Switches hooks on and off."""
+"""Switches hooks on and off. A module of torch is patched once the program has imported it."""
 
 import contextlib
+import importlib
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 
+from ... import _on_import
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
 from .._internals import dynamo
-from .._internals.assumptions import MissingInTorchError
+from .._internals.assumptions import MissingInTorchError, assume
 from .._recorder.recording import Recording, open_recording
 from . import patching
 from .patching import Patch
@@ -31,7 +35,8 @@ class _Claim:
 _lock = threading.RLock()
 _claims: list[_Claim] = []
 _installed = _Claim(())
-_patches_in_force: dict[str, tuple[Patch, ...]] = {}
+# For each active hook, the targets of those patches whose modules have been imported.
+_active: dict[str, dict[Patch, list[str]]] = {}
 _why_unavailable: dict[str, str] = {}
 _warned: set[tuple[str, str]] = set()
 
@@ -43,6 +48,7 @@ def install(*hooks: str, frame_filter: FrameFilter | None = None) -> None:
     cannot support stays off, and warns once.
     """
     claim = _checked_claim(hooks, frame_filter)
+    _wait_for_imports()
     with _lock:
         _installed.hooks = tuple(dict.fromkeys(_installed.hooks + claim.hooks))
         _installed.frame_filter = frame_filter or _installed.frame_filter
@@ -92,7 +98,7 @@ def status() -> dict[str, str]:
 def _status_of(hook: str) -> str:
     if hook in _why_unavailable:
         return f"unavailable: {_why_unavailable[hook]}"
-    state = "active" if hook in _patches_in_force else "not installed"
+    state = "active" if hook in _active else "not installed"
     faults = _faults.of_hook(hook)
     return f"{state}, but: {'; '.join(faults)}" if faults else state
 
@@ -109,6 +115,7 @@ def _checked_claim(hooks: tuple[str, ...], frame_filter: FrameFilter | None) -> 
 
 @contextlib.contextmanager
 def _holding(claim: _Claim) -> Iterator[None]:
+    _wait_for_imports()
     try:
         with _lock:
             _claims.append(claim)
@@ -121,22 +128,25 @@ def _holding(claim: _Claim) -> Iterator[None]:
                 _apply_claims()
 
 
-def _apply_claims() -> None:
+def _apply_claims(just_imported: str | None = None) -> None:
     wanted = dict.fromkeys(hook for claim in _claims for hook in claim.hooks)
-    for table in (_patches_in_force, _why_unavailable):
+    for table in (_active, _why_unavailable):
         for hook in table.keys() - wanted:
             del table[hook]
     for hook in wanted:
-        if hook not in _patches_in_force and hook not in _why_unavailable:
-            _load(hook)
+        if hook not in _why_unavailable:
+            _load(hook, just_imported)
 
-    patches: dict[Patch, tuple[str, ...]] = {}
-    for hook, listed in _patches_in_force.items():
-        patches |= {each: (*patches.get(each, ()), hook) for each in listed}
-    patching.apply_only(patches)
     filters = [claim.frame_filter for claim in _claims if claim.frame_filter]
     _settings.frame_filter = checked_filter(filters[-1] if filters else None)
-    _settings.active_hooks = frozenset(_patches_in_force)
+    _settings.active_hooks = frozenset(_active)
+    patching.apply_only(_layers_by_target())
+    _watcher.wait_for(
+        patch.module
+        for hook, found in _active.items()
+        for patch in TABLES[hook].patches
+        if patch not in found
+    )
 
     for hook, reason in list(_why_unavailable.items()):
         if (hook, reason) not in _warned:
@@ -145,17 +155,51 @@ def _apply_claims() -> None:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _load(hook: str) -> None:
-    """Find every target before any is wrapped, so that a hook is on whole or not at all."""
+def _load(hook: str, just_imported: str | None) -> None:
+    """Find the hook's targets in the modules that are there. If one is missing, it all goes off."""
+    patches, assumptions = TABLES[hook]
     try:
-        dynamo.check_can_hide()
-        patches, assumptions = TABLES[hook]
-        for assumption in assumptions:
-            assumption.check()
+        if hook not in _active:
+            dynamo.check_can_hide()
+            for function in _on_import.CALLED_BY_IMPORTS:
+                dynamo.hide(function.__code__)
+            # Torch's source tells of most missing targets before their modules are imported.
+            for assumption in (*assumptions, *(assume(patch.target) for patch in patches)):
+                assumption.check()
+        found = _active.setdefault(hook, {})
         for patch in patches:
-            for target in patch.targets():
-                patching.locate(target)
-    except (MissingInTorchError, ImportError, AttributeError) as error:
+            if patch not in found and (
+                patch.module == just_imported or _on_import.is_imported(patch.module)
+            ):
+                found[patch] = patch.targets()
+    except (MissingInTorchError, AttributeError) as error:
+        _active.pop(hook, None)
         _why_unavailable[hook] = f"{error} in torch {torch.__version__}"
-    else:
-        _patches_in_force[hook] = patches
+
+
+def _layers_by_target() -> dict[str, patching.Layers]:
+    layers: dict[str, patching.Layers] = {}
+    for hook in filter(_active.__contains__, TABLES):  # In one order, however they came on.
+        for patch, targets in _active[hook].items():
+            for target in targets:
+                on_target = layers.setdefault(target, {})
+                on_target[patch] = (*on_target.get(patch, ()), hook)
+    return layers
+
+
+def _wait_for_imports() -> None:
+    """Another thread may be halfway through a module, and past the point where we would see it."""
+    for module in {patch.module for hook in TABLES.values() for patch in hook.patches}:
+        if sys.modules.get(module) is not None:
+            importlib.import_module(module)
+
+
+def _patch_imported(module: ModuleType) -> None:
+    with _lock:
+        try:
+            _apply_claims(just_imported=module.__name__)
+        except Exception as error:
+            _faults.report(tuple(_active), f"the import of {module.__name__}", error)
+
+
+_watcher = _on_import.ImportWatcher(_patch_imported)

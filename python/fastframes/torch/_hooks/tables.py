@@ -189,7 +189,7 @@ _RECORDER = Hook(
         ),
         Patch(_COMPILE, failed=events.after_failed_compile),
         Patch(
-            "torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons",
+            "torch._dynamo.guards:get_and_maybe_log_recompilation_reasons",
             after=events.after_finding_recompile_reasons,
         ),
         Patch(_EXPORT, before=events.before_export, after=events.after_export),

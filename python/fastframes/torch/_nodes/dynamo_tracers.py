@@ -23,7 +23,7 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
         node.meta["stack_trace"] = text
 
 
-def remember_stack(tracer: object, translator: object, node: Node) -> tuple[Node, str] | None:
+def remember_stack(tracer: object, tx: object, node: Node) -> tuple[Node, str] | None:
     text = node.meta.get("stack_trace")
     return (node, text) if text else None
 

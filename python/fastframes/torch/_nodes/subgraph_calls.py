@@ -46,9 +46,9 @@ def _covered_frames(graphs: list[Graph]) -> Iterable[Frame]:
     return dict.fromkeys(itertools.chain.from_iterable(stacks))
 
 
-def label_module_call(end: int | None, module_frame: Any, start: int) -> None:
+def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None:
     """`unflatten` has turned flat nodes back into a call: give it the line that made the call."""
-    call, flat_nodes, module_path = export.unflattened_call(module_frame, start, end)
+    call, flat_nodes, module_path = export.unflattened_call(module_frame, node_idx, end)
     if call is None or not (stacks := _stacks_in(flat_nodes)):
         return
     cuts = (_outside_module(node, stack, module_path) for node, stack in stacks)

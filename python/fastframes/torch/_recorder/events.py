@@ -56,14 +56,14 @@ def after_trace(_: object, tracer: Any) -> None:
 
 
 def before_backend(
-    output_graph: Any, module: torch.fx.GraphModule, *args: object, **kwargs: object
+    output_graph: Any, gm: torch.fx.GraphModule, *args: object, **kwargs: object
 ) -> None:
     if _tracing.depth == 0:
-        journal.add_graph(f"dynamo {dynamo.compiled_name(output_graph)}", named_graphs(module))
+        journal.add_graph(f"dynamo {dynamo.compiled_name(output_graph)}", named_graphs(gm))
 
 
 def after_building_guards(
-    _: None, manager: object, code: object, output_graph: Any, *args: object, **kwargs: object
+    _: None, manager: object, f_code: object, output_graph: Any, *args: object, **kwargs: object
 ) -> None:
     if _tracing.depth == 0:
         journal.add(*describe.dynamo_guards(output_graph))
@@ -97,14 +97,18 @@ def after_failed_compile(error: BaseException, *args: object, **kwargs: object) 
 
 
 def after_finding_recompile_reasons(
-    reasons: list[str], entries: object, frame: Any, *args: object, **kwargs: object
+    reasons: list[str],
+    cache_entries: object = None,
+    frame: Any = None,
+    *args: object,
+    **kwargs: object,
 ) -> None:
     if _tracing.depth == 0:
         journal.add(describe.recompile(frame.f_code, reasons, journal.findings()))
 
 
-def before_export(module: object, *args: object, **kwargs: object) -> tuple[str, int]:
-    return type(module).__name__, journal.mark()
+def before_export(mod: object, *args: object, **kwargs: object) -> tuple[str, int]:
+    return type(mod).__name__, journal.mark()
 
 
 def after_export(program: object, state: tuple[str, int]) -> None:

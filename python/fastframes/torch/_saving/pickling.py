@@ -20,7 +20,7 @@ class _Loading(NamedTuple):
     saved_tracer: type | None
 
 
-def add_stacks(reduced: tuple[Any, ...], module: GraphModule, *args: object) -> None:
+def add_stacks(reduced: tuple[Any, ...], module: GraphModule, exporter: object = None) -> None:
     if not _is_for_cache_key():
         _, (state, _) = reduced
         stored.store(module.graph, state, code_is_current=fx.saves_current_code(reduced, module))

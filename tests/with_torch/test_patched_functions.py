@@ -1,0 +1,151 @@
+"""Each function that a hook patches behaves as the original does."""
+
+import contextlib
+import copy
+import functools
+import importlib
+import inspect
+import pickle
+import re
+import weakref
+from unittest import mock
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+
+import fastframes.torch as fft
+from fastframes._core import Wrapper
+from fastframes.torch._hooks.tables import TABLES
+from support import run_code
+
+PATCHES = list(dict.fromkeys(patch for hook in TABLES.values() for patch in hook.patches))
+for each in PATCHES:
+    importlib.import_module(each.module)
+TARGETS = sorted({target for patch in PATCHES for target in patch.targets()})
+
+
+def owner_and_name(target):
+    module, _, path = target.partition(":")
+    *parents, name = path.split(".")
+    return functools.reduce(getattr, parents, importlib.import_module(module)), name
+
+
+def both_ways(look, target):
+    plain = look(*owner_and_name(target))
+    with fft.enabled(), fft.record():
+        assert type(getattr(*owner_and_name(target))) is Wrapper
+        return plain, look(*owner_and_name(target))
+
+
+def outcome(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        return type(error), str(error)
+
+
+def blank(cls):
+    """An instance on which nothing was set up."""
+    if issubclass(cls, torch.fx.Node):
+        return torch.fx.Graph().placeholder("x")
+    return cls.__new__(cls)
+
+
+def introspect(owner, name):
+    function = getattr(owner, name)
+    looks = [repr, dir, inspect.getfile, inspect.getsource, inspect.getdoc, inspect.isfunction]
+    seen = [outcome(look, function) for look in (*looks, inspect.signature, inspect.getmodule)]
+    seen += [copy.deepcopy(function) is function, weakref.ref(function)() is function]
+    if function.__module__.startswith("torch"):  # Or else it is patched for one importer alone.
+        seen.append(outcome(pickle.dumps, function))
+    if inspect.isclass(owner) and not isinstance(vars(owner)[name], staticmethod):
+        instance = mock.sentinel.instance
+        seen.append(weakref.WeakMethod(function.__get__(instance))().__self__ is instance)
+    with mock.patch.object(owner, name, autospec=True) as spy:
+        seen += [inspect.signature(spy), outcome(lambda: spy(*range(40)) is None)]
+    assert getattr(owner, name) is function
+    return seen
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_introspection_copies_and_mocks(target):
+    plain, ours = both_ways(introspect, target)
+    assert ours == plain
+
+
+def call_under_compile(owner, name):
+    """With too many arguments, so that the error says how many arrived and nothing runs."""
+    holder = blank(owner) if inspect.isclass(owner) else owner
+    arguments = (None,) * 40
+
+    def function(x):
+        y = x + 1
+        getattr(holder, name)(*arguments)
+        return y
+
+    torch.compiler.reset()
+    counters.clear()
+    result = outcome(torch.compile(function, backend="eager"), torch.ones(1))
+    return re.sub(r"0x\w+", "", str((result, dict(counters["graph_break"]))))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_call_inside_a_compiled_function(target):
+    plain, ours = both_ways(call_under_compile, target)
+    assert ours == plain
+
+
+def test_graphs_can_be_edited_inside_a_compiled_function():
+    gm = torch.fx.symbolic_trace(lambda x: x.sin())
+
+    def function(x):
+        placeholder, sine, _ = gm.graph.nodes
+        with gm.graph.inserting_after(placeholder):
+            sine.replace_all_uses_with(gm.graph.call_function(torch.neg, (placeholder,)))
+        gm.recompile()
+        return gm(x + 1)
+
+    with fft.enabled():
+        assert torch.compile(function, backend="eager")(torch.ones(1)).item() == -2
+
+
+@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.target)
+def test_callbacks_take_the_arguments_however_they_are_passed(patch):
+    first = {"instead": [], "before": [], "after": ["result"], "failed": ["error"]}
+    if patch.before:
+        del first["after"], first["failed"]
+    for target in patch.targets():
+        owner, name = owner_and_name(target)
+        parameters = inspect.signature(getattr(owner, name)).parameters.values()
+        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        for count in range(positional[:1] == ["self"], len(positional) + 1):
+            by_name = dict.fromkeys(positional[count:] + keywords)
+            for role, leading in first.items():
+                if callback := getattr(patch, role):
+                    inspect.signature(callback).bind(*leading, *positional[:count], **by_name)
+
+
+@pytest.mark.parametrize("imported_under", [contextlib.nullcontext, fft.enabled, fft.record])
+def test_a_name_that_was_imported_follows_the_patch(imported_under, monkeypatch):
+    original = torch.export._trace._export
+    with imported_under():
+        monkeypatch.setitem(globals(), "export_by_another_name", torch.export._trace._export)
+    assert globals()["export_by_another_name"] is original
+    with fft.record() as recording:
+        globals()["export_by_another_name"](torch.nn.ReLU(), (torch.ones(1),))
+    assert "export ReLU" in {finding.graph for finding in recording._findings()}
+
+
+@pytest.mark.parametrize("order", ["{imports}; {hooks}", "{hooks}; {imports}"])
+def test_draft_export_is_recorded_whatever_the_order_of_imports(order):
+    start = order.format(imports="import torch.export._draft_export", hooks="fft.install()")
+    code = f"""
+        import torch, fastframes.torch as fft
+        {start}
+        with fft.record() as recording:
+            torch.export.draft_export(torch.nn.ReLU(), (torch.ones(1),))
+        print({{f.graph for f in recording._findings() if f.kind == "node"}})
+    """
+    assert run_code(code) == "{'export ReLU'}\n"
