@@ -13,7 +13,7 @@ import nets
 from fastframes import Frame, Stack
 from fastframes._cli import main
 from fastframes._findings import Finding, Report
-from fastframes.report import _build, _json_format, _page, _pt2, _ranks, _terminal
+from fastframes.report import _build, _json_format, _limits, _page, _pt2, _ranks, _terminal
 from support import FIXTURES, ROOT, hide, python
 
 RELEASED = (FIXTURES / "report.json").read_bytes()
@@ -109,7 +109,7 @@ def test_any_damage_is_refused_or_renders(data):
     parent[key] = data.draw(junk)
     try:
         report = _json_format.loads(json.dumps(document).encode())
-    except _json_format.ReportError:
+    except _limits.ReportError:
         return
     _terminal.print_report(report, output := io.StringIO())
     assert output.getvalue().startswith("fastframes: ")

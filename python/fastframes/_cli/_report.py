@@ -1,10 +1,12 @@
 """`fastframes report`."""
 
+import contextlib
+import os
 import sys
 from pathlib import Path
 
 from .._findings import Report
-from ..report import _build, _json_format, _pt2, _terminal
+from ..report import _build, _json_format, _limits, _pt2, _terminal
 from ._outputs import Outputs, UsageError
 
 
@@ -12,6 +14,13 @@ def report(files: list[str], outputs: Outputs, redact: bool) -> int:
     if outputs.json and len(files) > 1:
         raise UsageError("--json takes one input file, since a JSON report holds one run")
     outputs.check(inputs=files)
+    with contextlib.suppress(MemoryError):
+        return _show(files, outputs, redact)
+    # Raised out here, where what filled the memory has been freed.
+    raise UsageError(f"{', '.join(files)}: there is not enough memory to show this")
+
+
+def _show(files: list[str], outputs: Outputs, redact: bool) -> int:
     reports = [_load(Path(file)) for file in files]
     if redact:
         reports = [_build.redacted(each) for each in reports]
@@ -26,9 +35,15 @@ def report(files: list[str], outputs: Outputs, redact: bool) -> int:
 def _load(path: Path) -> Report:
     try:
         with path.open("rb") as file:
-            start = file.read(2)
-            return _pt2.load(path) if start == b"PK" else _json_format.loads(start + file.read())
+            start = file.read(4096)
+            if start.startswith(b"PK"):
+                return _pt2.load(path)
+            _json_format.check_start(start)
+            _limits.check_size(os.fstat(file.fileno()).st_size)
+            data = start + file.read(_limits.MAX_BYTES)  # A pipe has no size to check first.
+        _limits.check_size(len(data))
+        return _json_format.loads(data)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except _json_format.ReportError as error:
+    except _limits.ReportError as error:
         raise UsageError(f"{path}: {error}") from None

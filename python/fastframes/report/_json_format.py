@@ -6,15 +6,12 @@ from typing import Any, TypeVar
 from .._core import Frame, Stack
 from .._findings import KINDS, Failure, Finding, Report
 from .._stack import FrameFields, fields_of
+from ._limits import ReportError
 
 FORMAT = "fastframes-report"
 VERSION = 1
 
 _T = TypeVar("_T")
-
-
-class ReportError(ValueError):
-    """A file that cannot be shown. The message is one line."""
 
 
 class Tables:
@@ -52,14 +49,24 @@ def dumps(report: Report) -> str:
     return json.dumps(document, separators=(",", ":")) + "\n"
 
 
+def check_start(data: bytes) -> None:
+    """Refuses a file of another kind by its first bytes, however large it is."""
+    if not _decoded(data[:4096]).lstrip().startswith("{"):
+        raise ReportError("not a JSON report or a .pt2 archive")
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
 def loads(data: bytes) -> Report:
+    check_start(data)
+    document = None
     try:
-        document = json.loads(data)
+        if FORMAT in _decoded(data):  # Or else a long parse would only tell us the same.
+            document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        damaged = FORMAT.encode() in data[:100]
-        raise ReportError(
-            f"the report is damaged: {error}" if damaged else "not a JSON report or a .pt2 archive"
-        ) from None
+        raise ReportError(f"the report is damaged: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ReportError("this JSON is not a fastframes report")
     version = document.get("version")

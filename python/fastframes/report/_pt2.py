@@ -12,9 +12,9 @@ from typing import Any
 from .._core import Stack
 from .._findings import Finding, Report
 from ._build import quoted_lines
-from ._json_format import ReportError, describe_damage, expect
+from ._json_format import describe_damage, expect
+from ._limits import ReportError, check_size
 
-MAX_GRAPH_BYTES = 1 << 30
 NEWEST_SCHEMA = 8
 
 _GRAPH_FILE = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
@@ -28,13 +28,13 @@ def load(path: Path) -> Report:
     try:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if _GRAPH_FILE.fullmatch(m.filename)]
-            if not members:
-                raise ReportError("this archive holds no exported program")
-            for member in members:
-                if member.file_size > MAX_GRAPH_BYTES:
-                    raise ReportError("its graph is larger than 1 GiB")
-                title = f"export {PurePosixPath(member.filename).stem}"
-                findings += _program(expect(json.loads(archive.read(member)), dict), title)
+            check_size(sum(member.file_size for member in members))
+            programs = {member.filename: _parsed(archive, member) for member in members}
+        if not any(programs.values()):
+            raise ReportError("this archive holds no exported program")
+        for filename, program in programs.items():
+            if program:
+                findings += _program(program, f"export {PurePosixPath(filename).stem}")
     except ReportError:
         raise
     except (*_ZIP_DAMAGE, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -42,6 +42,15 @@ def load(path: Path) -> Report:
     report = Report(path.name, findings)
     report.sources = quoted_lines(report)
     return report
+
+
+def _parsed(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> dict[str, Any] | None:
+    with archive.open(member) as file:
+        data = file.read(member.file_size)  # No more than was checked, whatever it unpacks to.
+    if not data.lstrip().startswith(b"{"):
+        raise ValueError(f"{member.filename} is not a JSON object")
+    is_program = b'"graph_module"' in data or b'"schema_version"' in data
+    return expect(json.loads(data), dict) if is_program else None
 
 
 def _program(program: dict[str, Any], title: str) -> Iterator[Finding]:
