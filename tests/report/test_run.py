@@ -5,6 +5,7 @@ import py_compile
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -183,12 +184,14 @@ def test_a_narrow_terminal_gets_colour_and_whole_locations(example):
     assert f"\x1b[36m{ROOT}/{line_of('scores.max()').strip()}".encode() in output
 
 
+LAUNCH = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+LAUNCH += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+LAUNCH += ["-m", "fastframes", "run", "--json", "r.json", "script.py"]
+
+
 def torchrun(tmp_path, script):
     (tmp_path / "script.py").write_text(script)
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = ["-m", "fastframes", "run", "--json", "r.json", "script.py"]
-    return python(*launch, *command, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
+    return python(*LAUNCH, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
 
 
 DISTRIBUTED = """\
@@ -226,3 +229,42 @@ raise SystemExit(1)
 """
     assert torchrun(tmp_path, DISTRIBUTED + ending).returncode != 0
     assert json.loads((tmp_path / "r.rank0.json").read_text())["findings"]
+
+
+def wait_for(*paths):
+    deadline = time.monotonic() + 120
+    while not all(path.exists() for path in paths) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def test_ctrl_c_on_torchrun_with_ranks_that_hang_in_native_code(tmp_path):
+    hang = "import os\nprint(os.getpid(), flush=True)\ntorch.futures.Future().wait()"
+    (tmp_path / "script.py").write_text(TRACES + hang)
+    reports = [tmp_path / f"r.rank{rank}.json" for rank in (0, 1)]
+    with subprocess.Popen([sys.executable, *LAUNCH], cwd=tmp_path, stdout=subprocess.PIPE) as run:
+        ranks = [int(run.stdout.readline()) for _ in reports]
+        run.send_signal(signal.SIGINT)
+        wait_for(*reports)
+        for rank in ranks:  # Torchrun would wait half a minute before it does this.
+            os.kill(rank, signal.SIGKILL)
+    assert all(json.loads(report.read_text())["findings"] for report in reports)
+
+
+def test_a_rank_that_survives_ctrl_c_goes_on_and_reports_in_full(cli, tmp_path):
+    script = f"""{TRACES}
+import os, signal, sys, time
+path = list(sys.path)
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    while not os.path.exists("r.rank0.json"):
+        time.sleep(0.1)
+torch.fx.symbolic_trace(lambda x: -x)
+time.sleep(1)
+print(sys.path == path)
+"""
+    env = {"RANK": "0", "WORLD_SIZE": "2"}
+    result = cli("run", "--json", "r.json", "script.py", script=script, env=env)
+    findings = json.loads((tmp_path / "r.rank0.json").read_text())["findings"]
+    assert (result.returncode, result.stdout) == (0, "True\n")
+    assert [finding["name"] for finding in findings] == ["add", "neg"]

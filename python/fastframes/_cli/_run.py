@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from .._filter import FrameFilter
 from .._findings import Failure, Finding
@@ -33,7 +33,8 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
     _once_torch_is_imported(session.start_recording)
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
     atexit.register(session.finish)
-    before_termination(session.finish, may_be_stuck=_build.torchrun_rank() is not None)
+    is_rank = _build.torchrun_rank() is not None
+    before_termination(session.finish, session.save_draft, may_be_stuck=is_rank)
     try:
         program.run()
     except SystemExit:
@@ -84,6 +85,12 @@ class _Session:
             print("fastframes: cannot record with this torch:", file=sys.stderr)
             traceback.print_exc()
 
+    def save_draft(self) -> None:
+        """Report what there is so far. If the script does end, `finish` reports again."""
+        with self._finishing:
+            if self._unfinished_in is not None:
+                self._write()
+
     def finish(self) -> None:
         if self._unfinished_in != os.getpid():  # A forked child has no report of its own.
             return
@@ -103,9 +110,19 @@ class _Session:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # So that the table comes last where both streams meet.
         # The script's folder may hold a `rich.py`, and the script may have replaced the stream.
-        sys.path[:0] = self._import_path
-        with contextlib.redirect_stderr(sys.__stderr__):
+        with _imports_first_from(self._import_path), contextlib.redirect_stderr(sys.__stderr__):
             from ..report import _terminal
 
             self._outputs.write([report])
             _terminal.print_report(report)
+
+
+@contextlib.contextmanager
+def _imports_first_from(folders: list[str]) -> Iterator[None]:
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
+        for folder in folders:
+            with contextlib.suppress(ValueError):
+                sys.path.remove(folder)

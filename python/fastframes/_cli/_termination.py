@@ -1,4 +1,4 @@
-"""Gets the report out when the process is told to terminate."""
+"""Gets the report out when the process is interrupted or told to terminate."""
 
 import os
 import signal
@@ -10,10 +10,13 @@ from collections.abc import Callable
 _SECONDS_FOR_MAIN_THREAD = 2
 
 
-def before_termination(finish: Callable[[], None], *, may_be_stuck: bool) -> None:
-    """Call `finish` on SIGTERM, then die of it. A script's own handler takes the place of ours."""
-    if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        return
+def before_termination(
+    finish: Callable[[], None], save_draft: Callable[[], None], *, may_be_stuck: bool
+) -> None:
+    """Call `finish` on SIGTERM, then die of it. A script's own handler takes the place of ours.
+
+    If the process `may_be_stuck`, call `save_draft` when it outlives any other request to stop.
+    """
 
     def terminate(number: int, frame: object) -> None:
         try:
@@ -28,14 +31,17 @@ def before_termination(finish: Callable[[], None], *, may_be_stuck: bool) -> Non
         if may_be_stuck:
             signal.set_wakeup_fd(-1)
 
-    signal.signal(signal.SIGTERM, terminate)
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=restore_in_child)
     if may_be_stuck:
-        _watch_from_a_thread(finish, terminate)
+        _watch_from_a_thread(finish, save_draft, terminate)
 
 
-def _watch_from_a_thread(finish: Callable[[], None], handler: object) -> None:
+def _watch_from_a_thread(
+    finish: Callable[[], None], save_draft: Callable[[], None], handler: object
+) -> None:
     """A rank that hangs in a collective never gets back to Python to run a handler."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
@@ -43,12 +49,15 @@ def _watch_from_a_thread(finish: Callable[[], None], handler: object) -> None:
 
     def watch() -> None:
         with reader, writer:
-            while (
-                signal.SIGTERM not in reader.recv(64)
-                or signal.getsignal(signal.SIGTERM) is not handler
-            ):
-                pass
-            time.sleep(_SECONDS_FOR_MAIN_THREAD)
+            while True:
+                received = set(reader.recv(64)) & {signal.SIGINT, signal.SIGTERM}
+                if not received:
+                    continue
+                time.sleep(_SECONDS_FOR_MAIN_THREAD)
+                if signal.SIGTERM in received and signal.getsignal(signal.SIGTERM) is handler:
+                    break
+                # The script may yet handle the signal and go on, so it must not be ended.
+                save_draft()
             try:
                 finish()
             finally:
