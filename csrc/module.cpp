@@ -46,7 +46,10 @@ void define(py::module_& module) {
   module.def("set_source_readers", set_source_readers, locked);
   module.def("redirect", redirect, locked);
   module.def("frame_at", frame_at_offset, locked);
-  module.def("node_text", [](py::handle stack) { return node_text(checked_stack(stack)); }, locked);
+  module.def(
+      "node_text",
+      [](py::handle stack, bool stripped) { return node_text(checked_stack(stack), stripped); },
+      py::arg("stack"), py::arg("stripped") = true, locked);
   module.def("stack_for_node_text", stack_for_node_text, locked);
 
   py::class_<Selector>(module, "Selector")

@@ -84,7 +84,7 @@ py::object Selector::text() const {
     if (plain) kept.push(entry_for(frame_of(entry)));
   });
   if (!plain || kept.view().empty()) return py::none();
-  return node_text(as_stack(intern_stack(kept)));
+  return node_text(as_stack(intern_stack(kept)), /*stripped=*/true);
 }
 
 py::object Selector::text_function() const {

@@ -90,7 +90,7 @@ void stack_dealloc(PyObject* self) {
     forget_stack(stack);
   }
   for (const Entry& entry : stack->entries()) Py_DECREF(entry.object);
-  Py_XDECREF(stack->node_text);
+  for (PyObject* text : stack->node_texts) Py_XDECREF(text);
   free_instance(self);
 }
 

@@ -58,7 +58,7 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
   stack->identity_hash = hash;
   stack->in_table = true;
   stack->value_hash = -1;
-  stack->node_text = nullptr;
+  stack->node_texts[0] = stack->node_texts[1] = nullptr;
   compat::allow_try_incref(stack->object());
   link(stack);
   ++g_count;

@@ -88,9 +88,9 @@ TextBuilder& add_repeats(TextBuilder& text, Py_ssize_t count) {
 // A str takes no weak reference, so this table sweeps out the ones that only it still holds.
 class NodeTexts {
  public:
-  void add(Stack* stack) {
+  void add(PyObject* text, Stack* stack) {
     if (stacks_.size() >= sweep_at_) sweep();
-    stacks_.emplace(stack->node_text, borrowed(stack));
+    stacks_.emplace(text, borrowed(stack));
   }
 
   py::object find(py::handle text) const {
@@ -105,9 +105,10 @@ class NodeTexts {
     std::vector<py::object> unused;  // Released after the loop, since that may let threads in.
     unused.reserve(stacks_.size());
     std::erase_if(stacks_, [&](auto& item) {
-      if (Py_REFCNT(item.first) > 1 || Py_REFCNT(item.second.ptr()) > 1) return false;
+      if (Py_REFCNT(item.first) > 1) return false;
       unused.push_back(item.second);
-      Py_CLEAR(as_stack(item.second)->node_text);
+      auto& texts = as_stack(item.second)->node_texts;
+      Py_CLEAR(texts[texts[1] == item.first]);
       return true;
     });
     sweep_at_ = std::max(kFirstSweep, stacks_.size() * 2);
@@ -196,8 +197,9 @@ py::object Formatter::format(Stack* stack) {
   return list;
 }
 
-py::object node_text(Stack* stack) {
-  if (stack->node_text) return borrowed(stack->node_text);
+py::object node_text(Stack* stack, bool stripped) {
+  PyObject*& known = stack->node_texts[stripped];
+  if (known) return borrowed(known);
   if (stack->entries().empty()) throw py::value_error("an empty stack has no text");
   if (!std::ranges::all_of(stack->entries(), &Entry::resolved)) {
     throw py::value_error("call cleanup() first: the table of texts must not keep code alive");
@@ -211,8 +213,8 @@ py::object node_text(Stack* stack) {
         if (PyUnicode_GET_LENGTH(frame->line) == 0) text << "    " << kNoSource << "\n";
       },
       [&](Py_ssize_t count) { add_repeats(text, count); });
-  const py::object result = borrowed(set_once(stack->node_text, text.build(/*strip=*/true)));
-  g_node_texts.add(stack);
+  const py::object result = borrowed(set_once(known, text.build(stripped)));
+  g_node_texts.add(result.ptr(), stack);
   return result;
 }
 

@@ -32,8 +32,9 @@ class Formatter {
   std::vector<std::pair<py::object, py::object>> files_;
 };
 
-// The string for `node.meta["stack_trace"]`, built once for each stack.
-py::object node_text(Stack* stack);
+// The string for `node.meta["stack_trace"]`, built once for each stack. FX strips it, and Dynamo
+// leaves the first indent and the last newline.
+py::object node_text(Stack* stack, bool stripped);
 // The stack behind that very string object, columns and all, or None.
 py::object stack_for_node_text(py::handle text);
 

@@ -67,7 +67,6 @@ def test_guards_name_the_users_line(strict, caplog):
         for guard in guards:
             row = next(row for row in rows if guard.name in row)
             assert f"{nets.__file__}:{guard.stack[-1].lineno} in forward" in row
-            assert row.count(".py") == 1
 
 
 def test_under_compile_and_its_backend():

@@ -9,7 +9,7 @@ from .._internals.assumptions import Assumption
 from .._nodes import dynamo_tracers, fx_tracers, inheritance, runtime_asserts, subgraph_calls
 from .._recorder import events
 from .._saving import folder, pickling
-from .._stacks import shape_env, stand_ins
+from .._stacks import node_text, shape_env, stand_ins
 from .patching import Patch
 
 
@@ -42,6 +42,7 @@ _FX_NODES = Patch(
     after=fx_tracers.after_node,
     failed=fx_tracers.after_failure,
 )
+_AUTOGRAD_TEXT = Patch("torch.fx.traceback:format_stack", after=node_text.end_lines)
 _RUN_TIME_ERRORS = Hook(
     (
         Patch("torch.fx.graph_module:traceback.walk_tb", before=run_time.note_handled_error),
@@ -68,6 +69,7 @@ _SHAPES = Hook(
 _FX = Hook(
     (
         _FX_NODES,
+        _AUTOGRAD_TEXT,
         Patch("torch.fx.graph:Graph.call_function", after=runtime_asserts.label_added_call),
         Patch(
             "torch.fx.experimental.proxy_tensor:fake_signature", after=fx.move_signature_into_torch
@@ -157,6 +159,7 @@ _PASSES = Hook(
             "torch.export.unflatten:_ModuleFrame.run_from", after=subgraph_calls.label_module_call
         ),
         _FX_NODES,
+        _AUTOGRAD_TEXT,
         *_RUN_TIME_ERRORS.patches,
     ),
     (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),

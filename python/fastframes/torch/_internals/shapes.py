@@ -79,6 +79,11 @@ def original_expression(size: torch.SymInt) -> Any:
     return size.node._expr
 
 
+def quoted_place(location: SLoc) -> str:
+    """The "file:line in function" of the frame that Dynamo stood at, as `format_frame` cut it."""
+    return (location.maybe_user_loc or "").rpartition("  # ")[2]
+
+
 def writes_data_dependent_error(function_name: str) -> bool:
     return function_name == "_make_data_dependent_error"
 

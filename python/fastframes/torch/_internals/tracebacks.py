@@ -5,9 +5,15 @@ from collections.abc import Container
 from traceback import FrameSummary
 from typing import Any
 
+from torch.utils._traceback import CapturedTraceback
+
 from .assumptions import assume
 
 CAPTURING = (assume("torch.utils._traceback:CapturedTraceback", "def summary", "def cleanup"),)
+
+
+# How a `CapturedTraceback` comes out of a pickle: with no frames (`__getstate__`).
+PICKLED = (CapturedTraceback, (None,))
 
 
 def _inductor_code_cache() -> Any:

@@ -31,12 +31,9 @@ class DispatchLabeller(Labeller):
 
     def label(self, node: torch.fx.Node) -> None:
         handed = node.meta.get("stack_trace") or ""
-        if self.captures and handed in ("", SUM_OF_GRADIENTS) and node.op not in INPUT_AND_OUTPUT:
-            if forward := self._forward_text():
-                node.meta["stack_trace"] = f"{forward}\n{handed}" if handed else forward
-        elif handed.endswith(SUM_OF_GRADIENTS) and (forward := handed[: -len(SUM_OF_GRADIENTS)]):
-            # Torch appends its remark to the last line of source.
-            node.meta["stack_trace"] = f"{forward.rstrip()}\n{SUM_OF_GRADIENTS}"
+        needs_line = handed in ("", SUM_OF_GRADIENTS) and node.op not in INPUT_AND_OUTPUT
+        if self.captures and needs_line and (forward := self._forward_text()):
+            node.meta["stack_trace"] = f"{forward.rstrip()}\n{handed}" if handed else forward
         super().label(node)
         self._next_numbers.append(autograd.next_sequence_number())
         self._texts.append(node.meta.get("stack_trace"))

@@ -19,7 +19,7 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
     # Higher-order ops compile themselves, and reuse that graph for other callers.
     if not frames and not simulated[0].filename.startswith(files.HIGHER_ORDER_OPS):
         frames = list(current.calling_line())
-    if text := text_of(frames):
+    if text := text_of(frames, stripped=False):
         node.meta["stack_trace"] = text
 
 

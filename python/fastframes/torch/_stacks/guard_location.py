@@ -1,12 +1,11 @@
-"""The location of a shape guard or a symbol's range, as the user's line with its stack."""
+"""The location of a shape guard or a symbol's range, with its stack and the user's line."""
 
 import dataclasses
-import traceback
 from typing import Any
 
 from ..._core import Frame, Stack
 from .. import _settings
-from .._internals.shapes import SLoc
+from .._internals.shapes import SLoc, quoted_place
 from .stand_ins import CapturedStack
 
 
@@ -17,10 +16,15 @@ class UserLocation(SLoc):
     stack: Stack = dataclasses.field(default=Stack(), repr=False, compare=False)
 
     def __str__(self) -> str:
-        frame = self.framework_loc
-        if not isinstance(frame, traceback.FrameSummary):
-            return super().__str__()
-        return self.maybe_user_loc or f"({_place(frame)})"
+        """The user's line, then all that torch says."""
+        original = SLoc(self.framework_loc, self.maybe_user_loc)
+        if not (frames := self.stack.filter(_settings.frame_filter)):
+            return str(original)
+        frame = frames[-1]
+        place = f"{frame.filename}:{frame.lineno} in {frame.name}"
+        if original.maybe_user_loc is None or place.endswith(quoted_place(original)):
+            return f"{frame.line}  # {place} {SLoc(self.framework_loc, None)}"
+        return f"{frame.line}  # {place}, through {original}"
 
     def __deepcopy__(self, memo: object) -> "UserLocation":
         return self
@@ -29,21 +33,5 @@ class UserLocation(SLoc):
         return SLoc, (self.framework_loc, self.maybe_user_loc)
 
 
-def _place(frame: Frame | traceback.FrameSummary) -> str:
-    return f"{frame.filename}:{frame.lineno} in {frame.name}"
-
-
-def relocated(location: SLoc, frames: list[Frame]) -> UserLocation:
-    """`location`, naming the user's line in place of torch's."""
-    stack = CapturedStack(frames)
-    users = stack.filter(_settings.frame_filter)
-    framework, quoted = location.framework_loc, location.maybe_user_loc
-    if users:
-        frame = users[-1]
-        if quoted is not None:
-            quoted = f"{frame.line}  # {_place(frame)}"
-        if not isinstance(framework, str):  # A str is an explanation, not a place.
-            framework = traceback.FrameSummary(
-                frame.filename, frame.lineno, frame.name, lookup_line=False
-            )
-    return UserLocation(framework, quoted, stack)
+def with_stack(location: SLoc, frames: list[Frame]) -> UserLocation:
+    return UserLocation(location.framework_loc, location.maybe_user_loc, CapturedStack(frames))

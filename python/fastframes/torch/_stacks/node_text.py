@@ -18,10 +18,23 @@ def lacks_stack(node: Node) -> bool:
     return node.op not in INPUT_AND_OUTPUT and (not text or f'"{EXPORT_PLACEHOLDER}"' in str(text))
 
 
-def text_of(frames: Iterable[Frame]) -> str | None:
-    """The same frames give the same string object, which `stack_in` knows again."""
+def text_of(frames: Iterable[Frame], *, stripped: bool = True) -> str | None:
+    """The same frames give the same string object, from which `stack_in` finds them again.
+
+    FX strips a node's text, and Dynamo leaves its first indent and its last newline.
+    """
     stack = Stack(frames)
-    return _core.node_text(stack) if stack else None
+    return _core.node_text(stack, stripped) if stack else None
+
+
+def end_lines(texts: list[str]) -> list[str]:
+    """Autograd's messages go on right after a node's text, so it must end its line."""
+    return [
+        text
+        if not text or text.endswith("\n")
+        else text_of(_core.stack_for_node_text(text) or (), stripped=False) or f"{text}\n"
+        for text in texts
+    ]
 
 
 def stack_in(text: object) -> Stack:

@@ -7,7 +7,7 @@ from typing import Any
 from ..._core import Stack
 from .._internals import shapes
 from . import current, dynamo_frames
-from .guard_location import relocated
+from .guard_location import with_stack
 from .stand_ins import CapturedStack
 
 
@@ -25,7 +25,7 @@ def capture_for_location(result: tuple[Any, str], *args: object, **kwargs: objec
     if shapes.writes_data_dependent_error(sys._getframe(1).f_code.co_name):
         return None
     location, *others = result
-    return relocated(location, current.full_frames(1)), *others
+    return with_stack(location, current.full_frames(1)), *others
 
 
 def stack_of_location(location: object) -> Stack:

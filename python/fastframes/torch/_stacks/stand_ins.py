@@ -27,6 +27,10 @@ class CapturedStack(Stack):
             return self.summary().format()
         return super().format()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What torch saves must load without fastframes."""
+        return tracebacks.PICKLED
+
 
 class GuardStack(CapturedStack):
     """Where plain torch has None. Guards are merged by comparing fields, and saved by pickling."""
