@@ -21,6 +21,8 @@ _INSTALLED_FRAMEWORK = re.compile(rf"/(?:site|dist)-packages/(?:{'|'.join(_FRAME
 _STANDARD_LIBRARY = re.compile(r"/(?:lib(?:64)?/python3\.\d+t?|Lib)/(\w+)(?:/|\.py$)")
 # Export writes this made-up frame on the nodes that it adds.
 EXPORT_PLACEHOLDER = "torch/fx/passes/runtime_assert.py"
+# Redaction starts the name of a hidden file with this, since its folder is gone.
+REDACTED_FRAMEWORK = "<hidden "
 
 
 class Verdicts(dict[str, int]):
@@ -76,7 +78,8 @@ def _is_users(include: tuple[str, ...], exclude: tuple[str, ...], filename: str)
         return True
     if _lies_in(spellings, exclude):
         return False
-    if filename.startswith(("<frozen ", *GENERATED_BY_FX)) or filename == EXPORT_PLACEHOLDER:
+    made_up = ("<frozen ", REDACTED_FRAMEWORK, *GENERATED_BY_FX)
+    if filename.startswith(made_up) or filename == EXPORT_PLACEHOLDER:
         return False
     if filename.startswith("<"):
         return True

@@ -1,4 +1,6 @@
+import copy
 import io
+import pickle
 import zipfile
 
 import pytest
@@ -86,3 +88,38 @@ def test_no_spelling_of_the_home_folder_is_left(monkeypatch, text, root, expecte
     fft.redact(gm, relative_to=root)
     assert (fft.stack_of(first)[0].filename, fft.stack_of(first)[0].line) == expected
     assert second.stack_trace == "see ~/notes"
+
+
+@pytest.mark.parametrize("shared", [lambda gm: gm, copy.copy, copy.deepcopy])
+def test_a_module_that_was_copied(shared):
+    gm = nets.dynamo_graph(nets.Chain(), torch.ones(2))
+    other = copy.copy(gm)  # It takes the graph over.
+    assert other.graph.owning_module is not gm
+    assert str(ROOT).encode() in pickle.dumps(gm)
+    assert str(ROOT).encode() not in pickle.dumps(fft.redact(shared(gm), keep_source=False))
+
+
+def test_frames_remarks_and_columns_stay():
+    gm = fft.symbolic_trace(nets.Chain())
+    first, second, third = calls(gm)
+    in_torch = f'  File "{torch.nn.modules.linear.__file__}", line 9, in forward\n    secret()\n'
+    second.meta["stack_trace"] += f"\n{in_torch}a remark"
+    third.meta["stack_trace"] = in_torch
+    before = [[(f.lineno, f.colno, f.end_colno) for f in fft.stack_of(n)] for n in calls(gm)]
+    for _ in range(2):
+        fft.redact(gm, keep_source=False)
+        after = [[(f.lineno, f.colno, f.end_colno) for f in fft.stack_of(n)] for n in calls(gm)]
+        assert after == before
+        assert second.stack_trace.endswith(
+            'linear.py>", line 9, in forward\n    <source unavailable>\na remark'
+        )
+        assert first.stack_trace.startswith('File "nets.py"')
+        assert not [n for n in calls(gm) if "/" in n.stack_trace or "secret" in n.stack_trace]
+
+
+def test_two_files_of_one_name_stay_two_in_a_module():
+    gm = fft.symbolic_trace(nets.Chain())
+    for node, folder in zip(calls(gm), ("enc", "dec", "enc"), strict=True):
+        node.meta["stack_trace"] = f'File "/srv/{folder}/model.py", line 1, in f\n    x'
+    names = [origin.stack[-1].filename for origin in fft.origins(fft.redact(gm))]
+    assert names == ["2~model.py", "1~model.py", "2~model.py"]

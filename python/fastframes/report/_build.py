@@ -3,16 +3,12 @@
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Iterator
 
 from .._core import Stack
 from .._findings import Failure, Finding, Report
 from .._redaction import Redactor
 from .._source import read_lines
-
-# Free text has no structure to go by, so whatever looks like a path loses its folders.
-_FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"]+)+[/\\]")
 
 
 def build_report(
@@ -53,25 +49,25 @@ def quoted_lines(report: Report) -> dict[str, dict[int, str]]:
 
 def redacted(report: Report) -> Report:
     """Without folders and source text, and without the messages that may quote either."""
-    redactor = Redactor(relative_to=None, keep_source=False)
-    stack = functools.cache(redactor.stack)
-
-    def text(free: str) -> str:
-        return _FOLDERS.sub("", redactor.text(free))
-
+    filenames = {frame.filename for stack in set(stacks_in(report)) for frame in stack}
+    redactor = Redactor(filenames, relative_to=None, keep_source=False)
+    text = functools.cache(redactor.without_folders)
+    # By identity: equal stacks may differ in their columns.
+    originals = {id(stack): stack for stack in stacks_in(report)}
+    stacks = {key: redactor.stack(stack) for key, stack in originals.items()}
     findings = [
         Finding(
             each.kind,
             text(each.name),
-            stack(each.stack),
+            stacks[id(each.stack)],
             "" if each.kind in ("graph_break", "recompile") else text(each.detail),
             text(each.graph),
         )
         for each in report.findings
     ]
-    failure = report.failure and Failure(report.failure.type, "", stack(report.failure.stack))
+    failure = report.failure and Failure(report.failure.type, "", stacks[id(report.failure.stack)])
     result = dataclasses.replace(
-        report, title=text(report.title), findings=findings, failure=failure
+        report, title=redactor.path(report.title), findings=findings, failure=failure
     )
     result.sources = quoted_lines(result)
     return result

@@ -28,6 +28,14 @@ def named_graphs(obj: object) -> NamedGraphs:
     return graphs
 
 
+def modules_in(obj: object) -> list[torch.nn.Module]:
+    """Those of `obj` itself, and the owners of its graphs: `copy.copy` makes the copy the owner."""
+    root = obj.graph_module if isinstance(obj, torch.export.ExportedProgram) else obj
+    own = root.modules() if isinstance(root, torch.nn.Module) else ()
+    owners = (graph.owning_module for _, graph in named_graphs(obj))
+    return list({id(module): module for module in (*own, *owners) if module is not None}.values())
+
+
 def graphs_under(graph: Graph, root: torch.nn.Module) -> NamedGraphs:
     """A graph that has no GraphModule yet, and the bodies of its higher-order ops."""
     graphs = [("", graph)]

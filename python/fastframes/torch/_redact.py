@@ -1,16 +1,16 @@
 """Takes folders and source text out of a model's stacks before it is shared."""
 
 import copy
-import functools
 import os
 from traceback import FrameSummary
 from typing import Any, TypeVar
 
-from .._core import Frame, Stack
-from .._redaction import Redactor
-from ._graphs import named_graphs, named_nodes
+from .._core import Frame, Stack, stack_for_node_text
+from .._redaction import Redactor, filenames_in
+from . import _settings
+from ._graphs import modules_in, named_graphs, named_nodes
 from ._internals import dynamo
-from ._stacks.node_text import stack_in, text_of
+from ._stacks.node_text import text_of
 
 _Traced = TypeVar("_Traced")
 
@@ -23,23 +23,28 @@ def redact(
     Paths shrink to file names. With `relative_to`, those under that folder or under site-packages
     stay, as relative paths. `keep_source=False` also drops the text of each line.
     """
-    redactor = Redactor(relative_to, keep_source)
+    nodes = [node for _, node in named_nodes(named_graphs(obj))]
+    texts = {node: text for node in nodes if isinstance(text := node.meta.get("stack_trace"), str)}
+    # By identity: equal texts may stand for stacks with different columns.
+    distinct = {id(text): text for text in texts.values()}
+    filenames = {name for text in distinct.values() for name in filenames_in(text)}
+    is_users = _settings.frame_filter._verdicts
+    redactor = Redactor(filter(is_users.__getitem__, filenames), relative_to, keep_source)
 
-    @functools.cache
-    def rewritten(text: str) -> str | None:
-        if stack := stack_in(text):
-            return text_of(redactor.stack(stack))
-        # Torch's frames alone, or the user's own remark. Source may follow any `File` line.
-        return redactor.text(text) if keep_source or 'File "' not in text else None
-
-    for _, node in named_nodes(named_graphs(obj)):
-        if isinstance(text := node.meta.get("stack_trace"), str):
-            node.meta["stack_trace"] = rewritten(text)
-    for _, graph in named_graphs(obj):
-        attributes = getattr(graph.owning_module, "__dict__", {})
+    rewritten = {key: _redacted_text(text, redactor) for key, text in distinct.items()}
+    for node, text in texts.items():
+        node.meta["stack_trace"] = rewritten[id(text)]
+    for module in modules_in(obj):
+        attributes = vars(module)
         for name in attributes.keys() & dynamo.ATTRIBUTES_WITH_STACKS:
             attributes[name] = _with_frames_redacted(attributes[name], redactor)
     return obj
+
+
+def _redacted_text(text: str, redactor: Redactor) -> str | None:
+    if stack := stack_for_node_text(text):
+        return text_of(redactor.stack(stack), stripped=not text.endswith("\n"))
+    return redactor.traceback_text(text, _settings.frame_filter)
 
 
 def _with_frames_redacted(value: Any, redactor: Redactor) -> Any:
@@ -56,5 +61,5 @@ def _with_frames_redacted(value: Any, redactor: Redactor) -> Any:
     if hasattr(value, "user_stack"):
         value = copy.copy(value)
         value.user_stack = _with_frames_redacted(value.user_stack, redactor)
-        value.reason = redactor.text(value.reason.partition("\n")[0])
+        value.reason = redactor.without_folders(value.reason.partition("\n")[0])
     return value
