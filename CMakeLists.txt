@@ -12,9 +12,12 @@ pybind11_add_module(
   _core
   csrc/code_record.cpp
   csrc/frame.cpp
+  csrc/labelling.cpp
   csrc/line_table.cpp
   csrc/module.cpp
+  csrc/node_texts.cpp
   csrc/selector.cpp
+  csrc/source_lines.cpp
   csrc/stack.cpp
   csrc/stack_table.cpp
   csrc/text.cpp

@@ -19,10 +19,10 @@ SPEEDUPS = [
     ("and format, never seen, against torch", "test_format_never_seen[50]", "torch"),
 ]
 OVERHEADS = [
-    ("FX trace, torch's stacks", "test_fx_trace[1500]", "torch"),
-    ("FX trace, fastframes", "test_fx_trace[1500]", "fastframes"),
-    ("export, torch's stacks", "test_export_llama", "torch"),
-    ("export, fastframes", "test_export_llama", "fastframes"),
+    ("FX trace, torch's stacks", "test_time[fx_blocks-1500]", "torch"),
+    ("FX trace, fastframes", "test_time[fx_blocks-1500]", "fastframes"),
+    ("export, torch's stacks", "test_time[export_llama]", "torch"),
+    ("export, fastframes", "test_time[export_llama]", "fastframes"),
 ]
 
 

@@ -1,15 +1,15 @@
-import contextlib
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 import torch
-from torch.fx import config
 
 import architectures
+import callgrind
+import contests
 import fastframes.torch as fft
-from workloads import Tower, long_function, seconds
+from workloads import long_function, on_short_stack, seconds
 
 
 def hooked(function):
@@ -20,57 +20,52 @@ def hooked(function):
     return run
 
 
-def trace(make_root, tracer_class=torch.fx.Tracer, *, record=False):
-    tracer = tracer_class()
-    tracer.record_stack_traces = record
-    return seconds(tracer.trace, make_root())
+def name_of(value):
+    return "-".join(map(str, value)) if isinstance(value, tuple) else ""
 
 
-def tracers(make_root):
-    return {
-        "no stacks": lambda: trace(make_root),
-        "torch": lambda: trace(make_root, record=True),
-        "fastframes": hooked(lambda: trace(make_root, record=True)),
-        "mixin and hooks": hooked(lambda: trace(make_root, fft.Tracer)),
-        "mixin alone": lambda: trace(make_root, fft.Tracer),
-    }
+ROUNDS = {
+    ("fx_blocks", 1500): 121,
+    ("fx_blocks", 30_000): 11,
+    ("fx_long_function", 1000): 51,
+    ("fx_long_function", 10_000): 15,
+    ("export_llama",): 41,
+    ("compile_llama",): 31,
+    ("symbols",): 121,
+    ("guard_locations",): 121,
+    ("load_module", 1000): 31,
+    ("load_module", 10_000): 11,
+    ("build_then_wire", 2000): 51,
+    ("build_then_wire", 20_000): 7,
+    ("export_checks", 200): 7,
+    ("export_checks", 2000): 3,
+}
+COUNTED = [
+    ("fx_blocks", 1500),
+    ("fx_long_function", 1000),
+    ("export_llama",),
+    ("compile_llama",),
+    ("symbols",),
+    ("guard_locations",),
+]
 
 
-@pytest.mark.parametrize(("nodes", "rounds"), [(1500, 121), (30_000, 15)], ids=["1500", "30000"])
-def test_fx_trace(race, nodes, rounds):
-    model = Tower(nodes)
-    race(tracers(lambda: model), rounds)
+@pytest.mark.parametrize("contest", ROUNDS, ids=name_of)
+def test_time(race, contest):
+    def turn(context, prepare):
+        with context():
+            return seconds(prepare())
+
+    contestants = getattr(contests, contest[0])(*contest[1:])
+    turns = {name: lambda how=how: on_short_stack(turn, *how) for name, how in contestants.items()}
+    race(turns, ROUNDS[contest])
 
 
-@pytest.mark.parametrize(("lines", "rounds"), [(1000, 51), (10_000, 21)], ids=["1000", "10000"])
-def test_fx_trace_long_function(race, lines, rounds):
-    race(tracers(lambda: long_function(lines)), rounds)
-
-
-@contextlib.contextmanager
-def no_stacks():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(config, "do_not_emit_stack_traces", True)
-        yield
-
-
-def test_export_llama(race):
-    model, inputs = architectures.build("llama")
-
-    def export():
-        return seconds(torch.export.export, model, (), inputs)
-
-    race({"no stacks": no_stacks()(export), "torch": export, "fastframes": hooked(export)}, 41)
-
-
-def test_compile_llama(race):
-    model, inputs = architectures.build("llama")
-
-    def compile_():
-        torch.compiler.reset()
-        return seconds(torch.compile(model, backend="eager"), **inputs)
-
-    race({"torch": compile_, "fastframes": hooked(compile_)}, 31)
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
+@pytest.mark.parametrize("contest", COUNTED, ids=name_of)
+def test_instructions(race, contest):
+    counts = callgrind.instructions(*contest)
+    race({name: lambda name=name: counts[name] for name in counts}, rounds=1, unit="instructions")
 
 
 @pytest.mark.parametrize("kind", ["graph_module", "compiled"])

@@ -81,6 +81,17 @@ constexpr auto get_code_extra = _PyCode_GetExtra;
 constexpr auto set_code_extra = _PyCode_SetExtra;
 #endif
 
+// A new reference, or null if there is no such item. For keys whose comparison cannot fail.
+inline PyObject* dict_item(PyObject* dict, PyObject* key) {
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject* item = nullptr;
+  PyDict_GetItemRef(dict, key, &item);
+  return item;
+#else
+  return Py_XNewRef(PyDict_GetItemWithError(dict, key));
+#endif
+}
+
 // The exception being raised, with its traceback attached. Clears the error.
 inline PyObject* take_exception() {
 #if PY_VERSION_HEX >= 0x030C0000
@@ -122,14 +133,17 @@ inline void locate(PyCodeObject* code, int offset, int* line, int*, int*, int*) 
 
 #ifdef Py_BUILD_CORE_MODULE
 
-// Calls `visit(code, offset)` on each running frame, innermost first, until it returns false.
-// Allocates nothing.
+// Calls `visit(code, offset)` on each running frame but the `skip` innermost, innermost first,
+// until it returns false. Allocates nothing.
 template <typename Visit>
-inline void visit_interpreter_frames([[maybe_unused]] Visit visit) {
+inline void visit_interpreter_frames([[maybe_unused]] Py_ssize_t skip,
+                                     [[maybe_unused]] Visit visit) {
 #if !FASTFRAMES_TESTED_PYTHON
   Py_UNREACHABLE();
 #elif PY_VERSION_HEX < 0x030B0000
-  for (PyFrameObject* frame = PyThreadState_Get()->frame; frame; frame = frame->f_back) {
+  PyFrameObject* frame = PyThreadState_Get()->frame;
+  for (; frame && skip > 0; frame = frame->f_back) --skip;
+  for (; frame; frame = frame->f_back) {
     if (!visit(frame->f_code, offset_of(frame))) return;
   }
 #else
@@ -138,12 +152,17 @@ inline void visit_interpreter_frames([[maybe_unused]] Visit visit) {
 #else
   _PyInterpreterFrame* frame = PyThreadState_Get()->cframe->current_frame;
 #endif
-  for (; frame; frame = frame->previous) {
+  const auto is_running = [](_PyInterpreterFrame* candidate) {
 #if PY_MINOR_VERSION == 12
     // Later versions count their shim frames as incomplete.
-    if (frame->owner == FRAME_OWNED_BY_CSTACK) continue;
+    if (candidate->owner == FRAME_OWNED_BY_CSTACK) return false;
 #endif
-    if (_PyFrame_IsIncomplete(frame)) continue;
+    return !_PyFrame_IsIncomplete(candidate);
+  };
+  // A loop of its own, so that the other has no count to check.
+  for (; frame && skip > 0; frame = frame->previous) skip -= is_running(frame);
+  for (; frame; frame = frame->previous) {
+    if (!is_running(frame)) continue;
 #if PY_VERSION_HEX >= 0x030D0000
     PyCodeObject* code = _PyFrame_GetCode(frame);
 #else

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 
@@ -10,7 +11,7 @@
 
 namespace fastframes {
 
-// A code object and an instruction offset, or a Frame that has taken their place.
+// An instruction offset with its code object or that code's record, or else a Frame.
 struct Entry {
   static constexpr Py_ssize_t kResolved = PY_SSIZE_T_MIN;
 
@@ -18,12 +19,19 @@ struct Entry {
   Py_ssize_t offset;  // Pointer-sized, so that entries have no padding and compare as bytes.
 
   bool resolved() const { return offset == kResolved; }
+  bool holds_code() const { return PyCode_Check(object); }
   PyCodeObject* code() const { return reinterpret_cast<PyCodeObject*>(object); }
 };
+
+inline bool same_entries(std::span<const Entry> a, std::span<const Entry> b) {
+  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
+}
 
 // Borrowed entries, innermost first. It lives on the C stack, so captures may nest.
 class Entries {
  public:
+  static constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
+
   Entries() {}
   Entries(const Entries&) = delete;
   Entries& operator=(const Entries&) = delete;
@@ -56,7 +64,6 @@ class Entries {
 
  private:
   static constexpr size_t kInlineCapacity = 256;
-  static constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
 
   Entry* grow() {
     const size_t used = capacity_;

@@ -10,11 +10,6 @@ PyTypeObject* frame_type = nullptr;
 
 namespace {
 
-// A str subclass could run Python code, or hold a model.
-py::object exact_str(PyObject* text) { return checked(PyUnicode_FromObject(text)); }
-
-bool same_str(PyObject* a, PyObject* b) { return a == b || PyUnicode_Compare(a, b) == 0; }
-
 int position_argument(PyObject* value, const char* name) {
   if (value == Py_None) return Position::kUnknown;
   if (!PyLong_Check(value)) {
@@ -71,7 +66,7 @@ void frame_dealloc(PyObject* self) {
 
 PyObject* frame_compare(PyObject* self, PyObject* other, int op) {
   if (!Py_IS_TYPE(other, frame_type) || (op != Py_EQ && op != Py_NE)) Py_RETURN_NOTIMPLEMENTED;
-  return equality_result(same_place(as_frame(self), as_frame(other)), op).release().ptr();
+  return equality_result(place_of(as_frame(self)) == place_of(as_frame(other)), op).release().ptr();
 }
 
 Py_hash_t frame_hash(PyObject* self) { return hash_place(as_frame(self)); }
@@ -124,11 +119,6 @@ py::object new_frame(PyObject* filename, PyObject* name, PyObject* qualname, Pos
   frame->name = exact_str(name).release().ptr();
   frame->qualname = exact_str(qualname).release().ptr();
   return object;
-}
-
-bool same_place(const Frame* a, const Frame* b) {
-  return a == b || (a->position.line == b->position.line && same_str(a->name, b->name) &&
-                    same_str(a->filename, b->filename));
 }
 
 Py_hash_t hash_place(const Frame* frame) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "line_table.h"
+#include "source_lines.h"
 #include "support.h"
 
 namespace fastframes {
@@ -11,7 +12,7 @@ namespace fastframes {
 // Shared by the frames of one code object, so that its file is checked for edits once.
 struct Source {
   int first_line = 0;
-  py::object lines;  // A list; null until a frame needs it.
+  std::shared_ptr<const SourceLines> lines;  // Null until a frame needs them.
 };
 
 struct Frame {
@@ -31,8 +32,26 @@ py::object init_frame_type();
 py::object new_frame(PyObject* filename, PyObject* name, PyObject* qualname, Position position,
                      std::shared_ptr<Source> source);
 
-// Equality and hash go by file, line and function: what the text of a traceback shows.
-bool same_place(const Frame* a, const Frame* b);
+// A str subclass could run Python code, or hold a model.
+inline py::object exact_str(PyObject* text) { return checked(PyUnicode_FromObject(text)); }
+
+// What the text of a traceback shows. A Frame's equality and hash go by it.
+struct Place {
+  PyObject* filename;
+  PyObject* name;
+  int line;
+
+  bool operator==(const Place& other) const {
+    const auto same = [](PyObject* a, PyObject* b) {
+      return a == b || PyUnicode_Compare(a, b) == 0;
+    };
+    return line == other.line && same(name, other.name) && same(filename, other.filename);
+  }
+};
+
+inline Place place_of(const Frame* frame) {
+  return {frame->filename, frame->name, frame->position.line};
+}
 Py_hash_t hash_place(const Frame* frame);
 
 inline Frame* as_frame(py::handle object) { return reinterpret_cast<Frame*>(object.ptr()); }

@@ -89,18 +89,25 @@ class Reader {
 
 }  // namespace
 
-Position LineTable::find(PyCodeObject* code, int offset) {
-  if (offset < 0) return {.line = code->co_firstlineno};
-  if constexpr (!compat::kTestedPython) {
-    Position at;
-    compat::locate(code, offset, &at.line, &at.end_line, &at.column, &at.end_column);
-    return at;
-  }
+Position ask_python_for(PyCodeObject* code, int offset) {
+  Position at{.line = code->co_firstlineno};
+  if (offset >= 0) compat::locate(code, offset, &at.line, &at.end_line, &at.column, &at.end_column);
+  return at;
+}
 
+LineTable::LineTable(PyCodeObject* code)
+    : table_(borrowed(code->co_linetable)),
+      first_line_(code->co_firstlineno),
+      last_found_{0, 0, first_line_} {}
+
+Position LineTable::find(int offset) {
+  if (offset < 0) return {.line = first_line_};
   const auto after = std::ranges::upper_bound(bookmarks_, offset, {}, &Bookmark::offset);
-  Reader reader(code->co_linetable,
-                after == bookmarks_.begin() ? Bookmark{0, 0, code->co_firstlineno} : after[-1]);
+  const Bookmark nearest = after == bookmarks_.begin() ? Bookmark{0, 0, first_line_} : after[-1];
+  const bool resumes = nearest.byte <= last_found_.byte && last_found_.offset <= offset;
+  Reader reader(table_.ptr(), resumes ? last_found_ : nearest);
   while (!reader.done()) {
+    last_found_ = reader.at;
     const Position position = reader.next();
     if (offset < reader.at.offset) return position;
     const Py_ssize_t marked = bookmarks_.empty() ? 0 : bookmarks_.back().byte;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compat.h"
+#include "support.h"
 
 namespace fastframes {
 
@@ -16,12 +16,17 @@ struct Position {
   int end_column = kUnknown;
 };
 
+// For the versions whose tables we do not read.
+Position ask_python_for(PyCodeObject* code, int offset);
+
 // CPython scans a code object's table from its start on every lookup, which is quadratic over a
 // long generated function. This reader leaves bookmarks, and resumes from the nearest.
 class LineTable {
  public:
-  // Always pass the same code object.
-  Position find(PyCodeObject* code, int offset);
+  // It holds the code's table, and not the code.
+  explicit LineTable(PyCodeObject* code);
+
+  Position find(int offset);
 
   struct Bookmark {
     Py_ssize_t byte;
@@ -30,7 +35,10 @@ class LineTable {
   };
 
  private:
+  py::object table_;
+  int first_line_;
   std::vector<Bookmark> bookmarks_;
+  Bookmark last_found_;  // A trace asks for one line after another.
 };
 
 }  // namespace fastframes

@@ -1,5 +1,7 @@
 // The names of fastframes._core. Its types are in python/fastframes/_core.pyi.
 #include "code_record.h"
+#include "labelling.h"
+#include "node_texts.h"
 #include "selector.h"
 #include "text.h"
 #include "walkers.h"
@@ -25,7 +27,13 @@ void use_walker(const std::string& name) {
 
 py::object frame_at_offset(py::handle code, int offset) {
   if (!PyCode_Check(code.ptr())) throw py::type_error("expected a code object");
-  return borrowed(frame_at(reinterpret_cast<PyCodeObject*>(code.ptr()), offset));
+  return borrowed(frame_of({code.ptr(), offset}));
+}
+
+py::object node_text_of(py::handle stack, bool stripped) {
+  Entries entries;
+  drop_code(checked_stack(stack)->entries(), entries);
+  return node_text(entries, stripped);
 }
 
 void define(py::module_& module) {
@@ -46,18 +54,18 @@ void define(py::module_& module) {
   module.def("set_source_readers", set_source_readers, locked);
   module.def("redirect", redirect, locked);
   module.def("frame_at", frame_at_offset, locked);
-  module.def(
-      "node_text",
-      [](py::handle stack, bool stripped) { return node_text(checked_stack(stack), stripped); },
-      py::arg("stack"), py::arg("stripped") = true, locked);
+  module.def("node_text", node_text_of, py::arg("stack"), py::arg("stripped") = true, locked);
+  module.def("node_callbacks", make_node_callbacks);
   module.def("stack_for_node_text", stack_for_node_text, locked);
 
   py::class_<Selector>(module, "Selector")
       .def(py::init<py::dict, py::tuple, py::tuple>())
       .def("select", &Selector::select)
       .def("frames", &Selector::frames)
-      .def("has_indirect", &Selector::has_indirect)
-      .def("text_function", &Selector::text_function);
+      .def("indirect_depths_function", &Selector::indirect_depths_function)
+      .def("label_function", make_label_function);
+  py::class_<SourceLines, std::shared_ptr<SourceLines>>(module, "SourceLines")
+      .def(py::init<const py::list&>());
 }
 
 }  // namespace

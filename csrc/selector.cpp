@@ -2,7 +2,6 @@
 
 #include "code_record.h"
 #include "stack_table.h"
-#include "text.h"
 #include "walkers.h"
 
 namespace fastframes {
@@ -30,7 +29,7 @@ template <typename Keep>
 void Selector::sift(std::span<const Entry> entries, Keep keep) const {
   const PyObject* judged = nullptr;
   Verdict verdict = kHidden;
-  for (Entry entry : entries) {
+  for (const Entry& entry : entries) {
     if (PyObject* filename = filename_of(entry); filename != judged) {
       verdict = judge(filename);
       judged = filename;
@@ -65,40 +64,31 @@ py::object Selector::select(py::handle stack) const {
 py::object Selector::frames() const {
   compat::Lock lock;
   Entries kept;
-  sift_running([&](Entry entry, Verdict) { kept.push(entry_for(frame_of(entry))); });
+  sift_running([&](Entry entry, Verdict) { kept.push(without_code(entry)); });
   return intern_stack(kept);
 }
 
-bool Selector::has_indirect() const {
-  compat::Lock lock;
-  bool found = false;
-  sift_running([&](Entry, Verdict verdict) { found |= verdict == kIndirect; });
-  return found;
-}
-
-py::object Selector::text() const {
-  Entries kept;
-  bool plain = true;
+bool Selector::gather_direct(Entries& out) const {
+  bool is_direct = true;
   sift_running([&](Entry entry, Verdict verdict) {
-    plain &= verdict == kUser;
-    if (plain) kept.push(entry_for(frame_of(entry)));
+    is_direct &= verdict == kUser;
+    if (is_direct) out.push(without_code(entry));
   });
-  if (!plain || kept.view().empty()) return py::none();
-  return node_text(as_stack(intern_stack(kept)), /*stripped=*/true);
+  return is_direct;
 }
 
-py::object Selector::text_function() const {
-  static PyMethodDef definition = {
-      "text",
-      [](PyObject* owner, PyObject*) {
-        return entry_point(
-            [&] { return static_cast<Selector*>(PyCapsule_GetPointer(owner, nullptr))->text(); });
-      },
-      METH_NOARGS, nullptr};
-  auto copy = std::make_unique<Selector>(*this);
-  const py::capsule owner(copy.get(), [](void* owned) { delete static_cast<Selector*>(owned); });
-  copy.release();
-  return checked(PyCFunction_New(&definition, owner.ptr()));
+py::object Selector::indirect_depths_function() const {
+  return raw_function<1>([selector = *this](PyObject* const* args) -> py::object {
+    const auto skip = py::handle(args[0]).cast<Py_ssize_t>();
+    Entries running;
+    if (!walk({.skip = skip}, running)) throw py::error_already_set();
+    const std::span<const Entry> entries = running.view();
+    py::list depths;
+    selector.sift(entries, [&](const Entry& entry, Verdict verdict) {
+      if (verdict == kIndirect) depths.append(skip + (&entry - entries.data()));
+    });
+    return depths;
+  });
 }
 
 }  // namespace fastframes

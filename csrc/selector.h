@@ -23,15 +23,15 @@ class Selector {
   // The frames of `stack` that are not hidden.
   py::object select(py::handle stack) const;
 
-  // These three look at the running frames inside the innermost root.
+  // These two look at the running frames inside the innermost root.
   py::object frames() const;
-  bool has_indirect() const;
-  // Makes a function that gives their text, or None unless there are frames and all are the user's.
-  // It runs for every node, so it is raw: pybind11's dispatch would cost as much as its work.
-  py::object text_function() const;
+  // Gathers them without their code. Returns false if one is indirect. The caller holds the lock.
+  bool gather_direct(Entries& out) const;
+
+  // Makes a function `(skip)` that gives the depths of all indirect frames, innermost first.
+  py::object indirect_depths_function() const;
 
  private:
-  py::object text() const;  // The caller holds the lock.
   Verdict judge(PyObject* filename) const;
   // Calls `keep(entry, verdict)` for each entry that is not hidden.
   template <typename Keep>

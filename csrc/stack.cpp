@@ -13,7 +13,19 @@ PyTypeObject* stack_type = nullptr;
 
 namespace {
 
+PyObject* g_skip = nullptr;
+PyObject* g_limit = nullptr;
+
+// Keywords in source are interned, as these names are.
+bool is_keyword(PyObject* keyword, PyObject* name) {
+  return keyword == name || PyUnicode_Compare(keyword, name) == 0;
+}
+
 Py_ssize_t count_argument(PyObject* value, const char* name) {
+  if (PyLong_CheckExact(value)) {
+    if (const Py_ssize_t count = PyLong_AsSsize_t(value); count >= 0) return count;
+    PyErr_Clear();
+  }
   if (!PyIndex_Check(value) || PyBool_Check(value)) {
     fail(PyExc_TypeError, "%s must be an int, not %s", name, Py_TYPE(value)->tp_name);
   }
@@ -31,9 +43,9 @@ WalkRange range_arguments(PyObject* const* args, Py_ssize_t positional, PyObject
   PyObject* limit = positional > 1 ? args[1] : nullptr;
   for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
     PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
-    PyObject** value = PyUnicode_CompareWithASCIIString(keyword, "skip") == 0    ? &skip
-                       : PyUnicode_CompareWithASCIIString(keyword, "limit") == 0 ? &limit
-                                                                                 : nullptr;
+    PyObject** value = is_keyword(keyword, g_skip)    ? &skip
+                       : is_keyword(keyword, g_limit) ? &limit
+                                                      : nullptr;
     if (!value) fail(PyExc_TypeError, "extract() got an unexpected keyword argument %R", keyword);
     if (*value) fail(PyExc_TypeError, "extract() got multiple values for argument %R", keyword);
     *value = args[positional + i];
@@ -58,6 +70,15 @@ PyObject* extract(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObj
 PyObject* stack_capture(PyObject* type, PyObject* skip) {
   return entry_point([&] {
     return capture(reinterpret_cast<PyTypeObject*>(type), {.skip = count_argument(skip, "skip")});
+  });
+}
+
+PyObject* stack_capture_without_code(PyObject* type, PyObject* skip) {
+  return entry_point([&] {
+    Entries running, entries;
+    if (!walk({.skip = count_argument(skip, "skip")}, running)) throw py::error_already_set();
+    drop_code(running.view(), entries);
+    return intern_stack(entries, reinterpret_cast<PyTypeObject*>(type));
   });
 }
 
@@ -90,7 +111,6 @@ void stack_dealloc(PyObject* self) {
     forget_stack(stack);
   }
   for (const Entry& entry : stack->entries()) Py_DECREF(entry.object);
-  for (PyObject* text : stack->node_texts) Py_XDECREF(text);
   free_instance(self);
 }
 
@@ -100,12 +120,12 @@ PyObject* stack_cleanup(PyObject* self, PyObject*) {
     // Released last: freeing code can run finalizers, and they may read this stack.
     std::vector<py::object> code_objects;
     for (Entry& entry : stack->entries()) {
-      if (entry.resolved()) continue;
-      Frame* frame = frame_of(entry);
+      if (!entry.holds_code()) continue;
+      const Entry replacement = without_code(entry);
       code_objects.reserve(stack->entries().size());
       forget_stack(stack);
       code_objects.push_back(checked(entry.object));
-      entry = entry_for(frame);
+      entry = replacement;
       Py_INCREF(entry.object);
     }
     return py::none();
@@ -162,7 +182,9 @@ PyObject* stack_compare(PyObject* self, PyObject* other, int op) {
     Py_RETURN_NOTIMPLEMENTED;
   }
   return entry_point([&] {
-    const auto same = [](Entry a, Entry b) { return same_place(frame_of(a), frame_of(b)); };
+    const auto same = [](Entry a, Entry b) {
+      return place_of(frame_of(a)) == place_of(frame_of(b));
+    };
     return equality_result(self == other || std::ranges::equal(as_stack(self)->entries(),
                                                                as_stack(other)->entries(), same),
                            op);
@@ -193,6 +215,8 @@ PyMethodDef stack_methods[] = {
      "The garbage collector cannot see a reference cycle that runs through a code object."},
     {"_capture", stack_capture, METH_O | METH_CLASS,
      "_capture($type, skip, /)\n--\n\n`extract`, for a subclass."},
+    {"_capture_without_code", stack_capture_without_code, METH_O | METH_CLASS,
+     "_capture_without_code($type, skip, /)\n--\n\nThe same, as if cleaned up at once."},
     {},
 };
 
@@ -216,6 +240,8 @@ Stack* checked_stack(py::handle object) {
 
 // A raw fastcall: pybind11's dispatch would cost more than the whole capture.
 py::object make_extract(py::handle module_name) {
+  g_skip = interned("skip");
+  g_limit = interned("limit");
   return checked(PyCFunction_NewEx(&extract_definition, nullptr, module_name.ptr()));
 }
 

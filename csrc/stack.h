@@ -11,8 +11,7 @@ struct Stack {
   Stack* next_in_bucket;
   uint64_t identity_hash;
   bool in_table;
-  Py_hash_t value_hash;     // -1 until asked for.
-  PyObject* node_texts[2];  // Whole and stripped. Null until asked for.
+  Py_hash_t value_hash;  // -1 until asked for.
 
   PyObject* object() { return &ob_base.ob_base; }
   // Innermost first. They follow the header in the same allocation, and own their objects.

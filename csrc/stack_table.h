@@ -1,4 +1,5 @@
 // Stacks with the very same entries are one object, so holding a repeat costs a pointer.
+// Instances of a subclass that can have attributes are never shared.
 // The table owns nothing: a stack leaves it when it dies or its entries change.
 #pragma once
 

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include <chrono>
+#include <memory>
 #include <new>
 #include <thread>
 #include <type_traits>
@@ -24,6 +25,11 @@ py::object checked(T* result) {
 template <typename T>
 py::object borrowed(T* object) {
   return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object));
+}
+
+// Never released.
+inline PyObject* interned(const char* name) {
+  return checked(PyUnicode_InternFromString(name)).release().ptr();
 }
 
 // Makes a C API call that can run Python code.
@@ -84,6 +90,25 @@ PyType_Slot slot(int id, Function* function) {
 template <typename Function>
 PyCFunction method(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+// A builtin that calls `body(args)` with at least `kArguments` of them, and ignores any others.
+// It is for hot paths, where pybind11's dispatch would cost as much as the work.
+template <Py_ssize_t kArguments, typename Body>
+py::object raw_function(Body body) {
+  static constexpr auto run = [](PyObject* owner, PyObject* const* args, Py_ssize_t count,
+                                 PyObject*) {
+    return entry_point([&] {
+      if (count < kArguments) throw py::type_error("too few positional arguments");
+      return (*static_cast<Body*>(PyCapsule_GetPointer(owner, nullptr)))(args);
+    });
+  };
+  static PyMethodDef definition = {"raw_function", method(+run), METH_FASTCALL | METH_KEYWORDS,
+                                   nullptr};
+  auto owned = std::make_unique<Body>(std::move(body));
+  const py::capsule owner(owned.get(), [](void* pointer) { delete static_cast<Body*>(pointer); });
+  owned.release();
+  return checked(PyCFunction_New(&definition, owner.ptr()));
 }
 
 // The type is never released: instances may outlive the module at exit.

@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <string>
-#include <unordered_map>
 
 #include "code_record.h"
 
@@ -13,14 +12,13 @@ constexpr Py_ssize_t kShownRepeats = 3;
 constexpr size_t kRememberedFiles = 64;
 
 // Never released: formatting must still work while the interpreter shuts down.
-py::handle g_read_lines;
+py::handle g_read_source;
 py::handle g_show_filename;
 
 bool is_pseudo_file(PyObject* filename) {
   return PyUnicode_GET_LENGTH(filename) > 0 && PyUnicode_READ_CHAR(filename, 0) == '<';
 }
 
-// Joins pieces as UTF-8. Lone surrogates, which undecodable paths contain, pass through.
 class TextBuilder {
  public:
   TextBuilder() { bytes_.reserve(256); }
@@ -31,12 +29,7 @@ class TextBuilder {
   }
 
   TextBuilder& operator<<(PyObject* text) {
-    if (PyUnicode_IS_ASCII(text)) {
-      bytes_.append(static_cast<const char*>(PyUnicode_DATA(text)), PyUnicode_GET_LENGTH(text));
-    } else {
-      const py::object utf8 = checked(PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass"));
-      bytes_.append(PyBytes_AS_STRING(utf8.ptr()), PyBytes_GET_SIZE(utf8.ptr()));
-    }
+    append_utf8(bytes_, text);
     return *this;
   }
 
@@ -46,11 +39,24 @@ class TextBuilder {
     return *this;
   }
 
+  TextBuilder& add_header(const Place& place) {
+    const auto show = [&] { return PyObject_CallOneArg(g_show_filename.ptr(), place.filename); };
+    const py::str filename =
+        is_pseudo_file(place.filename) ? checked(run_python(show)) : borrowed(place.filename);
+    *this << "  File \"" << filename.ptr() << "\", line ";
+    place.line < 0 ? *this << "None" : *this << Py_ssize_t{place.line};
+    return *this << ", in " << place.name << "\n";
+  }
+
+  TextBuilder& add_repeats(Py_ssize_t count) {
+    return *this << "  [Previous line repeated " << count
+                 << (count > 1 ? " more times]\n" : " more time]\n");
+  }
+
   py::object build(bool strip = false) const {
     std::string_view text = bytes_;
     if (strip && !text.empty()) text = text.substr(2, text.size() - 3);  // Indent and newline.
-    return checked(
-        PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogatepass"));
+    return from_utf8(text);
   }
 
  private:
@@ -63,107 +69,58 @@ PyObject* set_once(PyObject*& slot, py::object value) {
   return slot;
 }
 
-// Calls `show(frame)` and `fold(count)` outermost first, folding recursion as tracebacks do.
-template <typename Show, typename Fold>
-void visit_rows(Stack* stack, Show show, Fold fold) {
-  const Frame* previous = nullptr;
-  Py_ssize_t run = 0;
-  for (size_t i = stack->entries().size(); i-- > 0;) {
-    Frame* frame = frame_of(stack->entries()[i]);
-    if (!previous || frame->position.line < 0 || !same_place(previous, frame)) {
-      if (run > kShownRepeats) fold(run - kShownRepeats);
-      run = 0;
-    }
-    previous = frame;
-    if (++run <= kShownRepeats) show(frame);
-  }
-  if (run > kShownRepeats) fold(run - kShownRepeats);
-}
-
-TextBuilder& add_repeats(TextBuilder& text, Py_ssize_t count) {
-  return text << "  [Previous line repeated " << count
-              << (count > 1 ? " more times]\n" : " more time]\n");
-}
-
-// A str takes no weak reference, so this table sweeps out the ones that only it still holds.
-class NodeTexts {
+// Folds recursion as tracebacks do. Give it each place, outermost first.
+template <typename Fold>
+class Repeats {
  public:
-  void add(PyObject* text, Stack* stack) {
-    if (stacks_.size() >= sweep_at_) sweep();
-    stacks_.emplace(text, borrowed(stack));
+  explicit Repeats(Fold fold) : fold_(fold) {}
+
+  bool shows(const Place& place) {
+    if (run_ == 0 || place.line < 0 || previous_ != place) end_run();
+    previous_ = place;
+    return ++run_ <= kShownRepeats;
   }
 
-  py::object find(py::handle text) const {
-    const auto found = stacks_.find(text.ptr());
-    return found == stacks_.end() ? py::none() : found->second;
+  void end_run() {
+    if (run_ > kShownRepeats) fold_(run_ - kShownRepeats);
+    run_ = 0;
   }
 
  private:
-  static constexpr size_t kFirstSweep = 4096;
-
-  void sweep() {
-    std::vector<py::object> unused;  // Released after the loop, since that may let threads in.
-    unused.reserve(stacks_.size());
-    std::erase_if(stacks_, [&](auto& item) {
-      if (Py_REFCNT(item.first) > 1) return false;
-      unused.push_back(item.second);
-      auto& texts = as_stack(item.second)->node_texts;
-      Py_CLEAR(texts[texts[1] == item.first]);
-      return true;
-    });
-    sweep_at_ = std::max(kFirstSweep, stacks_.size() * 2);
-  }
-
-  std::unordered_map<PyObject*, py::object> stacks_;
-  size_t sweep_at_ = kFirstSweep;
+  Fold fold_;
+  Place previous_{};
+  Py_ssize_t run_ = 0;
 };
-
-NodeTexts& g_node_texts = *new NodeTexts;
 
 }  // namespace
 
-void set_source_readers(py::object read_lines, py::object show_filename) {
-  g_read_lines = read_lines.release();
+void set_source_readers(py::object read_source, py::object show_filename) {
+  g_read_source = read_source.release();
   g_show_filename = show_filename.release();
 }
 
-py::object stripped(PyObject* text) {
-  Py_ssize_t start = 0, end = PyUnicode_GET_LENGTH(text);
-  while (start < end && Py_UNICODE_ISSPACE(PyUnicode_READ_CHAR(text, start))) ++start;
-  while (start < end && Py_UNICODE_ISSPACE(PyUnicode_READ_CHAR(text, end - 1))) --end;
-  return checked(PyUnicode_Substring(text, start, end));
-}
-
-py::object Formatter::lines_for(Frame* frame, int first_line) {
-  for (const auto& [filename, lines] : files_) {
-    if (filename.ptr() == frame->filename) return lines;
+const SourceLines& Formatter::lines_of(Source& source, PyObject* filename, PyObject* qualname) {
+  if (source.lines) return *source.lines;
+  for (const auto& [known, lines] : files_) {
+    if (known.ptr() == filename) return *(source.lines = lines);
   }
-  const py::object lines = checked(run_python([&] {
-    return PyObject_CallFunction(g_read_lines.ptr(), "OOi", frame->filename, frame->qualname,
-                                 first_line);
+  const py::object result = checked(run_python([&] {
+    return PyObject_CallFunction(g_read_source.ptr(), "OOi", filename, qualname, source.first_line);
   }));
-  if (!PyList_Check(lines.ptr())) throw py::type_error("source lines must come as a list");
+  const auto lines = result.cast<std::shared_ptr<SourceLines>>();
   // Different pieces of code can go by one name such as <string>.
-  if (!is_pseudo_file(frame->filename) && files_.size() < kRememberedFiles) {
-    files_.emplace_back(borrowed(frame->filename), lines);
+  if (!is_pseudo_file(filename) && files_.size() < kRememberedFiles) {
+    files_.emplace_back(borrowed(filename), lines);
   }
-  return lines;
+  if (!source.lines) source.lines = lines;
+  return *source.lines;
 }
 
 PyObject* Formatter::line(Frame* frame) {
   if (frame->line) return frame->line;
   const std::shared_ptr<Source> source = frame->source;
-  if (!source->lines) {
-    py::object lines = lines_for(frame, source->first_line);
-    if (!source->lines) source->lines = std::move(lines);
-  }
-  py::object text = checked(PyUnicode_New(0, 0));
-  const int number = frame->position.line;
-  if (number >= 1 && number <= PyList_GET_SIZE(source->lines.ptr())) {
-    const py::object item = checked(PySequence_GetItem(source->lines.ptr(), number - 1));
-    if (PyUnicode_Check(item.ptr())) text = stripped(item.ptr());
-  }
-  set_once(frame->line, std::move(text));
+  const SourceLines& lines = lines_of(*source, frame->filename, frame->qualname);
+  set_once(frame->line, from_utf8(lines.line(frame->position.line)));
   frame->source.reset();
   return frame->line;
 }
@@ -171,13 +128,8 @@ PyObject* Formatter::line(Frame* frame) {
 PyObject* Formatter::text(Frame* frame) {
   if (frame->text) return frame->text;
   PyObject* source_line = line(frame);
-  const auto show = [&] { return PyObject_CallOneArg(g_show_filename.ptr(), frame->filename); };
-  const py::str filename =
-      is_pseudo_file(frame->filename) ? checked(run_python(show)) : borrowed(frame->filename);
   TextBuilder text;
-  text << "  File \"" << filename.ptr() << "\", line ";
-  frame->position.line < 0 ? text << "None" : text << Py_ssize_t{frame->position.line};
-  text << ", in " << frame->name << "\n";
+  text.add_header(place_of(frame));
   if (PyUnicode_GET_LENGTH(source_line) > 0) text << "    " << source_line << "\n";
   return set_once(frame->text, text.build());
 }
@@ -185,39 +137,40 @@ PyObject* Formatter::text(Frame* frame) {
 py::object Formatter::format(Stack* stack) {
   std::vector<py::object> rows;
   rows.reserve(stack->entries().size());
-  visit_rows(
-      stack, [&](Frame* frame) { rows.push_back(borrowed(text(frame))); },
-      [&](Py_ssize_t count) {
-        TextBuilder row;
-        rows.push_back(add_repeats(row, count).build());
-      });
+  Repeats repeats(
+      [&](Py_ssize_t count) { rows.push_back(TextBuilder().add_repeats(count).build()); });
+  for (size_t i = stack->entries().size(); i-- > 0;) {
+    Frame* frame = frame_of(stack->entries()[i]);
+    if (repeats.shows(place_of(frame))) rows.push_back(borrowed(text(frame)));
+  }
+  repeats.end_run();
   py::object list = checked(PyList_New(static_cast<Py_ssize_t>(rows.size())));
   Py_ssize_t index = 0;
   for (py::object& row : rows) PyList_SET_ITEM(list.ptr(), index++, row.release().ptr());
   return list;
 }
 
-py::object node_text(Stack* stack, bool stripped) {
-  PyObject*& known = stack->node_texts[stripped];
-  if (known) return borrowed(known);
-  if (stack->entries().empty()) throw py::value_error("an empty stack has no text");
-  if (!std::ranges::all_of(stack->entries(), &Entry::resolved)) {
-    throw py::value_error("call cleanup() first: the table of texts must not keep code alive");
-  }
-  Formatter formatter;
+py::object Formatter::for_node(std::span<const Entry> entries, bool stripped) {
   TextBuilder text;
-  visit_rows(
-      stack,
-      [&](Frame* frame) {
-        text << formatter.text(frame);
-        if (PyUnicode_GET_LENGTH(frame->line) == 0) text << "    " << kNoSource << "\n";
-      },
-      [&](Py_ssize_t count) { add_repeats(text, count); });
-  const py::object result = borrowed(set_once(known, text.build(stripped)));
-  g_node_texts.add(result.ptr(), stack);
-  return result;
+  Repeats repeats([&](Py_ssize_t count) { text.add_repeats(count); });
+  for (size_t i = entries.size(); i-- > 0;) {
+    if (entries[i].resolved()) {
+      Frame* frame = as_frame(entries[i].object);
+      if (!repeats.shows(place_of(frame))) continue;
+      text << this->text(frame);
+      if (PyUnicode_GET_LENGTH(frame->line) == 0) text << "    " << kNoSource << "\n";
+      continue;
+    }
+    CodeRecord* record = record_of(entries[i]);
+    const Place place{record->filename.ptr(), record->name.ptr(),
+                      record->line_table.find(static_cast<int>(entries[i].offset)).line};
+    if (!repeats.shows(place)) continue;
+    const std::string_view source =
+        lines_of(*record->source, place.filename, record->qualname.ptr()).line(place.line);
+    text.add_header(place) << "    " << (source.empty() ? kNoSource : source) << "\n";
+  }
+  repeats.end_run();
+  return text.build(stripped);
 }
-
-py::object stack_for_node_text(py::handle text) { return g_node_texts.find(text); }
 
 }  // namespace fastframes

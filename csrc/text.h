@@ -11,11 +11,9 @@ namespace fastframes {
 // Stands where a node's frame has no source: torch quotes whatever follows a `File` line.
 inline constexpr char kNoSource[] = "<source unavailable>";
 
-// `read_lines(filename, qualname, first_line)` returns a file's lines.
+// `read_source(filename, qualname, first_line)` returns a file's SourceLines.
 // `show_filename(filename)` returns a name in angle brackets as tracebacks show it.
-void set_source_readers(py::object read_lines, py::object show_filename);
-
-py::object stripped(PyObject* text);
+void set_source_readers(py::object read_source, py::object show_filename);
 
 // Serves one call, in which each file is read at most once. Its methods may run Python code.
 class Formatter {
@@ -25,17 +23,13 @@ class Formatter {
   PyObject* text(Frame* frame);
 
   py::object format(Stack* stack);
+  // One string, for entries that hold no code. It makes no Frames, which would stay with the code.
+  py::object for_node(std::span<const Entry> entries, bool stripped);
 
  private:
-  py::object lines_for(Frame* frame, int first_line);
+  const SourceLines& lines_of(Source& source, PyObject* filename, PyObject* qualname);
 
-  std::vector<std::pair<py::object, py::object>> files_;
+  std::vector<std::pair<py::object, std::shared_ptr<const SourceLines>>> files_;
 };
-
-// The string for `node.meta["stack_trace"]`, built once for each stack. FX strips it, and Dynamo
-// leaves the first indent and the last newline.
-py::object node_text(Stack* stack, bool stripped);
-// The stack behind that very string object, columns and all, or None.
-py::object stack_for_node_text(py::handle text);
 
 }  // namespace fastframes

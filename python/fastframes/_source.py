@@ -1,11 +1,34 @@
 """Finds source text for the extension, which asks once for each code object."""
 
+import functools
 import linecache
 import os
 import sys
 import traceback
 from types import ModuleType, SimpleNamespace
 from typing import Any
+
+from ._core import SourceLines
+
+
+def read_source(filename: str, qualname: str, first_line: int) -> SourceLines:
+    if not filename.startswith("<") and not _came_from_loader(filename):
+        try:
+            status = os.stat(filename)
+        except (OSError, ValueError):
+            pass
+        else:
+            return _read_file(filename, status.st_size, status.st_mtime_ns)
+    return SourceLines(read_lines(filename, qualname, first_line))
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_file(filename: str, size: int, modified: int) -> SourceLines:
+    was_cached = filename in linecache.cache
+    lines = read_lines(filename, "", 0)
+    if not was_cached:  # Its list would take five times the memory of our copy.
+        linecache.cache.pop(filename, None)
+    return SourceLines(lines)
 
 
 def read_lines(filename: str, qualname: str, first_line: int) -> list[str]:

@@ -76,7 +76,7 @@ _attach(
     # A copy must not keep the code alive once the original is cleaned up.
     __deepcopy__=lambda self, memo: type(self)(self),
 )
-_core.set_source_readers(_source.read_lines, _source.show_filename)
+_core.set_source_readers(_source.read_source, _source.show_filename)
 
 if _walker := os.environ.get("FASTFRAMES_WALKER"):
     try:

@@ -3,6 +3,7 @@ import gc
 import pickle
 import sys
 import tracemalloc
+import types
 import weakref
 
 import pytest
@@ -118,12 +119,29 @@ def wrapped(token, function, **callbacks):
     return _core.Wrapper(function, id, **callbacks)(token)
 
 
-def every_file_is_the_users():
-    class Users(dict):
-        def __missing__(self, filename):
-            return _core.USER
+class Users(dict):
+    def __missing__(self, filename):
+        return _core.USER
 
+
+def every_file_is_the_users():
     return _core.Selector(Users(), (), ())
+
+
+def make_node(token, fails=False):
+    tracer = types.SimpleNamespace(graph=token, record_stack_traces=True)
+    label = every_file_is_the_users().label_function(True, pytest.fail)
+    callbacks = _core.node_callbacks({id(tracer): (lambda: token, label, True)}, pytest.fail)
+
+    def create_node(tracer):
+        assert not tracer.record_stack_traces
+        return int(token) if fails else types.SimpleNamespace(op="call_function", meta={})
+
+    try:
+        node = _core.Wrapper(create_node, pytest.fail, None, *callbacks)(tracer)
+    finally:
+        assert tracer.record_stack_traces
+    assert node.meta["stack_trace"].endswith("(tracer)")
 
 
 PATHS = {
@@ -134,9 +152,13 @@ PATHS = {
     "compare": lambda token: (extract() == extract(1), hash(extract()), extract() == token),
     "filter": lambda token: extract().filter(),
     "selector": lambda token: (
-        every_file_is_the_users().text_function()(),
+        every_file_is_the_users().indirect_depths_function()(0),
         every_file_is_the_users().frames(),
     ),
+    "without code": lambda token: Stack._capture_without_code(0).format(),
+    "node text": lambda token: _core.stack_for_node_text(_core.node_text(extract(limit=2))),
+    "labelling": lambda token: make_node(token),
+    "labelling error": lambda token: raises(make_node, token, fails=True),
     "build": lambda token: str(Stack([Frame(token, 1, token, token, line=token)] * 5)),
     "pickle": lambda token: pickle.loads(pickle.dumps(extract(limit=2))),
     "bad count": lambda token: raises(extract, token),

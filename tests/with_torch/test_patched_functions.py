@@ -123,7 +123,7 @@ def test_callbacks_take_the_arguments_however_they_are_passed(patch):
         for count in range(positional[:1] == ["self"], len(positional) + 1):
             by_name = dict.fromkeys(positional[count:] + keywords)
             for role, leading in first.items():
-                if callback := getattr(patch, role):
+                if inspect.isfunction(callback := getattr(patch, role)):  # Native ones take any.
                     inspect.signature(callback).bind(*leading, *positional[:count], **by_name)
 
 

@@ -30,8 +30,8 @@ def shielded(
 ) -> Wrapper:
     """`function` with the callbacks of a `Patch`, whose faults are reported against `hooks`."""
     for callback in (*callbacks.values(), report):
-        if callback is not None:
-            dynamo.hide(callback.__code__)
+        if code := getattr(callback, "__code__", None):
+            dynamo.hide(code)
     return Wrapper(function, functools.partial(report, hooks, target), **callbacks)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..._core import Frame, Stack
+from ..._core import Stack
 from .._internals import autograd, dynamo
 from .._internals.fx import value_of
 from .._stacks import current
@@ -69,7 +69,7 @@ def late_error_note(error: BaseException, bodies: list[Body]) -> str | None:
     first_words: dict[Stack, str] = {}
     for what, stack in blamed:
         first_words.setdefault(stack, what)
-    parts = [located(what, under_outer_call(list(s))) for s, what in first_words.items() if s]
+    parts = [located(what, under_outer_call(s)) for s, what in first_words.items() if s]
     return "\n".join(parts) or None
 
 
@@ -108,10 +108,9 @@ def _describe(node: Node) -> str:
     return f"{value.dtype} {list(value.shape)} on {value.device}"
 
 
-def under_outer_call(frames: list[Frame]) -> Stack:
+def under_outer_call(inner: Stack) -> Stack:
     """Outside `torch.compile`, Dynamo starts at the op, so its caller is a real frame."""
     outer = list(current.user_stack())
-    inner = current.user_frames(frames)
     if inner and inner[0] in outer:
         outer = outer[: outer.index(inner[0])]
-    return Stack(outer + inner)
+    return Stack([*outer, *inner])

@@ -9,7 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._core import Stack
 from .._internals import dynamo, shapes
-from .._stacks import dynamo_frames
+from .._stacks import current, dynamo_frames
 from . import notes
 from .bodies import under_outer_call
 from .shapes import guards_note, violating_guards
@@ -20,7 +20,7 @@ class _Tracing(threading.local):
 
 
 _tracing = _Tracing()
-# Frames, for the exceptions that Dynamo simulates, and for the real ones that carry them.
+# Positions, for the exceptions that Dynamo simulates and for the real ones that carry them.
 _raised_at = WeakIdKeyDictionary()
 
 
@@ -49,14 +49,14 @@ def gather_notes(error: BaseException, handled: tuple[BaseException | None]) -> 
         for note in notes.notes_on(link):
             notes.add_note(error, note)
         if dynamo.is_simulated(link) and link in _raised_at:
-            _note_raise(error, under_outer_call(_raised_at.pop(link)))
+            _note_raise(error, under_outer_call(current.simulated_frames(_raised_at.pop(link))))
 
 
 def remember_raise(translator: Any, raised_exception: Exception) -> None:
     """Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place."""
     if (simulated := dynamo.simulated_exception(translator)) is not None:
-        frames = _raised_at.setdefault(simulated, dynamo_frames.of(translator))
-        _raised_at[raised_exception] = frames
+        position = _raised_at.setdefault(simulated, dynamo_frames.position_of(translator))
+        _raised_at[raised_exception] = position
 
 
 def _note_raise(error: BaseException, stack: Stack) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from torch.fx import Node
 
-from ..._core import Stack
 from .. import _settings
 from .._internals import dynamo
 from .._stacks import current, dynamo_frames
@@ -46,7 +45,7 @@ def after_inlined_call(_: object, translator: Any) -> None:
     """The last of the user's functions to return within a body is the body itself."""
     body = _body_of(dynamo.tracer_of(translator))
     if body and _runs_user_code(translator):
-        body.returned_at = Stack(current.user_frames(dynamo_frames.of(translator)))
+        body.returned_at = current.simulated_frames(dynamo_frames.position_of(translator))
         body.raised = False
 
 

@@ -16,6 +16,7 @@ from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
 from .._internals import dynamo
 from .._internals.assumptions import MissingInTorchError, assume
+from .._nodes import fx_tracers
 from .._recorder.recording import Recording, open_recording
 from . import patching
 from .patching import Patch
@@ -161,7 +162,7 @@ def _load(hook: str, just_imported: str | None) -> None:
     try:
         if hook not in _active:
             dynamo.check_can_hide()
-            for function in _on_import.CALLED_BY_IMPORTS:
+            for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):
                 dynamo.hide(function.__code__)
             # Torch's source tells of most missing targets before their modules are imported.
             for assumption in (*assumptions, *(assume(patch.target) for patch in patches)):

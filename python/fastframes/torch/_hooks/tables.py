@@ -33,8 +33,9 @@ _EXPORT = "torch.export._trace:_export"
 
 _USER_FRAMES = (*fx.GENERATED_CODE, *dynamo.TRANSLATING)
 
-_FORMAT_ALL = Patch(
-    "torch.utils._traceback:CapturedTraceback.format_all", instead=stand_ins.format_all
+_STAND_INS = (
+    Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
+    Patch("torch.utils._traceback:CapturedTraceback.format_all", instead=stand_ins.format_all),
 )
 _FX_NODES = Patch(
     "torch.fx.proxy:TracerBase.create_node",
@@ -60,8 +61,8 @@ _SHAPES = Hook(
     (
         *(Patch(target, after=shape_env.capture_for_symbol) for target in _NEW_SYMBOLS),
         Patch(_NEW_ASSERT, after=shape_env.capture_for_assert),
-        Patch(f"{_SHAPE_ENV}._get_stack_summary", after=shape_env.capture_for_location),
-        _FORMAT_ALL,
+        Patch(f"{_SHAPE_ENV}._get_stack_summary", instead=shape_env.capture_location),
+        *_STAND_INS,
     ),
     (*_USER_FRAMES, *shapes.STACKS, *tracebacks.CAPTURING),
 )
@@ -88,8 +89,7 @@ _DYNAMO = Hook(
             after=dynamo_tracers.restore_stack,
         ),
         Patch("torch._guards:GuardsSet.add", after=stand_ins.capture_for_guard),
-        Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
-        _FORMAT_ALL,
+        *_STAND_INS,
     ),
     (*_USER_FRAMES, *tracebacks.CAPTURING),
 )

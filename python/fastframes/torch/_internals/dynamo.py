@@ -42,6 +42,8 @@ RECORDING = (
 # `OutputGraph.compile_and_call_fx_graph` leaves stacks in these, and they are saved with a module.
 ATTRIBUTES_WITH_STACKS = frozenset({"_source_to_user_stacks", "compile_subgraph_reason"})
 
+tracing_context = TracingContext.try_get
+
 # The ids that `GuardBuilder` writes into a guard's code.
 _IDENTITY = re.compile(
     r"(___check_(?:obj|type)_id\(.*, |___dict_version\(.*\) == |\bid\(.*\) == )\d+"
@@ -66,15 +68,13 @@ def is_dynamo_tracer(tracer: object) -> bool:
     return isinstance(tracer, getattr(module, "SubgraphTracer", ()))
 
 
-def running_translator() -> Any:
+def running_translator(context: Any) -> Any:
     """None unless Dynamo stands at an instruction, as it does not while the backend runs."""
-    from torch._dynamo import symbolic_convert
-
-    context = TracingContext.try_get()
-    root = getattr(symbolic_convert.tls, "current_tx", None)
-    if context is None or context.loc_in_frame is None or root is None:
+    if context.loc_in_frame is None:
         return None
-    return root.output.current_tx
+    thread = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    root = getattr(thread, "current_tx", None)
+    return None if root is None else root.output.current_tx
 
 
 def translator_of(tracer: Any) -> Any:

@@ -20,6 +20,10 @@ UNFLATTENING = (
     assume("torch.export.unflatten:_ModuleFrame", "parent_call_module", "self.nodes", "self.fqn"),
 )
 
+# Export adds these to mark a size, and to write a mutation back. Their last argument is the value.
+MARK_SIZE = torch.ops.aten.sym_constrain_range_for_size.default
+WRITE_BACK = torch.ops.aten.copy_.default
+
 
 def checked_inputs(frame: FrameType) -> tuple[list[Any], list[Any]] | None:
     """The placeholders and the inputs, if `frame` checks the one against the other."""
@@ -40,14 +44,6 @@ def calls_input_guards(node: Node) -> bool:
 def inputs_of_guards(frames_inside: list[FrameType]) -> list[Any]:
     """Not from the graph's own frame, which has dropped the inputs that it does not use."""
     return list(next((f.f_locals["args"] for f in frames_inside if "args" in f.f_locals), []))
-
-
-def is_about_last_argument(node: Node) -> bool:
-    """Export adds these to mark a size, and to write a mutation back."""
-    aten = torch.ops.aten
-    return node.target is aten.sym_constrain_range_for_size.default or (
-        node.target is aten.copy_.default
-    )
 
 
 def switches_mode(node: Node) -> bool:

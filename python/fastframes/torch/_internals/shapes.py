@@ -1,14 +1,17 @@
 """Symbolic shapes: what a ShapeEnv stores, and its messages."""
 
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from traceback import FrameSummary
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx import Node
+from torch.utils._traceback import format_frame
 
-from ..._core import Frame
+from ..._core import Frame, Stack
 from .assumptions import assume
 from .fx import value_of
 
@@ -22,7 +25,12 @@ MODULE = "torch.fx.experimental.symbolic_shapes"
 STACKS = (
     assume("torch._guards:SLoc", "framework_loc", "maybe_user_loc"),
     assume(f"{MODULE}:ShapeEnv._init", "self.var_to_stack", "self.deferred_runtime_asserts"),
-    assume(f"{MODULE}:ShapeEnv._make_data_dependent_error"),
+    assume(
+        f"{MODULE}:ShapeEnv._get_stack_summary",
+        *("uninteresting_files()", "format_frame(user_tb[idx], line=True)"),
+        "return SLoc(floc, maybe_user_loc), maybe_extra_debug",
+    ),
+    assume("torch._guards:TracingContext.extract_stack", "self.frame_summary_stack"),
 )
 SYMBOLS = (
     assume(f"{MODULE}:ShapeEnv._init", "self.source_to_var", "self.source_name_to_debug_name"),
@@ -35,7 +43,7 @@ VIOLATIONS = (
     ),
 )
 ASSERT_NODES = (
-    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc"),
+    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc", "num_deferred_runtime_asserts"),
     assume(
         "torch.fx.passes.runtime_assert:insert_deferred_runtime_asserts",
         *("Runtime assertion failed for expression ", " on node '"),
@@ -43,6 +51,7 @@ ASSERT_NODES = (
 )
 
 _ASSERT_MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node '\w+'")
+ASSERT = torch.ops.aten._assert_scalar.default
 _BOUND = re.compile(r"(\w+) ([<>])= \S+")
 
 
@@ -68,9 +77,23 @@ def runtime_asserts(shape_env: Any) -> Iterator[Any]:
         yield from asserts
 
 
-def input_symbols(shape_env: Any) -> Iterator[tuple[Any, str, str | None]]:
+def runtime_assert_count(shape_env: Any) -> int:
+    return int(shape_env.num_deferred_runtime_asserts)
+
+
+def range_locations(shape_env: Any) -> dict[Any, Any]:
+    """For each symbol, the locations of the `lower` and the `upper` end of its range."""
+    locations: dict[Any, Any] = shape_env.var_to_range_sloc
+    return locations
+
+
+def input_count(shape_env: Any) -> int:
+    return len(shape_env.source_to_var)
+
+
+def input_symbols(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, str, str | None]]:
     """Each input size's symbol, its source such as `L['x'].size()[0]`, and its `Dim`'s name."""
-    for source, symbol in shape_env.source_to_var.items():
+    for source, symbol in itertools.islice(shape_env.source_to_var.items(), start, None):
         yield symbol, source, shape_env.source_name_to_debug_name.get(source)
 
 
@@ -79,13 +102,40 @@ def original_expression(size: torch.SymInt) -> Any:
     return size.node._expr
 
 
+# A given explanation, the files to pass over, and Dynamo's callers and innermost place.
+NotedLocation = tuple[str | None, set[str], list[FrameSummary], tuple[str, int, str] | None]
+
+
+def note_location(framework_loc: str | None, context: Any) -> NotedLocation:
+    """What `_get_stack_summary` reads besides the real stack."""
+    passed_over = sys.modules[MODULE].uninteresting_files()
+    if context is None:
+        return framework_loc, passed_over, [], None
+    return framework_loc, passed_over, context.frame_summary_stack.copy(), context.loc_in_frame
+
+
+def framework_location(noted: NotedLocation, real: Stack) -> FrameSummary | str | None:
+    """`SLoc.framework_loc`, as `_get_stack_summary` works it out."""
+    given, passed_over, _, _ = noted
+    frame = next((frame for frame in reversed(real) if frame.filename not in passed_over), None)
+    if given is not None or frame is None:
+        return given
+    return FrameSummary(frame.filename, frame.lineno, frame.name)
+
+
+def simulated_location(noted: NotedLocation) -> str | None:
+    """`SLoc.maybe_user_loc`, as `_get_stack_summary` works it out."""
+    _, passed_over, callers, innermost = noted
+    frames = [*callers, FrameSummary(*innermost)] if innermost else callers
+    if not frames:
+        return None
+    frame = next((f for f in reversed(frames) if f.filename not in passed_over), frames[0])
+    return format_frame(frame, line=True)
+
+
 def quoted_place(location: SLoc) -> str:
     """The "file:line in function" of the frame that Dynamo stood at, as `format_frame` cut it."""
     return (location.maybe_user_loc or "").rpartition("  # ")[2]
-
-
-def writes_data_dependent_error(function_name: str) -> bool:
-    return function_name == "_make_data_dependent_error"
 
 
 def checks_constraints(frames: Iterable[Frame]) -> bool:
@@ -118,20 +168,13 @@ def parse_dim(name: str) -> tuple[int, str, int] | None:
     return int(factor or 1), root, int(sign + offset or 0)
 
 
-def is_assert(node: Node) -> bool:
-    return node.target is torch.ops.aten._assert_scalar.default
-
-
 def asserted_expression(assert_node: Node) -> str | None:
     message = assert_node.args[1] if len(assert_node.args) > 1 else None
     matched = _ASSERT_MESSAGE.fullmatch(message) if isinstance(message, str) else None
     return matched[1] if matched else None
 
 
-def location_of_bound(shape_env: Any, expression: str) -> Any:
-    """Where a symbol got the end of its range that `expression`, such as `u0 >= 0`, asserts."""
-    if bound := _BOUND.fullmatch(expression):
-        for symbol, ends in shape_env.var_to_range_sloc.items():
-            if getattr(symbol, "name", None) == bound[1]:
-                return ends.lower if bound[2] == ">" else ends.upper
-    return None
+def bound_in(expression: str) -> tuple[str, bool] | None:
+    """For an assert such as `u0 >= 0`, the symbol's name and whether that is its lower bound."""
+    bound = _BOUND.fullmatch(expression)
+    return (bound[1], bound[2] == ">") if bound else None

@@ -14,11 +14,11 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
     translator = dynamo.translator_of(tracer)
     if node.op == "output" or translator is None or node.meta.get("stack_trace"):
         return
-    simulated = dynamo_frames.of(translator)
-    frames = current.user_frames(simulated)
+    position = dynamo_frames.position_of(translator)
+    frames = current.simulated_frames(position)
     # Higher-order ops compile themselves, and reuse that graph for other callers.
-    if not frames and not simulated[0].filename.startswith(files.HIGHER_ORDER_OPS):
-        frames = list(current.calling_line())
+    if not frames and not position.outermost().filename.startswith(files.HIGHER_ORDER_OPS):
+        frames = current.calling_line()
     if text := text_of(frames, stripped=False):
         node.meta["stack_trace"] = text
 

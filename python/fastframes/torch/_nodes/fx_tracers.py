@@ -4,43 +4,20 @@ from typing import Any
 
 import torch.fx
 
+from ..._core import node_callbacks
 from .. import _settings
 from .._internals import dynamo, fx
-from .backward import DispatchLabeller
-from .labeller import Labeller, labellers
+from . import traces
+from .backward import BackwardLabeller
+from .labeller import Labeller
 from .mixin import StackTraceMixin
 
-# The labeller, and the tracer if we have switched its own capture off for this node.
-_Making = tuple[Labeller, Any]
 
-
-def before_node(tracer: Any, *args: object, **kwargs: object) -> _Making | None:
-    labeller = labellers.get(id(tracer))
-    if labeller is None or labeller.graph() is not tracer.graph:
-        labeller = _start_trace(tracer)
-    if labeller is None or not labeller.called_by_hook:
+def _start_trace(tracer: Any) -> traces.Trace | None:
+    if isinstance(tracer, StackTraceMixin):
         return None
-    if not (tracer.record_stack_traces and labeller.replaces_torch):
-        return labeller, None
-    tracer.record_stack_traces = False
-    return labeller, tracer
-
-
-def after_node(node: torch.fx.Node, making: _Making) -> None:
-    labeller, silenced = making
-    if silenced is not None:
-        silenced.record_stack_traces = True
-    labeller.label(node)
-
-
-def after_failure(_: BaseException, making: _Making) -> None:
-    if (silenced := making[1]) is not None:
-        silenced.record_stack_traces = True
-
-
-def _start_trace(tracer: Any) -> Labeller | None:
-    if isinstance(tracer, StackTraceMixin) or dynamo.is_dynamo_tracer(tracer):
-        return None
+    if dynamo.is_dynamo_tracer(tracer) or fx.is_loading(tracer):
+        return traces.start(tracer)
     if not (isinstance(tracer, torch.fx.Tracer) or tracer.record_stack_traces):
         return None  # A pass, adding to a finished graph.
     if fx.chooses_own_frames(tracer) and tracer.record_stack_traces:
@@ -48,15 +25,22 @@ def _start_trace(tracer: Any) -> Labeller | None:
 
     hooks, frame_filter = _settings.active_hooks, _settings.frame_filter
     wanted = "fx" in hooks and fx.emits_stacks()
-    labeller: Labeller
+    label: traces.Label
     if fx.is_make_fx_tracer(tracer):
         if "fx" in hooks and not wanted:
             return None
-        labeller = DispatchLabeller(tracer, frame_filter, asked=False, by_default=wanted)
+        labeller = Labeller(tracer, frame_filter, asked=False, by_default=wanted)
+        label = BackwardLabeller(labeller).label
     else:
         asked = "fx" in hooks and tracer.record_stack_traces
         by_default = wanted and "recorder" in hooks
         labeller = Labeller(tracer, frame_filter, asked=asked, by_default=by_default)
-    labeller.called_by_hook = True
-    labeller.replaces_torch = "fx" in hooks
-    return labeller
+        label = labeller.label_function()
+    return traces.start(
+        tracer, hooks_label=label, replaces_torch="fx" in hooks, captures=labeller.captures
+    )
+
+
+before_node, after_node, after_failure = node_callbacks(traces.by_tracer_id, _start_trace)
+# The Python functions that those three call.
+CALLED_NATIVELY = (_start_trace, Labeller.label, BackwardLabeller.label)

@@ -4,13 +4,16 @@ import weakref
 from collections.abc import Iterable
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from .._stacks.node_text import lacks_stack
 
 # The new nodes behind a replacement, and the stack of the node that they replace.
 _Replacement = tuple[list[Node], str]
 
+# What we have found out about a graph's nodes during a pass, by name. Searching anew for each
+# replacement would be quadratic.
+_is_new_by_graph: "weakref.WeakKeyDictionary[Graph, dict[str, bool]]" = weakref.WeakKeyDictionary()
 _inherited: "weakref.WeakSet[Node]" = weakref.WeakSet()
 
 
@@ -53,7 +56,10 @@ def _new_nodes_behind(replacement: object) -> list[Node]:
     Until then nothing depends on them, which tells them from old nodes that also lack a stack.
     """
     roots: list[Node] = []
-    torch.fx.node.map_arg(replacement, roots.append)  # type: ignore[type-var]
+    if isinstance(replacement, Node):
+        roots.append(replacement)
+    else:
+        torch.fx.node.map_arg(replacement, roots.append)  # type: ignore[type-var]
     # A pass may have labelled the last of its nodes and not the others.
     unused = {root for root in roots if not root.users}
     found = [root for root in roots if root in unused or _is_new(root, unused)]
@@ -67,15 +73,28 @@ def _new_nodes_behind(replacement: object) -> list[Node]:
 
 
 def _is_new(node: Node, unused: set[Node]) -> bool:
-    """Whether only stackless nodes depend on it, and no output. If so they all join `unused`."""
-    reached, pending = {node}, [node]
-    while pending:
-        current = pending.pop()
-        if current in unused:
+    """Whether it lacks a stack, and only such nodes depend on it, and no output."""
+    if not lacks_stack(node):
+        return False
+    verdicts = _is_new_by_graph.setdefault(node.graph, {})
+    if verdicts.get(node.name) is False:
+        return False
+    # Depth first, so that the search ends at the first node that is in use.
+    path = [(node, iter(node.users))]
+    while path:
+        user = next(path[-1][1], None)
+        if user is None:
+            path.pop()
+        elif user in unused:
             continue
-        if not lacks_stack(current):
+        elif not lacks_stack(user) or verdicts.get(user.name) is False:
+            verdicts.update((each.name, False) for each, _ in path)
             return False
-        pending += (user for user in current.users if user not in reached)
-        reached.update(current.users)
-    unused |= reached
+        elif user.name not in verdicts:
+            verdicts[user.name] = True  # Unless the search below it finds otherwise.
+            path.append((user, iter(user.users)))
     return True
+
+
+def end_pass(graph: Graph) -> None:
+    _is_new_by_graph.pop(graph, None)

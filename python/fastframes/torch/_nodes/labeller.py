@@ -1,50 +1,33 @@
 """Works out the stack of each node that one tracer adds to one graph."""
 
-import functools
 import inspect
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 import torch.fx
 
-from ..._core import USER, Frame, Selector, frame_at
+from ..._core import USER, Frame, Selector, Stack, frame_at
 from ..._filter import FrameFilter
 from .._internals import files, fx
 from .._stacks import current
+from .._stacks.indirect import verdicts_for
 from .._stacks.node_text import text_of
 from .._stacks.source_map import is_generated, running_frames
 
 # A helper of such a name starts every trace, so its caller's line says more.
 _TRACING_HELPERS = ("trace", "symbolic_trace")
 
-# By the tracer's id. What runs for every node spells `labeller_of` out, since each Python call
-# there adds about half a percent to a trace.
-labellers: dict[int, "Labeller"] = {}
-
-
-def labeller_of(tracer: Any) -> "Labeller | None":
-    labeller = labellers.get(id(tracer))
-    if labeller is not None and labeller.graph() is tracer.graph:
-        return labeller
-    return None
-
 
 class Labeller:
-    """Made at a trace's first node, to work out once what holds for the whole trace.
-
-    It lives in a side table: an attribute of the tracer or the graph would be copied and saved.
-    """
+    """Made at a trace's first node, to work out once what holds for the whole trace."""
 
     def __init__(
         self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, by_default: bool = False
     ) -> None:
         """It captures if the tracer `asked` for stacks, or `by_default` in the user's traces."""
-        self.called_by_hook = False  # False if the mixin calls it.
-        self.replaces_torch = True  # Whether torch's own capture is to be switched off.
         self.frame_filter = frame_filter
-        self.verdicts = current.verdicts_for(frame_filter)
+        self.verdicts = verdicts_for(frame_filter)
         self.hidden_code = _machinery_of(type(tracer))
         roots = tuple(_trace_methods(type(tracer)))
         self.selector = Selector(self.verdicts, self.hidden_code, roots)
@@ -55,15 +38,16 @@ class Labeller:
         )
         is_body = any(filename.startswith(files.HIGHER_ORDER_OPS) for filename in between)
         self.outer_frames = list(current.user_stack()) if is_body and self.started_by_user else []
-        loading = fx.is_loading(tracer)
-        self.captures = not loading and (asked or (by_default and self.started_by_user))
-        plain = self.captures and not self.outer_frames
-        self._plain_text = self.selector.text_function() if plain else lambda: None
+        self.captures = asked or (by_default and self.started_by_user)
 
-        key = id(tracer)
-        self.graph = weakref.ref(tracer.graph)
-        self._tracer = weakref.ref(tracer, functools.partial(labellers.pop, key))
-        labellers[key] = self
+    def label_function(self) -> Callable[[torch.fx.Node], None]:
+        """Makes `label`, with its common cases in C++.
+
+        Do not store it on `self`: the garbage collector cannot see that it refers to us.
+        """
+        if self.captures and self.outer_frames:
+            return self.label
+        return self.selector.label_function(self.captures, self.label)
 
     def _find_starter(self, roots: tuple[CodeType, ...]) -> tuple[Frame | None, list[str]]:
         """The user's frame that started the trace, and the files between it and the root."""
@@ -86,7 +70,7 @@ class Labeller:
         if meta.get("stack_trace"):
             text = self._inherited_text() if self._runs_subgraph() else None
         else:
-            text = self._plain_text() or self._text(node)
+            text = self._text(node)
         if text:
             meta["stack_trace"] = text
 
@@ -98,7 +82,7 @@ class Labeller:
     def _text(self, node: torch.fx.Node) -> str | None:
         if not self.captures:
             return self._inherited_text()
-        inner = current.user_frames(list(self.selector.frames()), self.frame_filter)
+        inner = current.user_frames(self.selector.frames(), self.frame_filter)
         frames = self._under_outer_frames(inner)
         # An attribute that is only returned becomes a node after the model's code has ended.
         is_attribute = node.op == "get_attr" or node.target is getattr
@@ -108,17 +92,15 @@ class Labeller:
 
     def _inherited_text(self) -> str | None:
         """A stack only where a graph that has stacks is being traced again."""
-        if not self.selector.has_indirect():
-            return None
         running = self.selector.frames()
-        frames = current.user_frames(list(running), self.frame_filter)
+        frames = current.user_frames(running, self.frame_filter)
         is_inherited = len(frames) > len(running.filter(self.frame_filter))
         return text_of(self._under_outer_frames(frames)) if is_inherited else None
 
-    def _under_outer_frames(self, inner: list[Frame]) -> list[Frame]:
+    def _under_outer_frames(self, inner: Stack) -> list[Frame]:
         if inner and inner[0] in self.outer_frames:
-            return self.outer_frames[: self.outer_frames.index(inner[0])] + inner
-        return self.outer_frames + inner
+            return self.outer_frames[: self.outer_frames.index(inner[0])] + list(inner)
+        return self.outer_frames + list(inner)
 
 
 def _trace_methods(tracer_class: type) -> Iterator[CodeType]:

@@ -10,7 +10,8 @@ from torch.fx.proxy import TracerBase
 from ..._filter import FrameFilter, checked_filter
 from .. import _settings
 from .._internals import fx
-from .labeller import Labeller, labellers
+from . import traces
+from .labeller import Labeller
 
 
 class StackTraceMixin:
@@ -31,9 +32,10 @@ class StackTraceMixin:
             raise TypeError(f"{cls.__name__} must list StackTraceMixin before its tracer base")
 
     def create_node(self, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        labeller = labellers.get(id(self))
-        if labeller is None or labeller.graph() is not self.graph:
-            labeller = _start_trace(self)
+        # `traces.of`, spelt out: each Python call here adds half a percent to a trace.
+        trace = traces.by_tracer_id.get(id(self))
+        if trace is None or trace.graph() is not self.graph:
+            trace = _start_trace(self)
         create: Callable[..., torch.fx.Node] = super().create_node  # type: ignore[misc]
         if self.record_stack_traces:
             self.record_stack_traces = False  # Or torch would capture too, and first.
@@ -43,16 +45,20 @@ class StackTraceMixin:
                 self.record_stack_traces = True
         else:
             node = create(*args, **kwargs)
-        labeller.label(node)
+        if label := trace.mixins_label:
+            label(node)
         return node
 
 
-def _start_trace(tracer: Any) -> Labeller:
+def _start_trace(tracer: Any) -> traces.Trace:
     graph = tracer.graph
     if fx.tracer_class_of(graph) is type(tracer):
         fx.set_tracer_class(graph, _class_to_save(type(tracer)))
     chosen = _settings.frame_filter if tracer.frame_filter is None else tracer.frame_filter
-    return Labeller(tracer, checked_filter(chosen), asked=True)
+    if fx.is_loading(tracer):
+        return traces.start(tracer)
+    labeller = Labeller(tracer, checked_filter(chosen), asked=True)
+    return traces.start(tracer, mixins_label=labeller.label_function(), captures=True)
 
 
 def _class_to_save(tracer_class: type) -> Any:

@@ -11,21 +11,18 @@ from .._internals import export, fx, shapes
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
 
-# Printing an expression is slow, so each is printed once: (asserts seen, their stacks by text).
-_indexes: "weakref.WeakKeyDictionary[object, tuple[set[int], dict[str, Any]]]" = (
-    weakref.WeakKeyDictionary()
-)
+_indexes: "weakref.WeakKeyDictionary[object, _CheckIndex]" = weakref.WeakKeyDictionary()
 
 
 def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
     """`node` is a call that a pass has just added."""
-    if not fx.emits_stacks():
-        return
-    if shapes.is_assert(node):
-        _relabel_assert(node)
-    elif export.is_about_last_argument(node) and lacks_stack(node):
+    target = node.target
+    if target is shapes.ASSERT:
+        if fx.emits_stacks():
+            _relabel_assert(node)
+    elif target is export.MARK_SIZE or target is export.WRITE_BACK:
         value = node.args[-1] if node.args else None
-        if isinstance(value, Node) and stack_of(value):
+        if fx.emits_stacks() and lacks_stack(node) and isinstance(value, Node) and stack_of(value):
             node.meta["stack_trace"] = value.stack_trace
 
 
@@ -65,11 +62,32 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def _stack_of_check(shape_env: Any, expression: str) -> Stack:
-    seen, stacks = _indexes.setdefault(shape_env, (set(), {}))
-    for runtime_assert in shapes.runtime_asserts(shape_env):
-        if id(runtime_assert) not in seen:
-            seen.add(id(runtime_assert))
-            stacks.setdefault(str(runtime_assert.expr), runtime_assert.stack)
-    if expression in stacks:
-        return stack_of_captured(stacks[expression])
-    return stack_of_location(shapes.location_of_bound(shape_env, expression))
+    index = _indexes.get(shape_env) or _indexes.setdefault(shape_env, _CheckIndex())
+    index.update(shape_env)
+    if expression in index.stacks:
+        return stack_of_captured(index.stacks[expression])
+    name, is_lower = shapes.bound_in(expression) or ("", False)
+    ends = shapes.range_locations(shape_env).get(index.symbols.get(name))
+    return stack_of_location(ends and (ends.lower if is_lower else ends.upper))
+
+
+class _CheckIndex:
+    """One ShapeEnv's asserts by their text, and its symbols by name. Printing either is slow."""
+
+    def __init__(self) -> None:
+        self.stacks: dict[str, Any] = {}
+        self.symbols: dict[str, Any] = {}
+        self._printed: set[object] = set()
+        self._counts = (0, 0)
+
+    def update(self, shape_env: Any) -> None:
+        symbols = shapes.range_locations(shape_env)
+        counts = (shapes.runtime_assert_count(shape_env), len(symbols))
+        if counts == self._counts:
+            return
+        self._counts = counts
+        self.symbols = {symbol.name: symbol for symbol in symbols if symbol.is_Symbol}
+        for check in shapes.runtime_asserts(shape_env):
+            if check.expr not in self._printed:
+                self._printed.add(check.expr)
+                self.stacks.setdefault(str(check.expr), check.stack)

@@ -11,12 +11,13 @@ from torch.fx import Graph, GraphModule, Node
 from ..._core import Frame, Stack
 from .._internals import export, fx
 from .._stacks.node_text import lacks_stack, stack_of, text_of
-from .inheritance import inherit_stack
+from .inheritance import end_pass, inherit_stack
 
 
 def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs: object) -> None:
     """A stackless call of a subgraph lists the lines that the subgraph covers."""
     graph = module.graph
+    end_pass(graph)
     references = {call: [call] for call in graph.find_nodes(op="call_module", sort=False)}
     for attribute in graph.find_nodes(op="get_attr", sort=False):
         for user in attribute.users:
@@ -76,10 +77,11 @@ def _shared_start(stacks: list[Stack]) -> list[Frame]:
 
 def _stackless_around(call: Node) -> list[Node]:
     """A call, and the nodes that pack its arguments and unpack its results."""
-    found = [call]
+    found, seen = [call], {call}
     for current in found:  # It grows as we go.
         for node in (*current.users, *current.all_input_nodes):
-            if lacks_stack(node) and _only_moves_values(node) and node not in found:
+            if lacks_stack(node) and _only_moves_values(node) and node not in seen:
+                seen.add(node)
                 found.append(node)
     return found
 

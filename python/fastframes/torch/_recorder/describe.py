@@ -1,6 +1,7 @@
 """Turns torch's objects into findings: text and stacks, which keep no model or tensor alive."""
 
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from traceback import FrameSummary
 from types import CodeType
@@ -20,6 +21,10 @@ from .._stacks.node_text import stack_of
 _MAX_TEXT = 300
 # Addresses differ from process to process, and would make all ranks differ.
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|(?<=_)\d{9,}")
+
+_input_names_by_env: "weakref.WeakKeyDictionary[object, tuple[int, dict[Any, str]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _clipped(text: str) -> str:
@@ -73,17 +78,23 @@ def runtime_assert(expression: object, stack: Stack) -> Finding:
 
 def shape_guard(shape_env: Any, expression: Any, stack: Stack) -> Finding:
     symbols = expression.free_symbols
-    sources = {
-        s: name for s, name, _ in reversed([*shapes.input_symbols(shape_env)]) if s in symbols
-    }
-    detail = ", ".join(sorted(f"{s} is {name}" for s, name in sources.items()))
+    sources = _input_names(shape_env)
+    detail = ", ".join(sorted(f"{s} is {name}" for s in symbols if (name := sources.get(s))))
     pins_value = any(shape_env.replace(s).is_number for s in symbols)
     return Finding("specialization" if pins_value else "guard", str(expression), stack, detail)
 
 
+def _input_names(shape_env: Any) -> dict[Any, str]:
+    count, names = _input_names_by_env.get(shape_env, (0, {}))
+    if count != shapes.input_count(shape_env):
+        for symbol, source, _ in shapes.input_symbols(shape_env, start=count):
+            names.setdefault(symbol, source)
+        _input_names_by_env[shape_env] = (shapes.input_count(shape_env), names)
+    return names
+
+
 def _simulated_stack(summaries: Iterable[FrameSummary] | None) -> Stack:
-    frames = current.user_frames(dynamo_frames.from_summaries(summaries))
-    return Stack(frames) or current.calling_line()
+    return current.simulated_frames(dynamo_frames.position_in(summaries)) or current.calling_line()
 
 
 def dynamo_guards(output_graph: Any) -> Iterator[Finding]:

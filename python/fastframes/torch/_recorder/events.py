@@ -7,7 +7,7 @@ import torch.fx
 
 from .._graphs import graphs_under, named_graphs
 from .._internals import dynamo, fx, shapes
-from .._nodes.labeller import labeller_of
+from .._nodes import traces
 from .._stacks import current
 from .._stacks.shape_env import stack_of_location
 from . import describe
@@ -48,9 +48,9 @@ def before_trace(tracer: Any, *args: object, **kwargs: object) -> Any:
 
 def after_trace(_: object, tracer: Any) -> None:
     _tracing.depth -= 1
-    labeller = labeller_of(tracer) if hasattr(tracer, "graph") else None
+    trace = traces.of(tracer)
     # Graphs that the compiler makes for itself would come and go with its caches.
-    if _tracing.depth == 0 and labeller is not None and labeller.captures:
+    if _tracing.depth == 0 and trace is not None and trace.captures:
         title = "make_fx" if fx.is_make_fx_tracer(tracer) else f"fx {fx.traced_name(tracer)}"
         journal.add_graph(title, graphs_under(tracer.graph, tracer.root))
 

@@ -5,43 +5,42 @@ the old name.
 """
 
 import ast
+import functools
+import re
+import sys
 from collections.abc import Iterator
-from types import FunctionType
+from types import FrameType, FunctionType
 
 from torch.fx import Graph, Node
 
-from ..._core import extract
+from ..._core import frame_at
 from .._internals import fx
+
+_RETURN = re.compile(r"\s+return\b")
+_ALIAS = re.compile(r"\s+(\w+)(?: : [^=]+)? = (\w+)\s*(?:;|$)")
 
 
 class Restoration:
     def __init__(self, forward: FunctionType, texts: dict[str, str]) -> None:
-        code, source = forward.__code__, _source_of(forward)
-        self._filename = code.co_filename
-        self._lines = source.split("\n")
+        self._code = forward.__code__
+        self._lines = ["", *_source_of(forward).split("\n")]
         self._texts = texts
-        self._made_on_line: dict[Node, int] = {}
+        self._made_on_line: dict[Node, int | None] = {}
 
-        functions = (s for s in ast.parse(source).body if isinstance(s, ast.FunctionDef))
-        self._function = next(f for f in functions if f.name == code.co_name)
-        self._statements: dict[int, ast.stmt] = {}
-        self._attributes: dict[str, ast.expr] = {}
-        self._aliases: dict[str, str] = {}
-        for statement in self._function.body:
-            if self._statements.setdefault(statement.lineno, statement) is not statement:
-                continue  # What follows the semicolon only frees or renames values.
-            match statement:
-                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                    if value is not None and _attribute_read(value):
-                        self._attributes[name] = value
-                    elif isinstance(value, ast.Name):
-                        self._aliases.setdefault(value.id, name)
+        body = range(self._code.co_firstlineno + 1, len(self._lines))
+        self._names = {lineno: fx.assigned_name(self._lines[lineno]) for lineno in body}
+        self._line_of = {name: lineno for lineno, name in reversed(self._names.items()) if name}
+        self._last_line = next((n for n in reversed(body) if _RETURN.match(self._lines[n])), 0)
+        # Parsing all of a long function would cost more than the rest of the loading.
+        self._statement = functools.cache(functools.partial(_statement_at, self._lines))
 
     def saw_node(self, node: Node, *args: object, **kwargs: object) -> None:
-        frame = next((f for f in extract()[::-1] if f.filename == self._filename), None)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code is not self._code:
+            frame = frame.f_back
         # The returned values become nodes after the function has returned.
-        last_line = self._function.body[-1].lineno
-        self._made_on_line[node] = (frame.lineno or 0) if frame else last_line
+        lineno = frame_at(self._code, frame.f_lasti).lineno if frame else self._last_line
+        self._made_on_line[node] = lineno
 
     def apply(self, graph: Graph) -> None:
         placed: set[str] = set()
@@ -58,37 +57,54 @@ class Restoration:
         if node.op == "placeholder":
             argument = str(node.target).lstrip("*")
             return argument if argument in self._texts else self._aliases.get(argument)
-        statement = self._statements.get(self._made_on_line.get(node, 0))
-        if statement is None:
-            return None
-        own_name = fx.assigned_name(self._lines[statement.lineno - 1])
+        lineno = self._made_on_line.get(node) or 0
+        own_name = self._names.get(lineno)
         if node.op != "get_attr" and node.target is not getattr:
             return own_name
 
         # Attributes become nodes where they are used, not on their own line.
         wanted = str(node.target if node.op == "get_attr" else node.args[1]).rpartition(".")[2]
-        names = [own_name] if own_name in self._attributes else self._attributes_in(statement)
+        is_own = self._attribute(own_name) is not None
+        names = [own_name] if is_own else self._attributes_in(self._statement(lineno))
         for name in filter(None, names):
             # A proxy's attribute becomes a node once, and a constant at each use.
-            key = f"{name}@{statement.lineno}" if node.op == "get_attr" else name
-            value = self._attributes[name]
-            read = (_attribute_read(value), _reads_module(value))
+            key = f"{name}@{lineno}" if node.op == "get_attr" else name
+            value = self._attribute(name)
+            read = value and (_attribute_read(value), _reads_module(value))
             if key not in placed and read == (wanted, node.op == "get_attr"):
                 placed.add(key)
                 return name
         return None
 
-    def _attributes_in(self, code: ast.AST) -> Iterator[str]:
+    @functools.cached_property
+    def _aliases(self) -> dict[str, str]:
+        """The code has `x_1 = x` where an input's node is not named like its argument."""
+        copies = filter(None, map(_ALIAS.match, reversed(self._lines)))
+        return {copy[2]: copy[1] for copy in copies}
+
+    def _attribute(self, name: str | None) -> ast.expr | None:
+        """The value of a variable, if that is an attribute."""
+        match self._statement(self._line_of.get(name or "", 0)):
+            case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, value):
+                return value if value and _attribute_read(value) else None
+        return None
+
+    def _attributes_in(self, code: ast.AST | None) -> Iterator[str]:
         """The variables that hold attributes, in the order that `code` evaluates them."""
-        if (
-            isinstance(code, ast.Name)
-            and isinstance(code.ctx, ast.Load)
-            and code.id in self._attributes
-        ):
-            yield from self._attributes_in(self._attributes[code.id])
-            yield code.id
-        for child in ast.iter_child_nodes(code):
+        match code:
+            case ast.Name(name, ast.Load()) if value := self._attribute(name):
+                yield from self._attributes_in(value)
+                yield name
+        for child in ast.iter_child_nodes(code) if code else ():
             yield from self._attributes_in(child)
+
+
+def _statement_at(lines: list[str], lineno: int) -> ast.stmt | None:
+    """The line's first. What follows the semicolon only frees or renames values."""
+    try:
+        return next(iter(ast.parse(lines[lineno].strip()).body), None)
+    except SyntaxError:  # The head of a block.
+        return None
 
 
 def _source_of(forward: FunctionType) -> str:

@@ -1,31 +1,33 @@
-"""The stack at this moment, with the user's frames that its indirect frames stand for.
+"""The one way to ask for the stack at this moment, and for the user's frames in it."""
 
-An indirect frame runs the user's code for them: Dynamo's translator, an `fx.Interpreter`, or the
-code that FX generated.
-"""
+from collections.abc import Iterable
+from typing import Any
 
-import functools
-from collections.abc import Iterable, Sequence
-
-from ..._core import INDIRECT, USER, Frame, Stack, extract
-from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
+from ..._core import Frame, Stack, extract
+from ..._filter import FrameFilter
 from .. import _settings
-from .._internals import files, fx
-from . import dynamo_frames, source_map
-from .node_text import stack_of
+from .._internals import dynamo, fx
+from . import indirect
+from .dynamo_frames import Position
+from .stand_ins import CapturedStack, SplicedStack
 
 
-def full_frames(skip: int) -> list[Frame]:
-    """Every frame from the caller's outwards, torch's too. Frames hold no code."""
-    return _expanded(list(extract(skip + 1)), _settings.frame_filter)
+def capture(skip: int, tracing_context: Any) -> CapturedStack:
+    """Every frame from the caller's outwards, torch's too, and those behind indirect ones.
+
+    It holds no code, and leaves looking up lines, reading source and filtering to its reader.
+    """
+    stack = CapturedStack._capture_without_code(skip + 1)
+    behind = indirect.note_now(tracing_context)
+    return stack if behind is None else SplicedStack.of(stack, behind, _settings.frame_filter)
 
 
-def user_stack(full: Iterable[Frame] | None = None) -> Stack:
+def user_stack(captured: Iterable[Frame] | None = None) -> Stack:
     """The user's frames inside the outermost trace, or else the line that started it.
 
-    They are taken from an earlier `full_frames`, or by default from the running code.
+    They are taken from an earlier capture, or by default from the running code.
     """
-    stack = Stack(full_frames(1) if full is None else full)
+    stack = Stack(capture(1, dynamo.tracing_context()) if captured is None else captured)
     root = next((index for index, frame in enumerate(stack) if fx.starts_trace(frame)), None)
     if root is None:
         return stack.filter(_settings.frame_filter)
@@ -33,69 +35,17 @@ def user_stack(full: Iterable[Frame] | None = None) -> Stack:
     return inside or stack.filter(_settings.frame_filter)[-1:]
 
 
-def user_frames(frames: Sequence[Frame], frame_filter: FrameFilter | None = None) -> list[Frame]:
-    """The user's among `frames`, and behind them. They must be running, or Dynamo's of now."""
-    frame_filter = frame_filter or _settings.frame_filter
-    return list(Stack(_expanded(frames, frame_filter)).filter(frame_filter))
+def user_frames(innermost: Stack, frame_filter: FrameFilter) -> Stack:
+    """The user's frames among the `innermost` of those that run now, and behind them."""
+    behind = indirect.note_now(dynamo.tracing_context())
+    return indirect.spliced(innermost, behind, frame_filter).filter(frame_filter)
+
+
+def simulated_frames(position: Position | None) -> Stack:
+    """The user's frames where Dynamo stands, or stood."""
+    return indirect.simulated_stack(position, _settings.frame_filter)
 
 
 def calling_line() -> Stack:
     """The innermost of the user's frames that really run."""
     return Stack(extract().filter(_settings.frame_filter)[-1:])
-
-
-@functools.lru_cache(maxsize=16)
-def verdicts_for(frame_filter: FrameFilter) -> Verdicts:
-    """The filter's verdicts, but INDIRECT for the files of indirect frames."""
-    indirect = (files.INTERPRETER, files.DYNAMO_TRANSLATOR, *GENERATED_BY_FX)
-    return Verdicts(lambda f: INDIRECT if f.startswith(indirect) else frame_filter._verdicts[f])
-
-
-def _expanded(frames: Sequence[Frame], frame_filter: FrameFilter) -> list[Frame]:
-    """Running `frames`, with each indirect one followed by those that it stands for."""
-    verdicts = verdicts_for(frame_filter)
-    indirect = [index for index, frame in enumerate(frames) if verdicts[frame.filename] == INDIRECT]
-    if not indirect:
-        return list(frames)
-
-    behind = _frames_behind(frames, indirect, frame_filter)
-    result: list[Frame] = []
-    last_user_frame = None
-    for index, frame in enumerate(frames):
-        result.append(frame)
-        if verdicts[frame.filename] == USER:
-            last_user_frame = frame
-        elif inner := behind.get(index):
-            # A graph that was traced from this very line starts with it.
-            result += inner[1:] if inner[0] == last_user_frame else inner
-            last_user_frame = inner[-1]
-    return result
-
-
-def _frames_behind(
-    frames: Sequence[Frame], indirect: list[int], frame_filter: FrameFilter
-) -> dict[int, list[Frame]]:
-    behind = {}
-    interpreted = None
-    translator_seen = False
-    inner_start = None
-    for index in reversed(indirect):
-        frame = frames[index]
-        node = None
-        found: list[Frame] = []
-        if frame.filename == files.DYNAMO_TRANSLATOR:
-            if not translator_seen:
-                found = user_frames(dynamo_frames.current(), frame_filter)
-            translator_seen = True
-        elif frame.filename != files.INTERPRETER:
-            node = source_map.node_at(frame.filename, frame.lineno)
-        elif frame.name == "run":
-            interpreted = interpreted or iter(source_map.interpreted_nodes())
-            node = next(interpreted, None)
-        if node is not None:
-            found = list(stack_of(node))
-        # A subgraph's stacks start at the model's root, so they already hold their caller's.
-        if found and inner_start not in found:
-            behind[index] = found
-            inner_start = found[0]
-    return behind

@@ -1,40 +1,74 @@
 """The stack that Dynamo simulates. While it compiles, the user's code is not on the real one."""
 
+import inspect
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from traceback import FrameSummary
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._core import Frame
 from .._internals import dynamo
 from . import source_map
 
-# One Frame for each place in one compile, so that nodes share their text and files are read once.
+
+class Position(NamedTuple):
+    """Where a translator stands. Callers are shared, so one costs the same at any depth."""
+
+    frame: Frame
+    # In generated code, the stack of the node that the line computes.
+    node_text: str | None
+    caller: "Position | None"
+
+    def outwards(self) -> Iterator["Position"]:
+        position: Position | None = self
+        while position is not None:
+            yield position
+            position = position.caller
+
+    def outermost(self) -> Frame:
+        return [*self.outwards()][-1].frame
+
+
+# One Frame for each place in one compile, so that nodes share their text.
 _frames_by_compile: "weakref.WeakKeyDictionary[object, dict[object, Frame]]" = (
     weakref.WeakKeyDictionary()
 )
+_called_from: "weakref.WeakKeyDictionary[object, Position]" = weakref.WeakKeyDictionary()
 
 
-def of(translator: Any) -> list[Frame]:
-    """Where a translator and those that inlined it stand, outermost first."""
+def position_of(translator: Any) -> Position:
     known = _frames_by_compile.setdefault(dynamo.compile_of(translator), {})
-    frames = []
-    while translator is not None:
-        code, lineno, extent = dynamo.position_of(translator)
-        key = (code.co_filename, code.co_name, lineno, extent)
-        if key not in known:
-            qualname = getattr(code, "co_qualname", None)
-            known[key] = Frame(code.co_filename, lineno, code.co_name, qualname, *extent)
-            if source_map.is_generated(code.co_filename):
-                source_map.learn(code.co_filename, dynamo.module_behind(translator))
-        frames.append(known[key])
-        translator = dynamo.caller_of(translator)
-    return frames[::-1]
+    callees = []
+    while (caller := _called_from.get(translator)) is None:
+        if (parent := dynamo.caller_of(translator)) is None:
+            break
+        callees.append(translator)
+        translator = parent
+    position = _position(translator, caller, known)
+    for callee in reversed(callees):
+        # A function's caller stands still until it returns. A generator's moves on.
+        if not dynamo.position_of(callee)[0].co_flags & inspect.CO_GENERATOR:
+            _called_from[callee] = position
+        position = _position(callee, position, known)
+    return position
 
 
-def current() -> list[Frame]:
-    translator = dynamo.running_translator()
-    return of(translator) if translator is not None else []
+def _position(translator: Any, caller: Position | None, known: dict[object, Frame]) -> Position:
+    code, lineno, extent = dynamo.position_of(translator)
+    key = (code.co_filename, code.co_name, lineno, extent)
+    if key not in known:
+        qualname = getattr(code, "co_qualname", None)
+        known[key] = Frame(code.co_filename, lineno, code.co_name, qualname, *extent)
+        if source_map.is_generated(code.co_filename):
+            source_map.learn(code.co_filename, dynamo.module_behind(translator))
+    return Position(known[key], source_map.text_at(code.co_filename, lineno), caller)
+
+
+def position_in(summaries: Iterable[FrameSummary] | None) -> Position | None:
+    position = None
+    for frame in from_summaries(summaries):
+        position = Position(frame, source_map.text_at(frame.filename, frame.lineno), position)
+    return position
 
 
 def from_summaries(summaries: Iterable[FrameSummary] | None) -> list[Frame]:

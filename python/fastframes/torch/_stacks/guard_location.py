@@ -1,19 +1,35 @@
 """The location of a shape guard or a symbol's range, with its stack and the user's line."""
 
-import dataclasses
+import functools
 from typing import Any
 
-from ..._core import Frame, Stack
 from .. import _settings
-from .._internals.shapes import SLoc, quoted_place
-from .stand_ins import CapturedStack
+from .._internals import shapes
+from .._internals.shapes import SLoc
+from .stand_ins import CapturedStack, SplicedStack
 
 
-@dataclasses.dataclass(frozen=True)
 class UserLocation(SLoc):
-    """Carries the stack of a guard or a range, since the `ShapeEnv` may gain no attribute."""
+    """It carries the stack, since the `ShapeEnv` may gain no attribute.
 
-    stack: Stack = dataclasses.field(default=Stack(), repr=False, compare=False)
+    Torch works out its own two fields for every location, and reads few. Here that waits.
+    """
+
+    stack: CapturedStack
+    _noted: shapes.NotedLocation
+
+    def __init__(self, stack: CapturedStack, noted: shapes.NotedLocation) -> None:
+        attributes = self.__dict__  # The class is frozen.
+        attributes["stack"], attributes["_noted"] = stack, noted
+
+    @functools.cached_property
+    def framework_loc(self) -> Any:
+        real = self.stack.raw if isinstance(self.stack, SplicedStack) else self.stack
+        return shapes.framework_location(self._noted, real)
+
+    @functools.cached_property
+    def maybe_user_loc(self) -> str | None:
+        return shapes.simulated_location(self._noted)
 
     def __str__(self) -> str:
         """The user's line, then all that torch says."""
@@ -22,7 +38,7 @@ class UserLocation(SLoc):
             return str(original)
         frame = frames[-1]
         place = f"{frame.filename}:{frame.lineno} in {frame.name}"
-        if original.maybe_user_loc is None or place.endswith(quoted_place(original)):
+        if original.maybe_user_loc is None or place.endswith(shapes.quoted_place(original)):
             return f"{frame.line}  # {place} {SLoc(self.framework_loc, None)}"
         return f"{frame.line}  # {place}, through {original}"
 
@@ -31,7 +47,3 @@ class UserLocation(SLoc):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SLoc, (self.framework_loc, self.maybe_user_loc)
-
-
-def with_stack(location: SLoc, frames: list[Frame]) -> UserLocation:
-    return UserLocation(location.framework_loc, location.maybe_user_loc, CapturedStack(frames))

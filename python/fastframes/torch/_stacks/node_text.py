@@ -11,11 +11,13 @@ from ..._filter import EXPORT_PLACEHOLDER
 from .. import _settings
 from .._internals.fx import INPUT_AND_OUTPUT
 
+_FILLER = f'"{EXPORT_PLACEHOLDER}"'
+
 
 def lacks_stack(node: Node) -> bool:
     """Whether a node should have a stack, and has no text but the filler that export writes."""
     text = node.meta.get("stack_trace")
-    return node.op not in INPUT_AND_OUTPUT and (not text or f'"{EXPORT_PLACEHOLDER}"' in str(text))
+    return node.op not in INPUT_AND_OUTPUT and (not text or _FILLER in str(text))
 
 
 def text_of(frames: Iterable[Frame], *, stripped: bool = True) -> str | None:

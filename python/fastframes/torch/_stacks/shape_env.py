@@ -1,31 +1,33 @@
 """The stacks of a `ShapeEnv`: takes ours, and reads both ours and torch's."""
 
-import sys
 import traceback
 from typing import Any
 
 from ..._core import Stack
 from .._internals import shapes
+from .._internals.dynamo import tracing_context
 from . import current, dynamo_frames
-from .guard_location import with_stack
-from .stand_ins import CapturedStack
+from .guard_location import UserLocation
 
 
 def capture_for_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
     stacks = shapes.symbol_stacks(shape_env)
-    stacks[next(reversed(stacks))] = CapturedStack(current.full_frames(1))
+    stacks[next(reversed(stacks))] = current.capture(1, tracing_context())
 
 
 def capture_for_assert(_: None, runtime_assert: Any, *args: object, **kwargs: object) -> None:
-    object.__setattr__(runtime_assert, "stack", CapturedStack(current.full_frames(1)))
+    object.__setattr__(runtime_assert, "stack", current.capture(1, tracing_context()))
 
 
-def capture_for_location(result: tuple[Any, str], *args: object, **kwargs: object) -> object:
-    # An error's own text stays as it is; the `errors` hook adds a note to it.
-    if shapes.writes_data_dependent_error(sys._getframe(1).f_code.co_name):
-        return None
-    location, *others = result
-    return with_stack(location, current.full_frames(1)), *others
+def capture_location(
+    shape_env: object, is_debug: bool = False, framework_loc: str | None = None
+) -> object:
+    if is_debug:  # Only for an error or a debug log, whose text stays as it is.
+        return NotImplemented
+    context = tracing_context()
+    return UserLocation(
+        current.capture(1, context), shapes.note_location(framework_loc, context)
+    ), ""
 
 
 def stack_of_location(location: object) -> Stack:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from types import FrameType
 
+import torch
 from torch.fx import Node
 
 from ..._filter import GENERATED_BY_FX
@@ -24,48 +25,39 @@ def is_generated(filename: str) -> bool:
 
 def learn(filename: str, module: object) -> None:
     """Map the lines of `filename`, which is the generated `forward` of `module`."""
-    if filename in _nodes_by_line:
+    if filename in _nodes_by_line or not isinstance(module, torch.nn.Module):
         return
     graph, source = fx.graph_of(module), fx.generated_source(filename)
-    if graph is None or source is None or fx.code_of(module) not in (None, source):
-        return
-    nodes = {node.name: node for node in graph.nodes}
+    is_its_code = source is not None and fx.code_of(module) in (None, source)
+    nodes = {node.name: node for node in graph.nodes} if graph and is_its_code else {}
+    # Also when there is nothing to map: each new try would copy all of a long function's locals.
     _nodes_by_line[filename] = {
         lineno: weakref.ref(node)
-        for lineno, line in enumerate(source.split("\n"), start=1)
+        for lineno, line in enumerate(source.split("\n") if source and nodes else (), start=1)
         if (node := nodes.get(fx.assigned_name(line))) is not None
     }
-    weakref.finalize(graph, _nodes_by_line.pop, filename, None)
+    weakref.finalize(graph or module, _nodes_by_line.pop, filename, None)
 
 
-def _learn_from_frame(frame: FrameType) -> None:
-    filename = frame.f_code.co_filename
-    if filename not in _nodes_by_line and is_generated(filename):
-        learn(filename, frame.f_locals.get("self"))
-
-
-def node_at(filename: str, lineno: int | None) -> Node | None:
-    if filename not in _nodes_by_line:
-        for frame in running_frames():
-            _learn_from_frame(frame)
-    reference = _nodes_by_line.get(filename, {}).get(lineno or 0)
-    return reference() if reference else None
+def text_at(filename: str, lineno: int | None) -> str | None:
+    """The stack of the node at a line of generated code that we have learnt."""
+    node = _node_at(filename, lineno)
+    return node.meta.get("stack_trace") if node else None
 
 
 def node_of_frame(frame: FrameType, lineno: int) -> Node | None:
-    """For a frame of a traceback."""
+    """For a running frame, or one of a traceback."""
     if frame.f_code is fx.INTERPRETER_RUN:
         return fx.interpreted_node(frame)
-    if not is_generated(frame.f_code.co_filename):
-        return None
-    _learn_from_frame(frame)
-    return node_at(frame.f_code.co_filename, lineno)
+    filename = frame.f_code.co_filename
+    if filename not in _nodes_by_line and is_generated(filename):
+        learn(filename, frame.f_locals.get("self"))
+    return _node_at(filename, lineno)
 
 
-def interpreted_nodes() -> list[Node | None]:
-    """The node at which each running `Interpreter.run` stands, innermost first."""
-    runs = (frame for frame in running_frames() if frame.f_code is fx.INTERPRETER_RUN)
-    return [fx.interpreted_node(frame) for frame in runs]
+def _node_at(filename: str, lineno: int | None) -> Node | None:
+    reference = _nodes_by_line.get(filename, {}).get(lineno or 0)
+    return reference() if reference else None
 
 
 def running_frames() -> Iterator[FrameType]:

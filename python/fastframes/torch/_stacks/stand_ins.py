@@ -1,10 +1,16 @@
 """Stacks that stand where torch expects its `CapturedTraceback`."""
 
+import functools
+import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
-from ..._core import Stack
-from .._internals import tracebacks
+from ..._core import Frame, Stack
+from ..._filter import FrameFilter
+from .. import _settings
+from .._internals import files, tracebacks
+from . import indirect
 
 
 class CapturedStack(Stack):
@@ -32,6 +38,53 @@ class CapturedStack(Stack):
         return tracebacks.PICKLED
 
 
+class SplicedStack(CapturedStack):
+    """A capture with indirect frames. What they stood for is spliced in when it is first read."""
+
+    _parts: tuple[Stack, indirect.Behind, FrameFilter]
+
+    @classmethod
+    def of(cls, raw: Stack, behind: indirect.Behind, frame_filter: FrameFilter) -> "SplicedStack":
+        stack = cls()
+        stack._parts = (raw, behind, frame_filter)
+        return stack
+
+    @property
+    def raw(self) -> Stack:
+        return self._parts[0]
+
+    @functools.cached_property
+    def _whole(self) -> CapturedStack:
+        return CapturedStack(indirect.spliced(*self._parts))
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return iter(self._whole)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._whole[index]
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._whole
+
+    def __ne__(self, other: object) -> bool:
+        return other != self._whole
+
+    def __hash__(self) -> int:
+        return hash(self._whole)
+
+    def __deepcopy__(self, memo: object) -> "SplicedStack":
+        return self
+
+    def format(self) -> list[str]:
+        return self._whole.format()
+
+    def filter(self, frame_filter: FrameFilter | None = None) -> Stack:
+        return self._whole.filter(frame_filter)
+
+
 class GuardStack(CapturedStack):
     """Where plain torch has None. Guards are merged by comparing fields, and saved by pickling."""
 
@@ -49,7 +102,10 @@ def extract(*, script: bool = False, cpp: bool = False, skip: int = 0, **others:
     """In place of `CapturedTraceback.extract`, which alone can see C++ and TorchScript."""
     if script or cpp or others or skip < 0:
         return NotImplemented
-    return CapturedStack._capture(skip + 1)
+    # Without the `dynamo` hook, only spare a ShapeEnv the capture that we are about to replace.
+    if "dynamo" in _settings.active_hooks or sys._getframe(1).f_code.co_filename == files.SHAPE_ENV:
+        return CapturedStack._capture(skip + 1)
+    return NotImplemented
 
 
 def format_all(tbs: Any) -> object:
@@ -60,5 +116,4 @@ def format_all(tbs: Any) -> object:
 
 def capture_for_guard(_: None, guards: object, guard: Any, *, skip: int = 0, **kw: object) -> None:
     if guard.stack is None or type(guard.stack) is CapturedStack:
-        guard.stack = GuardStack._capture(skip + 1)
-        guard.stack.cleanup()
+        guard.stack = GuardStack._capture_without_code(skip + 1)

@@ -1,0 +1,116 @@
+#include "labelling.h"
+
+#include "node_texts.h"
+
+namespace fastframes {
+namespace {
+
+// Public names of FX.
+struct Names {
+  PyObject* graph = interned("graph");
+  PyObject* record_stack_traces = interned("record_stack_traces");
+  PyObject* op = interned("op");
+  PyObject* placeholder = interned("placeholder");
+  PyObject* output = interned("output");
+  PyObject* meta = interned("meta");
+  PyObject* stack_trace = interned("stack_trace");
+};
+
+const Names& names() {
+  static const Names instance;
+  return instance;
+}
+
+py::object attribute(PyObject* object, PyObject* name) {
+  return checked(run_python([&] { return PyObject_GetAttr(object, name); }));
+}
+
+py::object call(py::handle function, PyObject* argument) {
+  return checked(run_python([&] { return PyObject_CallOneArg(function.ptr(), argument); }));
+}
+
+bool is_true(int result) {
+  if (result < 0) throw py::error_already_set();
+  return result;
+}
+
+bool is_input_or_output(PyObject* node) {
+  const py::object op = attribute(node, names().op);
+  const auto is = [&](PyObject* name) {
+    return PyUnicode_GET_LENGTH(op.ptr()) == PyUnicode_GET_LENGTH(name) &&
+           PyUnicode_Compare(op.ptr(), name) == 0;
+  };
+  return PyUnicode_Check(op.ptr()) && (is(names().placeholder) || is(names().output));
+}
+
+void set_recording(PyObject* tracer, PyObject* value) {
+  is_true(PyObject_SetAttr(tracer, names().record_stack_traces, value));
+}
+
+py::object trace_of(PyObject* tracer, py::handle traces, py::handle start_trace) {
+  const py::object key = checked(PyLong_FromVoidPtr(tracer));
+  py::object trace = py::reinterpret_steal<py::object>(compat::dict_item(traces.ptr(), key.ptr()));
+  if (trace && PyTuple_Check(trace.ptr()) && PyTuple_GET_SIZE(trace.ptr()) > 0) {
+    const py::object graph = checked(PyObject_CallNoArgs(PyTuple_GET_ITEM(trace.ptr(), 0)));
+    if (graph.is(attribute(tracer, names().graph))) return trace;
+  }
+  return call(start_trace, tracer);
+}
+
+// The state of one node: its label function, and the tracer if we switched its capture off.
+void restore_recording(PyObject* state) {
+  PyObject* tracer = PyTuple_GetItem(state, 1);
+  if (!tracer) throw py::error_already_set();
+  if (tracer != Py_None) set_recording(tracer, Py_True);
+}
+
+}  // namespace
+
+py::object make_label_function(const Selector& selector, bool captures, py::object label_slowly) {
+  return raw_function<1>([=](PyObject* const* args) -> py::object {
+    PyObject* node = args[0];
+    if (is_input_or_output(node)) return py::none();
+    const py::object meta = attribute(node, names().meta);
+    Entries frames;
+    const bool is_direct = selector.gather_direct(frames);
+    if (!captures && is_direct) return py::none();
+    if (!is_direct || frames.view().empty() ||
+        is_true(PyDict_Check(meta.ptr()) ? PyDict_Contains(meta.ptr(), names().stack_trace) : 1)) {
+      return call(label_slowly, node);
+    }
+    const py::object text = node_text(frames, /*stripped=*/true);
+    is_true(PyDict_SetItem(meta.ptr(), names().stack_trace, text.ptr()));
+    return py::none();
+  });
+}
+
+py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
+  const auto before = [=](PyObject* const* args) -> py::object {
+    PyObject* tracer = args[0];
+    const py::object trace = trace_of(tracer, traces, start_trace);
+    if (trace.is_none()) return trace;
+    if (!PyTuple_Check(trace.ptr()) || PyTuple_GET_SIZE(trace.ptr()) < 3) {
+      throw py::type_error("a trace must be a tuple of a graph, a label function and a flag");
+    }
+    PyObject* label = PyTuple_GET_ITEM(trace.ptr(), 1);
+    if (label == Py_None) return py::none();
+    const bool silences =
+        PyTuple_GET_ITEM(trace.ptr(), 2) == Py_True &&
+        is_true(PyObject_IsTrue(attribute(tracer, names().record_stack_traces).ptr()));
+    py::object state = checked(PyTuple_Pack(2, label, silences ? tracer : Py_None));
+    if (silences) set_recording(tracer, Py_False);
+    return state;
+  };
+  const auto after = [](PyObject* const* args) -> py::object {
+    restore_recording(args[1]);
+    call(PyTuple_GET_ITEM(args[1], 0), args[0]);
+    return py::none();
+  };
+  const auto failed = [](PyObject* const* args) -> py::object {
+    restore_recording(args[1]);
+    return py::none();
+  };
+  return py::make_tuple(raw_function<1>(before), raw_function<2>(after), raw_function<2>(failed));
+}
+
+}  // namespace fastframes

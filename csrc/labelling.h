@@ -1,0 +1,19 @@
+// The work that is done for every FX node. A Python call there costs half a percent of a trace.
+#pragma once
+
+#include "selector.h"
+
+namespace fastframes {
+
+// Makes `label(node)`, which gives a new node the text of the selected frames if `captures`.
+// It leaves to `label_slowly(node)` whatever needs more: a node that has a stack already, indirect
+// frames, or no frames at all.
+py::object make_label_function(const Selector& selector, bool captures, py::object label_slowly);
+
+// Makes the `before`, `after` and `failed` callbacks for a tracer's `create_node`.
+//
+// `traces[id(tracer)]`, or else `start_trace(tracer)`, gives None or a tuple: a weak reference to
+// the graph, its label function or None, and whether to switch torch's own capture off.
+py::tuple make_node_callbacks(py::dict traces, py::object start_trace);
+
+}  // namespace fastframes

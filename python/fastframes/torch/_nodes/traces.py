@@ -1,0 +1,47 @@
+"""The FX traces that are under way, by their tracers.
+
+They are kept in a side table: an attribute of the tracer or the graph would be copied and saved.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch.fx import Graph, Node
+
+Label = Callable[[Node], None]
+
+
+class Trace(NamedTuple):
+    # `node_callbacks` in the extension reads the first three.
+    graph: "weakref.ref[Graph]"
+    hooks_label: Label | None
+    replaces_torch: bool  # Whether torch's own capture is switched off.
+    mixins_label: Label | None
+    captures: bool
+    tracer: "weakref.ref[Any]"
+
+
+by_tracer_id: dict[int, Trace] = {}
+
+
+def start(
+    tracer: Any,
+    *,
+    hooks_label: Label | None = None,
+    mixins_label: Label | None = None,
+    replaces_torch: bool = False,
+    captures: bool = False,
+) -> Trace:
+    key = id(tracer)
+    reference = weakref.ref(tracer, functools.partial(by_tracer_id.pop, key))
+    graph = weakref.ref(tracer.graph)
+    trace = Trace(graph, hooks_label, replaces_torch, mixins_label, captures, reference)
+    by_tracer_id[key] = trace
+    return trace
+
+
+def of(tracer: Any) -> Trace | None:
+    trace = by_tracer_id.get(id(tracer))
+    return trace if trace and trace.graph() is getattr(tracer, "graph", ()) else None

@@ -1,0 +1,101 @@
+"""Indirect frames run the user's code for them: Dynamo's translator, an `fx.Interpreter`, and the
+code that FX generated. This notes what they stand for now, and splices that in when it is read.
+"""
+
+import functools
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..._core import HIDDEN, INDIRECT, USER, Frame, Selector, Stack, frame_at
+from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
+from .._internals import dynamo, files
+from . import dynamo_frames, source_map
+from .dynamo_frames import Position
+from .node_text import stack_in
+
+_RUNS_GRAPH = (files.INTERPRETER, *GENERATED_BY_FX)
+_graph_runner_depths = Selector(
+    Verdicts(lambda filename: INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN), (), ()
+).indirect_depths_function()
+
+
+class Behind(NamedTuple):
+    """What a stack's indirect frames stood for. It holds no node, code or model."""
+
+    # For each frame that runs a graph, innermost first: the stack of the node that it was at.
+    node_texts: Sequence[str | None]
+    dynamo_position: Position | None
+
+
+def note_now(tracing_context: Any) -> Behind | None:
+    """None if no running frame is indirect."""
+    depths = _graph_runner_depths(0)
+    translator = tracing_context and dynamo.running_translator(tracing_context)
+    if not depths and translator is None:
+        return None
+    texts = []
+    for depth in depths:
+        frame = sys._getframe(depth)
+        lineno = frame_at(frame.f_code, frame.f_lasti).lineno  # `f_lineno` scans the whole code.
+        node = source_map.node_of_frame(frame, lineno or 0)
+        texts.append(node.meta.get("stack_trace") if node else None)
+    return Behind(texts, None if translator is None else dynamo_frames.position_of(translator))
+
+
+@functools.lru_cache(maxsize=16)
+def verdicts_for(frame_filter: FrameFilter) -> Verdicts:
+    """The filter's verdicts, but INDIRECT for the files of indirect frames."""
+    indirect = (files.DYNAMO_TRANSLATOR, *_RUNS_GRAPH)
+    return Verdicts(lambda f: INDIRECT if f.startswith(indirect) else frame_filter._verdicts[f])
+
+
+def spliced(frames: Iterable[Frame], behind: Behind | None, frame_filter: FrameFilter) -> Stack:
+    """`frames`, with each indirect one followed by those that it stood for."""
+    if behind is None:
+        return Stack(frames)
+    frames = list(frames)
+    inner_by_index = _frames_behind(frames, behind, frame_filter)
+    verdicts = verdicts_for(frame_filter)
+    result: list[Frame] = []
+    last_user_frame = None
+    for index, frame in enumerate(frames):
+        result.append(frame)
+        if verdicts[frame.filename] == USER:
+            last_user_frame = frame
+        elif inner := inner_by_index.get(index):
+            # A graph that was traced from this very line starts with it.
+            result += inner[1:] if inner[0] == last_user_frame else inner
+            last_user_frame = inner[-1]
+    return Stack(result)
+
+
+def simulated_stack(position: Position | None, frame_filter: FrameFilter) -> Stack:
+    """The user's frames at one of Dynamo's positions."""
+    outwards = [*position.outwards()] if position else []
+    texts = [p.node_text for p in outwards if p.frame.filename.startswith(_RUNS_GRAPH)]
+    frames = [p.frame for p in reversed(outwards)]
+    return spliced(frames, Behind(texts, None) if texts else None, frame_filter).filter(
+        frame_filter
+    )
+
+
+def _frames_behind(
+    frames: list[Frame], behind: Behind, frame_filter: FrameFilter
+) -> dict[int, Stack]:
+    found = {}
+    texts, position = iter(behind.node_texts), behind.dynamo_position
+    inner_start = None
+    for index in reversed(range(len(frames))):
+        filename = frames[index].filename
+        if filename.startswith(_RUNS_GRAPH):
+            inner = stack_in(next(texts, None))
+        elif filename == files.DYNAMO_TRANSLATOR and position:
+            inner, position = simulated_stack(position, frame_filter), None
+        else:
+            continue
+        # A subgraph's stacks start at the model's root, so they already hold their caller's.
+        if inner and inner_start not in list(inner):
+            found[index] = inner
+            inner_start = inner[0]
+    return found
