@@ -72,6 +72,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "results.json")
         command = [sys.executable, "-m", "pytest", str(HERE), "-q", "--benchmark-quiet"]
+        command += ["-p", "no:logging"]  # Capturing logs would switch torch's structured ones on.
         status = subprocess.call([*command, f"--benchmark-json={saved}", *pytest_options])
         if not saved.exists() or not saved.stat().st_size:
             return status or 1

@@ -23,6 +23,12 @@ struct Entry {
   PyCodeObject* code() const { return reinterpret_cast<PyCodeObject*>(object); }
 };
 
+constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
+
+inline uint64_t hash_address(const PyObject* object) {
+  return reinterpret_cast<uintptr_t>(object) * kMultiplier >> 32;
+}
+
 inline bool same_entries(std::span<const Entry> a, std::span<const Entry> b) {
   return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
 }
@@ -30,8 +36,6 @@ inline bool same_entries(std::span<const Entry> a, std::span<const Entry> b) {
 // Borrowed entries, innermost first. It lives on the C stack, so captures may nest.
 class Entries {
  public:
-  static constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
-
   Entries() {}
   Entries(const Entries&) = delete;
   Entries& operator=(const Entries&) = delete;

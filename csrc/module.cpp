@@ -62,7 +62,7 @@ void define(py::module_& module) {
       .def(py::init<py::dict, py::tuple, py::tuple>())
       .def("select", &Selector::select)
       .def("frames", &Selector::frames)
-      .def("indirect_depths_function", &Selector::indirect_depths_function)
+      .def("capture_function", &Selector::capture_function)
       .def("label_function", make_label_function);
   py::class_<SourceLines, std::shared_ptr<SourceLines>>(module, "SourceLines")
       .def(py::init<const py::list&>());

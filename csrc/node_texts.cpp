@@ -22,9 +22,6 @@ struct NodeText {
   std::span<Entry> entries() { return {reinterpret_cast<Entry*>(this + 1), size}; }
 };
 
-uint64_t hash_address(const PyObject* text) {
-  return reinterpret_cast<uintptr_t>(text) * Entries::kMultiplier >> 32;
-}
 uint64_t hash_by_entries(const NodeText* item) { return item->entries_hash; }
 uint64_t hash_by_text(const NodeText* item) { return hash_address(item->text); }
 

@@ -13,7 +13,16 @@ Selector::Selector(py::dict verdicts, py::tuple hidden, py::tuple roots)
   std::ranges::sort(hidden_);
 }
 
-Verdict Selector::judge(PyObject* filename) const {
+inline Verdict Selector::judge(PyObject* filename) const {
+  Judged& slot = recent_[hash_address(filename) % recent_.size()];
+  if (slot.filename.ptr() == filename) return slot.verdict;
+  const Verdict verdict = judge_anew(filename);
+  // A str subclass could hold a model.
+  if (PyUnicode_CheckExact(filename)) slot = {borrowed(filename), verdict};
+  return verdict;
+}
+
+Verdict Selector::judge_anew(PyObject* filename) const {
   // The verdicts are small ints, which never die, so a borrowed one is safe on any thread.
   py::object verdict = borrowed(PyDict_GetItemWithError(verdicts_.ptr(), filename));
   if (!verdict) {
@@ -27,13 +36,8 @@ Verdict Selector::judge(PyObject* filename) const {
 
 template <typename Keep>
 void Selector::sift(std::span<const Entry> entries, Keep keep) const {
-  const PyObject* judged = nullptr;
-  Verdict verdict = kHidden;
   for (const Entry& entry : entries) {
-    if (PyObject* filename = filename_of(entry); filename != judged) {
-      verdict = judge(filename);
-      judged = filename;
-    }
+    const Verdict verdict = judge(filename_of(entry));
     if (verdict != kHidden && !std::ranges::binary_search(hidden_, entry.object)) {
       keep(entry, verdict);
     }
@@ -77,17 +81,22 @@ bool Selector::gather_direct(Entries& out) const {
   return is_direct;
 }
 
-py::object Selector::indirect_depths_function() const {
-  return raw_function<1>([selector = *this](PyObject* const* args) -> py::object {
-    const auto skip = py::handle(args[0]).cast<Py_ssize_t>();
-    Entries running;
+py::object Selector::capture_function() const {
+  return raw_function<2>([selector = *this](PyObject* const* args) -> py::object {
+    auto* type = reinterpret_cast<PyTypeObject*>(args[0]);
+    if (!PyType_Check(args[0]) || !PyType_IsSubtype(type, stack_type)) {
+      throw py::type_error("expected a subclass of Stack");
+    }
+    const auto skip = py::handle(args[1]).cast<Py_ssize_t>();
+    Entries running, captured;
     if (!walk({.skip = skip}, running)) throw py::error_already_set();
     const std::span<const Entry> entries = running.view();
     py::list depths;
     selector.sift(entries, [&](const Entry& entry, Verdict verdict) {
       if (verdict == kIndirect) depths.append(skip + (&entry - entries.data()));
     });
-    return depths;
+    drop_code(entries, captured);
+    return checked(PyTuple_Pack(2, intern_stack(captured, type).ptr(), depths.ptr()));
   });
 }
 

@@ -1,6 +1,7 @@
 // Picks the user's frames out of a stack, on raw entries.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "entries.h"
@@ -28,18 +29,26 @@ class Selector {
   // Gathers them without their code. Returns false if one is indirect. The caller holds the lock.
   bool gather_direct(Entries& out) const;
 
-  // Makes a function `(skip)` that gives the depths of all indirect frames, innermost first.
-  py::object indirect_depths_function() const;
+  // Makes a function `(stack_type, skip)`. It gives all running frames but `skip`, without their
+  // code, and the depths of the indirect ones as `sys._getframe` counts them, innermost first.
+  py::object capture_function() const;
 
  private:
   Verdict judge(PyObject* filename) const;
+  Verdict judge_anew(PyObject* filename) const;
   // Calls `keep(entry, verdict)` for each entry that is not hidden.
   template <typename Keep>
   void sift(std::span<const Entry> entries, Keep keep) const;
   template <typename Keep>
   void sift_running(Keep keep) const;
 
+  struct Judged {
+    py::object filename;
+    Verdict verdict = kHidden;
+  };
+
   py::dict verdicts_;
+  mutable std::array<Judged, 64> recent_;  // By the name's address. Five times as fast as the dict.
   py::tuple owned_code_;
   std::vector<PyObject*> hidden_;  // Sorted. Code is told apart by address, never by equality.
   std::vector<PyObject*> roots_;

@@ -211,6 +211,9 @@ PyObject* wrapper_compare(PyObject* self, PyObject* other, int op) {
   return PyObject_RichCompare(function_of(self).ptr(), other, op);
 }
 
+// For `pydoc`, which goes past our getattr.
+PyObject* wrapper_doc(PyObject* self, void*) { return PyObject_GetAttrString(self, "__doc__"); }
+
 // A name makes `pickle` save a reference and `copy` return the object itself, as for a function.
 PyObject* wrapper_reduce(PyObject* self, PyObject*) {
   return PyObject_GetAttrString(self, "__qualname__");
@@ -229,6 +232,7 @@ PyMemberDef wrapper_members[] = {
 };
 
 PyGetSetDef wrapper_attributes[] = {
+    {"__doc__", wrapper_doc, nullptr, nullptr, nullptr},
     {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr},
     {},
 };

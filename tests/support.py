@@ -11,6 +11,7 @@ import fastframes
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+PACKAGE = os.path.dirname(fastframes.__file__)
 FAULT = "Torch goes on unharmed"
 
 

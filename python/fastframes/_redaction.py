@@ -14,10 +14,10 @@ _IN_PACKAGES = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _QUOTED_FILE = re.compile(r'(?<=File ")[^"\n]*')
 _FRAME_HEADER = re.compile(r'(\s*File ")(.*)(", line \w+.*)')
 # A path starts a word with its root, and only in quotes can it hold a space. Division never does.
-_ROOT = r"(?:~?/(?!/)|[A-Za-z]:[\\/]|\\{2,4}(?=[\w.-]+\\))"
+_ROOT = r"(?:~?/(?!/)|[A-Za-z]:[\\/](?!/)|\\{2,4}(?=[\w.-]+\\)|file://)"
 _ABSOLUTE_PATH = re.compile(
     rf"""(?<=['"]){_ROOT}[^'"\n]+(?=['"])"""
-    rf"""|(?<![^\s(\[{{=,<]){_ROOT}[^\s'",;)\]}}>]*[^\s'",;)\]}}>/](?![^\s'",;)\]}}>])"""
+    rf"""|(?<![^\s(\[{{=,<:]){_ROOT}[^\s'",;)\]}}>]*[^\s'",;)\]}}>/](?![^\s'",;)\]}}>])"""
 )
 
 
@@ -38,6 +38,7 @@ class Redactor:
         self._home = Path(os.path.expanduser("~"))
         self._home_in_text = re.compile(rf"(?<![\w.]){re.escape(str(self._home))}(?![\w-])")
 
+        self._numbered: dict[str, str] = {}
         namesakes = defaultdict(list)
         # Sorted from the end, so that checkouts in different folders get the same numbers.
         for filename in sorted(set(filenames), key=lambda name: re.split(r"[/\\]", name)[::-1]):

@@ -152,7 +152,7 @@ PATHS = {
     "compare": lambda token: (extract() == extract(1), hash(extract()), extract() == token),
     "filter": lambda token: extract().filter(),
     "selector": lambda token: (
-        every_file_is_the_users().indirect_depths_function()(0),
+        every_file_is_the_users().capture_function()(Stack, 0),
         every_file_is_the_users().frames(),
     ),
     "without code": lambda token: Stack._capture_without_code(0).format(),

@@ -52,8 +52,8 @@ def test_a_file_that_changed_since_is_only_quoted(tmp_path):
         assert _build.build_report("t", findings, None).sources == {path: expected}
 
 
-def archive(**members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as file:
+def archive(method=zipfile.ZIP_STORED, **members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as file:
         for name, data in members.items():
             file.writestr(name, data)
     return buffer.getvalue()
@@ -77,9 +77,10 @@ PT2 = (FIXTURES / "checked.pt2").read_bytes()
         (archive(**{"model/data.pkl": "x"}), "no exported program"),
         (archive(**{"a/models/model.json": "[]"}), "archive is damaged"),
         (archive(**{"a/models/m.json": '{"schema_version": {"major": 99}}'}), "needs a newer"),
+        (archive(zipfile.ZIP_BZIP2, **{"a/models/m.json": "{}"}), "compressed in a way"),
         (None, "No such file"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_file_gets_one_line(tmp_path, capsys, data, cause):
     if data is not None:

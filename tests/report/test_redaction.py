@@ -41,6 +41,8 @@ def test_what_is_no_path_stays(text):
         ("open(path=/home/ada/data/x)", "open(path=x)"),
         ("L['p'] == '/home/ada'", "L['p'] == '~'"),
         ("L['p'] == '/srv/app/'", "L['p'] == 'app'"),
+        ("L['p'] == 'file:///srv/app/w.bin'", "L['p'] == 'w.bin'"),
+        ("L['p'] == 'cache:/srv/app/x'", "L['p'] == 'cache:x'"),
         (r"at C:\Users\ada\m.py:3", "at m.py:3"),
         (r"L['p'] == 'C:\\Users\\ada\\m.py'", "L['p'] == 'm.py'"),
         ('File "app/m.py", line 3', 'File "m.py", line 3'),
@@ -66,3 +68,9 @@ def test_two_files_of_one_name_stay_two():
         assert [frame.filename for frame in frames] == ["2~model.py", "1~model.py", "train.py"]
         assert {(f.qualname, f.colno, f.end_colno, f.line) for f in frames} == {("Net.f", 4, 9, "")}
         assert (report.title, len(report.sources)) == ("train.py", 3)
+
+
+def test_a_path_inside_a_made_up_file_name():
+    stack = Stack([Frame("<generated from /srv/app/model.yaml>", 1, "f", line="")])
+    (finding,) = _build.redacted(Report("t", [Finding("node", "n", stack)])).findings
+    assert finding.stack[0].filename == "<generated from model.yaml>"

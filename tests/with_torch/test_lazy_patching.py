@@ -10,7 +10,7 @@ import fastframes.torch as fft
 import nets
 from fastframes.torch._hooks import registry, tables
 from fastframes.torch._internals.assumptions import assume
-from support import run_code
+from support import PACKAGE, run_code
 
 
 def test_turning_hooks_on_imports_nothing():
@@ -32,14 +32,15 @@ def test_turning_hooks_on_imports_nothing():
 
 def test_a_module_is_patched_when_it_is_imported_and_shows_no_trace_of_that():
     code = """
-        import sys, torch, fastframes.torch as fft
+        import sys, torch, fastframes, fastframes.torch as fft
         fft.install()
         seen = []
         sys.addaudithook(lambda event, args: event == "exec" and seen.append(sys._getframe(1)))
         from torch.fx.experimental import symbolic_shapes
         def files(frame):
             return [frame.f_code.co_filename, *files(frame.f_back)] if frame else []
-        print(any(fft.__path__[0].removesuffix("torch") in f for s in seen for f in files(s)))
+        package = fastframes.__file__.removesuffix("__init__.py")
+        print(any(f.startswith(package) for s in seen for f in files(s)))
         print(type(symbolic_shapes.__loader__).__name__)
         shape_env = symbolic_shapes.ShapeEnv()
         shape_env.create_unbacked_symint()
@@ -111,7 +112,7 @@ def test_no_patch_is_off_at_any_step_of_other_work(work):
     stacks = []
 
     def make_a_node(frame, event, arg):
-        if not frame.f_code.co_filename.startswith(fft.__path__[0]):
+        if not frame.f_code.co_filename.startswith(PACKAGE):
             return None
         if frame.f_code.co_name != "_swap_in_importers":  # It takes a step for every module.
             tracer = torch.fx.proxy.GraphAppendingTracer(torch.fx.Graph())

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import pickle
+import pydoc
 import re
 import weakref
 from unittest import mock
@@ -56,6 +57,7 @@ def introspect(owner, name):
     function = getattr(owner, name)
     looks = [repr, dir, inspect.getfile, inspect.getsource, inspect.getdoc, inspect.isfunction]
     seen = [outcome(look, function) for look in (*looks, inspect.signature, inspect.getmodule)]
+    seen.append(pydoc.plaintext.docroutine(function, name))
     seen += [copy.deepcopy(function) is function, weakref.ref(function)() is function]
     if function.__module__.startswith("torch"):  # Or else it is patched for one importer alone.
         seen.append(outcome(pickle.dumps, function))

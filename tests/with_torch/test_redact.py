@@ -123,3 +123,14 @@ def test_two_files_of_one_name_stay_two_in_a_module():
         node.meta["stack_trace"] = f'File "/srv/{folder}/model.py", line 1, in f\n    x'
     names = [origin.stack[-1].filename for origin in fft.origins(fft.redact(gm))]
     assert names == ["2~model.py", "1~model.py", "2~model.py"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_asserts_that_are_made_anew_stay_redacted(hooks, strict):
+    original = nets.export_checked(strict)
+    redacted = fft.redact(copy.deepcopy(original), keep_source=False)
+    decomposed, kept = redacted.run_decompositions(), original.run_decompositions()
+    assert str(ROOT).encode() not in unzipped(pt2_bytes(decomposed))
+    assert "torch._check(n % 2 == 0)" in nets.innermost(kept)
+    lines = [[fft.stack_of(node)[-1].lineno for node in calls(each)] for each in (decomposed, kept)]
+    assert lines[0] == lines[1]

@@ -1,6 +1,7 @@
 import copy
 import gc
 import logging
+import pickle
 import weakref
 
 import pytest
@@ -136,3 +137,54 @@ def test_explain_an_inputs_symbol():
     assert "if x.shape[0] > 3:" in text
     assert "self.proj" not in text
     assert "return self.proj(z)" in fft.explain(program, fft.origins(program)[-1].name)
+
+
+@both_modes
+def test_a_locations_own_fields_are_what_torch_would_give(strict):
+    def locations():
+        torch.compiler.reset()
+        found = []
+        for program in (nets.export_guarded(strict), nets.export_checked(strict)):
+            shape_env = shape_env_of(program)
+            found += [guard.sloc for guard in shape_env.guards]
+            found += [ends.lower for ends in shape_env.var_to_range_sloc.values()]
+        return found
+
+    ours = locations()
+    fft.uninstall()
+    plain = locations()
+    assert all(hasattr(location, "stack") for location in ours)
+    assert ours == plain == pickle.loads(pickle.dumps(ours))
+
+
+def test_a_stack_that_is_spliced_late_reads_like_any_other():
+    program = nets.export_checked(strict=True)
+    stack = next(iter(shape_env_of(program).var_to_stack.values()))
+    del program
+    torch.compiler.reset()
+    gc.collect()
+    frames = Stack(stack)
+    assert "n = count.item()" in [frame.line for frame in frames]
+    assert stack == frames == stack == copy.deepcopy(stack)
+    assert (stack != frames, frames != stack) == (False, False)
+    assert (len(stack), hash(stack), str(stack)) == (len(frames), hash(frames), str(frames))
+    assert (stack[-1], stack[1:], stack.filter()) == (frames[-1], frames[1:], frames.filter())
+    assert stack.summary() == frames.summary()
+    assert Stack.from_traceback(stack.as_traceback()) == frames
+    assert list(reversed(stack)) == list(frames)[::-1]
+
+
+def test_a_generator_names_the_line_that_resumed_it():
+    def sizes(x):
+        yield x.shape[0] > 3 and x.nonzero()
+        yield (x + 1).nonzero()
+
+    def function(x):
+        made = sizes(x)
+        first = next(made)
+        return first, next(made)
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        graph = nets.dynamo_graph(function, torch.ones(5), fullgraph=True)
+    callers = [origin.stack[0].line for origin in fft.origins(graph) if origin.kind == "symbol"]
+    assert callers == ["first = next(made)", "return first, next(made)"]

@@ -14,7 +14,7 @@ from torch._dynamo.utils import counters
 import architectures
 import fastframes.torch as fft
 import nets
-from support import ROOT, run_code
+from support import PACKAGE, ROOT, run_code
 
 
 @contextlib.contextmanager
@@ -150,7 +150,7 @@ def test_no_frame_of_ours_appears_in_torchs_messages(caplog, capfd):
     text = "\n".join([*messages, caplog.text, capfd.readouterr().err])
     assert "[guard added]" in text
     assert "symbolic_convert.py" in text
-    assert fft.__path__[0] not in text
+    assert PACKAGE not in text
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def _load(path: Path) -> Report:
         with path.open("rb") as file:
             start = file.read(4096)
             if start.startswith(b"PK"):
+                if not file.seekable():
+                    raise _limits.ReportError("a .pt2 archive must be a file, not a pipe")
                 return _pt2.load(path)
             _json_format.check_start(start)
             _limits.check_size(os.fstat(file.fileno()).st_size)

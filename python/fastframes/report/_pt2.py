@@ -21,6 +21,7 @@ _GRAPH_FILE = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_progra
 _UNBACKED = re.compile(r"Symbol\('(z?uf?\d+)'")
 _ASSERTED = re.compile(r"Runtime assertion failed for expression (.*) on node '\w+'")
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def load(path: Path) -> Report:
@@ -45,6 +46,8 @@ def load(path: Path) -> Report:
 
 
 def _parsed(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> dict[str, Any] | None:
+    if member.compress_type not in _METHODS:  # The others unpack with no bound on memory.
+        raise ReportError("it is compressed in a way that torch cannot load either")
     with archive.open(member) as file:
         data = file.read(member.file_size)  # No more than was checked, whatever it unpacks to.
     if not data.lstrip().startswith(b"{"):

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from .._core import Frame, Stack, stack_for_node_text
 from .._redaction import Redactor, filenames_in
 from . import _settings
-from ._graphs import modules_in, named_graphs, named_nodes
+from ._graphs import modules_in, named_graphs, named_nodes, shape_envs_in
 from ._internals import dynamo
+from ._nodes.runtime_asserts import remember_redaction
 from ._stacks.node_text import text_of
 
 _Traced = TypeVar("_Traced")
@@ -34,6 +35,8 @@ def redact(
     rewritten = {key: _redacted_text(text, redactor) for key, text in distinct.items()}
     for node, text in texts.items():
         node.meta["stack_trace"] = rewritten[id(text)]
+    for shape_env in shape_envs_in(obj):
+        remember_redaction(shape_env, rewritten.values(), redactor)
     for module in modules_in(obj):
         attributes = vars(module)
         for name in attributes.keys() & dynamo.ATTRIBUTES_WITH_STACKS:

@@ -7,7 +7,6 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import torch
-from torch._guards import TracingContext
 
 from .assumptions import MissingInTorchError, assume
 
@@ -19,7 +18,7 @@ TRANSLATING = (
     ),
     assume("torch._dynamo.output_graph:OutputGraph", "def current_tx", "self.tracing_context"),
     assume("torch._dynamo.variables.lazy:LazyVariableTracker", "is_realized", "peek_value"),
-    assume("torch._guards:TracingContext", "self.loc_in_frame"),
+    assume("torch._guards:TracingContext", "self.loc_in_frame", "_TLS.tracing_context = "),
 )
 ERRORS = (
     assume("torch._dynamo.exc:ObservedException"),
@@ -41,8 +40,6 @@ RECORDING = (
 
 # `OutputGraph.compile_and_call_fx_graph` leaves stacks in these, and they are saved with a module.
 ATTRIBUTES_WITH_STACKS = frozenset({"_source_to_user_stacks", "compile_subgraph_reason"})
-
-tracing_context = TracingContext.try_get
 
 # The ids that `GuardBuilder` writes into a guard's code.
 _IDENTITY = re.compile(
@@ -66,6 +63,11 @@ def hide(code: CodeType) -> None:
 def is_dynamo_tracer(tracer: object) -> bool:
     module = sys.modules.get("torch._dynamo.output_graph")
     return isinstance(tracer, getattr(module, "SubgraphTracer", ()))
+
+
+def tracing_context() -> Any:
+    """`TracingContext.try_get`, without the AttributeError that it makes where there is none."""
+    return torch._guards._TLS.__dict__.get("tracing_context")
 
 
 def running_translator(context: Any) -> Any:

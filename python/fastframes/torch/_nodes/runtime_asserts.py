@@ -1,16 +1,20 @@
 """Moves the blame for a runtime-assert node from the `.item()` to the line of the check."""
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from ..._core import Stack
+from ..._redaction import Redactor
 from .._internals import export, fx, shapes
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
 
+# For each ShapeEnv, the texts that `redact` gave its programs' nodes.
+_redactors: "weakref.WeakKeyDictionary[object, dict[str, Redactor]]" = weakref.WeakKeyDictionary()
 _indexes: "weakref.WeakKeyDictionary[object, _CheckIndex]" = weakref.WeakKeyDictionary()
 
 
@@ -32,9 +36,9 @@ def _relabel_assert(node: Node) -> None:
     if expression is None or not isinstance(condition := node.args[0], Node):
         return
     shape_env = shapes.shape_env_of(condition)
-    text = text_of(_stack_of_check(shape_env, expression)) if shape_env else None
-    if text is None:
+    if shape_env is None or not (stack := _stack_of_check(shape_env, expression)):
         return
+    text = text_of(_as_redacted_as(node.graph, shape_env, stack))
 
     original_text = node.meta.get("stack_trace")
     added = {node}
@@ -50,6 +54,19 @@ def _relabel_assert(node: Node) -> None:
     sizes = {size for new in added for size in new.all_input_nodes if lacks_stack(size)}
     for new in added | set(filter(_reads_size, sizes)):
         new.meta["stack_trace"] = text
+
+
+def remember_redaction(shape_env: object, texts: Iterable[str | None], redactor: Redactor) -> None:
+    """A program's ShapeEnv is not redacted with it, since copies of the program share it."""
+    _redactors.setdefault(shape_env, {}).update(dict.fromkeys(filter(None, texts), redactor))
+
+
+def _as_redacted_as(graph: Graph, shape_env: object, stack: Stack) -> Stack:
+    if not (by_text := _redactors.get(shape_env)):
+        return stack
+    first = next((node.stack_trace for node in graph.nodes if stack_of(node)), None)
+    redactor = by_text.get(first or "")
+    return redactor.stack(stack) if redactor else stack
 
 
 def _reads_size(node: Node) -> bool:

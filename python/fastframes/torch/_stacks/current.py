@@ -17,8 +17,9 @@ def capture(skip: int, tracing_context: Any) -> CapturedStack:
 
     It holds no code, and leaves looking up lines, reading source and filtering to its reader.
     """
-    stack = CapturedStack._capture_without_code(skip + 1)
-    behind = indirect.note_now(tracing_context)
+    stack: CapturedStack
+    stack, depths = indirect.capture_with_depths(CapturedStack, skip + 1)
+    behind = indirect.note_now(depths, tracing_context) if depths or tracing_context else None
     return stack if behind is None else SplicedStack.of(stack, behind, _settings.frame_filter)
 
 
@@ -37,7 +38,8 @@ def user_stack(captured: Iterable[Frame] | None = None) -> Stack:
 
 def user_frames(innermost: Stack, frame_filter: FrameFilter) -> Stack:
     """The user's frames among the `innermost` of those that run now, and behind them."""
-    behind = indirect.note_now(dynamo.tracing_context())
+    _, depths = indirect.capture_with_depths(Stack, 0)
+    behind = indirect.note_now(depths, dynamo.tracing_context())
     return indirect.spliced(innermost, behind, frame_filter).filter(frame_filter)
 
 

@@ -42,6 +42,19 @@ class UserLocation(SLoc):
             return f"{frame.line}  # {place} {SLoc(self.framework_loc, None)}"
         return f"{frame.line}  # {place}, through {original}"
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, SLoc):
+            return NotImplemented
+        return (self.framework_loc, self.maybe_user_loc) == (
+            other.framework_loc,
+            other.maybe_user_loc,
+        )
+
+    __hash__ = SLoc.__hash__
+
+    def __copy__(self) -> "UserLocation":
+        return self
+
     def __deepcopy__(self, memo: object) -> "UserLocation":
         return self
 

@@ -15,9 +15,10 @@ from .dynamo_frames import Position
 from .node_text import stack_in
 
 _RUNS_GRAPH = (files.INTERPRETER, *GENERATED_BY_FX)
-_graph_runner_depths = Selector(
+# Gives the running frames, and the depths of those that run a graph.
+capture_with_depths = Selector(
     Verdicts(lambda filename: INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN), (), ()
-).indirect_depths_function()
+).capture_function()
 
 
 class Behind(NamedTuple):
@@ -28,15 +29,14 @@ class Behind(NamedTuple):
     dynamo_position: Position | None
 
 
-def note_now(tracing_context: Any) -> Behind | None:
-    """None if no running frame is indirect."""
-    depths = _graph_runner_depths(0)
+def note_now(depths: list[int], tracing_context: Any) -> Behind | None:
+    """`depths` come from the caller's `capture_with_depths`. None if no frame is indirect."""
     translator = tracing_context and dynamo.running_translator(tracing_context)
     if not depths and translator is None:
         return None
     texts = []
     for depth in depths:
-        frame = sys._getframe(depth)
+        frame = sys._getframe(depth + 1)
         lineno = frame_at(frame.f_code, frame.f_lasti).lineno  # `f_lineno` scans the whole code.
         node = source_map.node_of_frame(frame, lineno or 0)
         texts.append(node.meta.get("stack_trace") if node else None)

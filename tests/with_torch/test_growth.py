@@ -1,0 +1,231 @@
+"""Our work grows no faster than the job. These tests count our Python steps, not seconds."""
+
+import linecache
+import logging
+import operator
+import pickle
+import sys
+import tokenize
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.passes.split_module import split_module
+
+import fastframes.torch as fft
+from support import PACKAGE
+
+pytestmark = pytest.mark.usefixtures("hooks")
+
+
+@pytest.fixture(autouse=True)
+def _no_structured_logs(monkeypatch):
+    """Pytest's log capture switches them on, and they format a whole stack for each symbol."""
+    monkeypatch.setattr(torch._logging._internal, "trace_log", logging.Logger("unheard"))
+
+
+def steps(work):
+    """The lines of fastframes that `work` runs."""
+    count = 0
+
+    def count_line(frame, event, arg):
+        nonlocal count
+        count += event == "line"
+        return count_line
+
+    def enter(frame, event, arg):
+        return count_line if frame.f_code.co_filename.startswith(PACKAGE) else None
+
+    sys.settrace(enter)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+def additions(size):
+    def function(x):
+        for _ in range(size):
+            x = x + 1
+        return x
+
+    return fft.symbolic_trace(function)
+
+
+def loading(size):
+    data = pickle.dumps(additions(size))
+    return lambda: pickle.loads(data)
+
+
+def saving(size):
+    gm = additions(size)
+    return lambda: pickle.dumps(gm)
+
+
+def tracing_again(size):
+    gm = additions(size)
+    return lambda: torch.fx.symbolic_trace(gm)
+
+
+def tracing_code_without_a_graph(size):
+    holder = type("Holder", (torch.nn.Module,), {"forward": type(additions(size)).forward})
+    return lambda: torch.fx.symbolic_trace(holder())
+
+
+def interpreting(size):
+    gm = additions(size)
+    return lambda: make_fx(lambda x: torch.fx.Interpreter(gm).run(x))(torch.ones(1))
+
+
+def splitting(size):
+    gm = additions(size)
+    parts = {node: index // 5 for index, node in enumerate(gm.graph.nodes)}
+    return lambda: split_module(gm, gm, parts.get)
+
+
+def building_then_wiring(size):
+    graph, new = additions(size).graph, {}
+    for old in graph.find_nodes(op="call_function", target=operator.add):
+        with graph.inserting_after(old):
+            new[old] = graph.call_function(torch.add, (new.get(old.args[0], old.args[0]), 1))
+    return lambda: [old.replace_all_uses_with(replacement) for old, replacement in new.items()]
+
+
+def replacing_with_a_shared_input(size, chain_length=1):
+    graph = additions(size).graph
+    scale = placeholder = next(iter(graph.nodes))
+    with graph.inserting_before(placeholder.next):
+        scales = [scale := graph.call_method("abs", (scale,)) for _ in range(chain_length)]
+    additions_found = graph.find_nodes(op="call_function", target=operator.add)
+    for old in additions_found:
+        old.args = (old.args[0], scale)
+
+    def work():
+        for old in additions_found:
+            with graph.inserting_after(old):
+                old.replace_all_uses_with(graph.call_function(max, (*old.args, scales[0])))
+
+    return work
+
+
+def replacing_beside_a_long_stackless_chain(size):
+    return replacing_with_a_shared_input(size, chain_length=size)
+
+
+class Checks(torch.nn.Module):
+    def forward(self, counts):
+        sizes = [count.item() for count in counts.unbind()]
+        for n in sizes:
+            torch._check(n % 2 == 0)
+        return [torch.zeros(n) for n in sizes]
+
+
+def exporting_checks(size):
+    return lambda: torch.export.export(Checks(), (torch.zeros(size // 2, dtype=torch.long),))
+
+
+def unflattening(size):
+    model = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(size // 2)))
+    program = torch.export.export(model, (torch.ones(1),))
+    return lambda: torch.export.unflatten(program)
+
+
+def compiling(size):
+    gm = additions(size)
+    return lambda: torch.compile(lambda x: gm(x), backend="aot_eager")(torch.ones(1))
+
+
+def recording_guards_on_many_inputs(size):
+    inputs = [torch.ones(n + 3) for n in range(size // 2)]
+
+    def work():
+        with fft.record():
+            make_fx(lambda xs: [x for x in xs if len(x) > 2], tracing_mode="symbolic")(inputs)
+
+    return work
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        *(loading, saving, tracing_again, tracing_code_without_a_graph, interpreting, splitting),
+        *(building_then_wiring, replacing_with_a_shared_input),
+        *(replacing_beside_a_long_stackless_chain, exporting_checks, unflattening, compiling),
+        recording_guards_on_many_inputs,
+    ],
+)
+def test_each_further_node_takes_as_many_steps(prepare):
+    prepare(10)()
+    torch.compiler.reset()
+    # Differences, since a large fixed cost would hide growth.
+    small, usual, large = (steps(prepare(size)) for size in (10, 20, 200))
+    assert small > 0
+    assert (large - usual) / 180 <= 1.2 * max((usual - small) / 10, 1)
+
+
+def under(depth, work):
+    return under(depth - 1, work) if depth else work()
+
+
+def make_symbol_and_assert(shape_env):
+    torch._check(shape_env.create_unbacked_symint() % 2 == 0)
+
+
+def test_a_symbol_takes_no_python_step_for_each_frame():
+    shape_env = ShapeEnv()
+    counts = [
+        steps(lambda d=d: under(d, lambda: make_symbol_and_assert(shape_env))) for d in (5, 5, 200)
+    ]
+    assert 0 < counts[1] == counts[2]
+
+
+def test_a_guard_takes_as_many_steps_at_any_depth_of_inlining():
+    def nested(depth, x, count):
+        if depth:
+            return nested(depth - 1, x, count)
+        for bound in range(count):
+            torch._check(x.shape[0] != 100 + bound)
+        return x + 1
+
+    def steps_for(depth, count):
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x: nested(depth, x, count), backend="eager")
+        x = torch.ones(5)
+        torch._dynamo.maybe_mark_dynamic(x, 0)
+        return steps(lambda: compiled(x))
+
+    fft.uninstall()
+    fft.install("shapes")
+    with torch._dynamo.config.patch(specialize_int=True):
+        steps_for(1, 1)
+        shallow, deep = (steps_for(depth, 4) - steps_for(depth, 2) for depth in (1, 20))
+    assert 0 < shallow == deep
+
+
+def test_capturing_reads_no_source(tmp_path, monkeypatch):
+    path = tmp_path / "model.py"
+    path.write_text("make_symbol_and_assert(shape_env)  # Read late.\n")
+    opened, open_source = [], tokenize.open
+    monkeypatch.setattr(tokenize, "open", lambda name: opened.append(name) or open_source(name))
+    namespace = {**globals(), "shape_env": ShapeEnv()}
+    exec(compile(path.read_text(), str(path), "exec"), namespace)
+    assert str(path) not in [*opened, *linecache.cache]
+    symbol = fft.origins(namespace["shape_env"])[0]
+    assert symbol.stack[-2].line.endswith("# Read late.")
+    assert str(path) in opened
+
+
+def test_a_plain_node_takes_no_python_step(tmp_path):
+    def trace(size):
+        tracer = torch.fx.Tracer()
+        tracer.record_stack_traces = True
+        namespace = {}
+        path = tmp_path / f"model{size}.py"
+        path.write_text("def function(x):\n" + "    x = x + 1\n" * size + "    return x\n")
+        exec(compile(path.read_text(), str(path), "exec"), namespace)
+        return steps(lambda: tracer.trace(namespace["function"]))
+
+    trace(1)
+    assert 0 < trace(50) == trace(2)
