@@ -27,6 +27,16 @@ def repeated(capture, depth, calls):
     return chain(depth)(leaf)
 
 
+def repeated_with_skip(capture, depth, calls):
+    def leaf():
+        start = time.perf_counter()
+        for _ in itertools.repeat(None, calls):
+            capture(skip=1)
+        return (time.perf_counter() - start) / calls
+
+    return chain(depth)(leaf)
+
+
 def freshly_built(capture, depth, calls):
     """The time to descend and capture, less the time to descend."""
     descend, times = chain(depth + 1), []
@@ -57,6 +67,13 @@ def contest(measure, functions, depth, calls):
 @pytest.mark.parametrize("measure", [repeated, freshly_built])
 def test_capture(race, measure, depth):
     race(contest(measure, CAPTURES, depth, lambda name: calls_for(name, depth, False)), ROUNDS)
+
+
+def test_capture_with_skip(race):
+    def cost(name):
+        return on_short_stack(repeated_with_skip, CAPTURES[name], 50, calls_for(name, 50, False))
+
+    race({name: lambda name=name: cost(name) for name in ("fastframes", "torch")}, 4 * ROUNDS)
 
 
 @pytest.mark.parametrize("depth", DEPTHS)

@@ -9,6 +9,7 @@ import tokenize
 
 import pytest
 import torch
+from torch._dynamo.comptime import comptime
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.passes.split_module import split_module
@@ -25,13 +26,14 @@ def _no_structured_logs(monkeypatch):
     monkeypatch.setattr(torch._logging._internal, "trace_log", logging.Logger("unheard"))
 
 
-def steps(work):
+def steps(work, containing=""):
     """The lines of fastframes that `work` runs."""
     count = 0
 
     def count_line(frame, event, arg):
         nonlocal count
-        count += event == "line"
+        if event == "line":
+            count += containing in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
         return count_line
 
     def enter(frame, event, arg):
@@ -181,39 +183,42 @@ def test_a_symbol_takes_no_python_step_for_each_frame():
     assert 0 < counts[1] == counts[2]
 
 
-def test_a_guard_takes_as_many_steps_at_any_depth_of_inlining():
-    def nested(depth, x, count):
+def test_a_symbol_takes_as_many_steps_at_any_depth_of_inlining():
+    counts = []
+
+    def count_steps(context):
+        shape_env = torch._guards.TracingContext.get().fake_mode.shape_env
+        with shape_env.ignore_fresh_unbacked_symbols():
+            shape_env.create_unbacked_symint()
+            counts.append(steps(shape_env.create_unbacked_symint))
+
+    def nested(depth, x):
         if depth:
-            return nested(depth - 1, x, count)
-        for bound in range(count):
-            torch._check(x.shape[0] != 100 + bound)
+            return nested(depth - 1, x)
+        comptime(count_steps)
         return x + 1
 
-    def steps_for(depth, count):
-        torch.compiler.reset()
-        compiled = torch.compile(lambda x: nested(depth, x, count), backend="eager")
-        x = torch.ones(5)
-        torch._dynamo.maybe_mark_dynamic(x, 0)
-        return steps(lambda: compiled(x))
+    torch.compile(lambda x: nested(1, x) + nested(20, x), backend="eager")(torch.ones(1))
+    assert 0 < counts[0] == counts[1]
 
-    fft.uninstall()
-    fft.install("shapes")
-    with torch._dynamo.config.patch(specialize_int=True):
-        steps_for(1, 1)
-        shallow, deep = (steps_for(depth, 4) - steps_for(depth, 2) for depth in (1, 20))
-    assert 0 < shallow == deep
+
+@pytest.mark.parametrize("prepare", [loading, tracing_again, tracing_code_without_a_graph])
+def test_the_locals_of_generated_code_are_not_read_for_each_node(prepare):
+    """That is one step, but it copies a variable for every node."""
+    few, many = (steps(prepare(size), containing="f_locals") for size in (10, 100))
+    assert steps(prepare(10)) > few == many
 
 
 def test_capturing_reads_no_source(tmp_path, monkeypatch):
     path = tmp_path / "model.py"
-    path.write_text("make_symbol_and_assert(shape_env)  # Read late.\n")
+    path.write_text("shape_env.create_unbacked_symint()  # Read late.\n")
     opened, open_source = [], tokenize.open
     monkeypatch.setattr(tokenize, "open", lambda name: opened.append(name) or open_source(name))
-    namespace = {**globals(), "shape_env": ShapeEnv()}
+    namespace = {"shape_env": ShapeEnv()}
     exec(compile(path.read_text(), str(path), "exec"), namespace)
     assert str(path) not in [*opened, *linecache.cache]
     symbol = fft.origins(namespace["shape_env"])[0]
-    assert symbol.stack[-2].line.endswith("# Read late.")
+    assert symbol.stack[-1].line.endswith("# Read late.")
     assert str(path) in opened
 
 

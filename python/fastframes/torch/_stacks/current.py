@@ -40,7 +40,7 @@ def user_frames(innermost: Stack, frame_filter: FrameFilter) -> Stack:
     """The user's frames among the `innermost` of those that run now, and behind them."""
     _, depths = indirect.capture_with_depths(Stack, 0)
     behind = indirect.note_now(depths, dynamo.tracing_context())
-    return indirect.spliced(innermost, behind, frame_filter).filter(frame_filter)
+    return indirect.spliced_user_frames(innermost, behind, frame_filter)
 
 
 def simulated_frames(position: Position | None) -> Stack:

@@ -50,10 +50,13 @@ def verdicts_for(frame_filter: FrameFilter) -> Verdicts:
     return Verdicts(lambda f: INDIRECT if f.startswith(indirect) else frame_filter._verdicts[f])
 
 
-def spliced(frames: Iterable[Frame], behind: Behind | None, frame_filter: FrameFilter) -> Stack:
+@functools.lru_cache(maxsize=16)
+def _selector_for(frame_filter: FrameFilter) -> Selector:
+    return Selector(verdicts_for(frame_filter), (), ())
+
+
+def spliced(frames: Iterable[Frame], behind: Behind, frame_filter: FrameFilter) -> Stack:
     """`frames`, with each indirect one followed by those that it stood for."""
-    if behind is None:
-        return Stack(frames)
     frames = list(frames)
     inner_by_index = _frames_behind(frames, behind, frame_filter)
     verdicts = verdicts_for(frame_filter)
@@ -70,14 +73,19 @@ def spliced(frames: Iterable[Frame], behind: Behind | None, frame_filter: FrameF
     return Stack(result)
 
 
+def spliced_user_frames(stack: Stack, behind: Behind | None, frame_filter: FrameFilter) -> Stack:
+    """`spliced` and then filtered, without a Python step for each hidden frame."""
+    if behind is not None:
+        stack = spliced(_selector_for(frame_filter).select(stack), behind, frame_filter)
+    return stack.filter(frame_filter)
+
+
 def simulated_stack(position: Position | None, frame_filter: FrameFilter) -> Stack:
     """The user's frames at one of Dynamo's positions."""
     outwards = [*position.outwards()] if position else []
     texts = [p.node_text for p in outwards if p.frame.filename.startswith(_RUNS_GRAPH)]
-    frames = [p.frame for p in reversed(outwards)]
-    return spliced(frames, Behind(texts, None) if texts else None, frame_filter).filter(
-        frame_filter
-    )
+    stack = Stack([p.frame for p in reversed(outwards)])
+    return spliced_user_frames(stack, Behind(texts, None) if texts else None, frame_filter)
 
 
 def _frames_behind(

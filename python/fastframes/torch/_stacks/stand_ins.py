@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core import Frame, Stack
-from ..._filter import FrameFilter
+from ..._filter import FrameFilter, checked_filter
 from .. import _settings
 from .._internals import files, tracebacks
 from . import indirect
@@ -82,6 +82,9 @@ class SplicedStack(CapturedStack):
         return self._whole.format()
 
     def filter(self, frame_filter: FrameFilter | None = None) -> Stack:
+        raw, behind, own_filter = self._parts
+        if checked_filter(frame_filter) is own_filter:  # Dynamo asks this of every shape guard.
+            return indirect.spliced_user_frames(raw, behind, own_filter)
         return self._whole.filter(frame_filter)
 
 
