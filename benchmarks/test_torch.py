@@ -34,11 +34,10 @@ ROUNDS = {
     ("symbols",): 121,
     ("guard_locations",): 121,
     ("load_module", 1000): 31,
-    ("load_module", 10_000): 11,
+    ("load_module", 10_000): 7,
     ("build_then_wire", 2000): 51,
-    ("build_then_wire", 20_000): 7,
-    ("export_checks", 200): 7,
-    ("export_checks", 2000): 3,
+    ("build_then_wire", 20_000): 5,
+    ("export_checks", 200): 3,
 }
 COUNTED = [
     ("fx_blocks", 1500),

@@ -43,7 +43,7 @@ VIOLATIONS = (
     ),
 )
 ASSERT_NODES = (
-    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc", "num_deferred_runtime_asserts"),
+    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc"),
     assume(
         "torch.fx.passes.runtime_assert:insert_deferred_runtime_asserts",
         *("Runtime assertion failed for expression ", " on node '"),
@@ -75,10 +75,6 @@ def symbol_stacks(shape_env: Any) -> dict[Any, Any]:
 def runtime_asserts(shape_env: Any) -> Iterator[Any]:
     for asserts in shape_env.deferred_runtime_asserts.values():
         yield from asserts
-
-
-def runtime_assert_count(shape_env: Any) -> int:
-    return int(shape_env.num_deferred_runtime_asserts)
 
 
 def range_locations(shape_env: Any) -> dict[Any, Any]:

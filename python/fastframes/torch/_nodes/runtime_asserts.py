@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
@@ -13,9 +13,17 @@ from .._internals import export, fx, shapes
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
 
+
+class _CheckIndex(NamedTuple):
+    stacks: dict[str, Any]  # By the text of the assert.
+    symbols: dict[str, Any]  # By name.
+
+
 # For each ShapeEnv, the texts that `redact` gave its programs' nodes.
 _redactors: "weakref.WeakKeyDictionary[object, dict[str, Redactor]]" = weakref.WeakKeyDictionary()
-_indexes: "weakref.WeakKeyDictionary[object, _CheckIndex]" = weakref.WeakKeyDictionary()
+_indexes: "weakref.WeakKeyDictionary[Graph, _CheckIndex]" = weakref.WeakKeyDictionary()
+# Printing an expression is slow, so each is printed once.
+_texts_by_env: "weakref.WeakKeyDictionary[object, dict[object, str]]" = weakref.WeakKeyDictionary()
 
 
 def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
@@ -36,7 +44,7 @@ def _relabel_assert(node: Node) -> None:
     if expression is None or not isinstance(condition := node.args[0], Node):
         return
     shape_env = shapes.shape_env_of(condition)
-    if shape_env is None or not (stack := _stack_of_check(shape_env, expression)):
+    if shape_env is None or not (stack := _stack_of_check(node.graph, shape_env, expression)):
         return
     text = text_of(_as_redacted_as(node.graph, shape_env, stack))
 
@@ -78,9 +86,9 @@ def _is_arithmetic(node: Node) -> bool:
     return node.op == "call_function" and not any(isinstance(v, torch.Tensor) for v in values)
 
 
-def _stack_of_check(shape_env: Any, expression: str) -> Stack:
-    index = _indexes.get(shape_env) or _indexes.setdefault(shape_env, _CheckIndex())
-    index.update(shape_env)
+def _stack_of_check(graph: Graph, shape_env: Any, expression: str) -> Stack:
+    # Once for each graph. The ShapeEnv gains asserts all through the pass, but those are its own.
+    index = _indexes.get(graph) or _indexes.setdefault(graph, _index_of(shape_env))
     if expression in index.stacks:
         return stack_of_captured(index.stacks[expression])
     name, is_lower = shapes.bound_in(expression) or ("", False)
@@ -88,23 +96,12 @@ def _stack_of_check(shape_env: Any, expression: str) -> Stack:
     return stack_of_location(ends and (ends.lower if is_lower else ends.upper))
 
 
-class _CheckIndex:
-    """One ShapeEnv's asserts by their text, and its symbols by name. Printing either is slow."""
-
-    def __init__(self) -> None:
-        self.stacks: dict[str, Any] = {}
-        self.symbols: dict[str, Any] = {}
-        self._printed: set[object] = set()
-        self._counts = (0, 0)
-
-    def update(self, shape_env: Any) -> None:
-        symbols = shapes.range_locations(shape_env)
-        counts = (shapes.runtime_assert_count(shape_env), len(symbols))
-        if counts == self._counts:
-            return
-        self._counts = counts
-        self.symbols = {symbol.name: symbol for symbol in symbols if symbol.is_Symbol}
-        for check in shapes.runtime_asserts(shape_env):
-            if check.expr not in self._printed:
-                self._printed.add(check.expr)
-                self.stacks.setdefault(str(check.expr), check.stack)
+def _index_of(shape_env: Any) -> _CheckIndex:
+    texts = _texts_by_env.setdefault(shape_env, {})
+    stacks: dict[str, Any] = {}
+    for check in shapes.runtime_asserts(shape_env):
+        if check.expr not in texts:
+            texts[check.expr] = str(check.expr)
+        stacks.setdefault(texts[check.expr], check.stack)
+    symbols = shapes.range_locations(shape_env)
+    return _CheckIndex(stacks, {symbol.name: symbol for symbol in symbols if symbol.is_Symbol})
