@@ -120,13 +120,10 @@ def build_then_wire(nodes):
 
 class Checks(torch.nn.Module):
     def forward(self, counts):
-        total = 0
-        for count in counts.unbind():
-            n = count.item()
-            torch._check(n >= 0)
-            torch._check(n % 2 == 0)
-            total = total + torch.zeros(n).sum()
-        return total
+        sizes = [count.item() for count in counts.unbind()]
+        for size in sizes:
+            torch._check(size % 2 == 0)
+        return sizes
 
 
 def export_checks(items):

@@ -25,19 +25,20 @@ def name_of(value):
 
 
 ROUNDS = {
-    ("fx_blocks", 1500): 121,
-    ("fx_blocks", 30_000): 11,
+    ("fx_blocks", 1500): 81,
+    ("fx_blocks", 30_000): 5,
     ("fx_long_function", 1000): 51,
-    ("fx_long_function", 10_000): 15,
+    ("fx_long_function", 10_000): 9,
     ("export_llama",): 41,
-    ("compile_llama",): 31,
+    ("compile_llama",): 21,
     ("symbols",): 121,
     ("guard_locations",): 121,
     ("load_module", 1000): 31,
     ("load_module", 10_000): 7,
     ("build_then_wire", 2000): 51,
     ("build_then_wire", 20_000): 5,
-    ("export_checks", 200): 3,
+    ("export_checks", 200): 5,
+    ("export_checks", 2000): 1,
 }
 COUNTED = [
     ("fx_blocks", 1500),

@@ -87,12 +87,18 @@ def splitting(size):
     return lambda: split_module(gm, gm, parts.get)
 
 
-def building_then_wiring(size):
+def building_then_wiring(size, order=list):
     graph, new = additions(size).graph, {}
     for old in graph.find_nodes(op="call_function", target=operator.add):
         with graph.inserting_after(old):
             new[old] = graph.call_function(torch.add, (new.get(old.args[0], old.args[0]), 1))
-    return lambda: [old.replace_all_uses_with(replacement) for old, replacement in new.items()]
+    return lambda: [
+        old.replace_all_uses_with(replacement) for old, replacement in order(new.items())
+    ]
+
+
+def wiring_from_the_end(size):
+    return building_then_wiring(size, order=reversed)
 
 
 def replacing_with_a_shared_input(size, chain_length=1):
@@ -125,7 +131,7 @@ class Checks(torch.nn.Module):
 
 
 def exporting_checks(size):
-    return lambda: torch.export.export(Checks(), (torch.zeros(size // 2, dtype=torch.long),))
+    return lambda: torch.export.export(Checks(), (torch.zeros(size // 5, dtype=torch.long),))
 
 
 def unflattening(size):
@@ -153,7 +159,7 @@ def recording_guards_on_many_inputs(size):
     "prepare",
     [
         *(loading, saving, tracing_again, tracing_code_without_a_graph, interpreting, splitting),
-        *(building_then_wiring, replacing_with_a_shared_input),
+        *(building_then_wiring, wiring_from_the_end, replacing_with_a_shared_input),
         *(replacing_beside_a_long_stackless_chain, exporting_checks, unflattening, compiling),
         recording_guards_on_many_inputs,
     ],
@@ -162,9 +168,9 @@ def test_each_further_node_takes_as_many_steps(prepare):
     prepare(10)()
     torch.compiler.reset()
     # Differences, since a large fixed cost would hide growth.
-    small, usual, large = (steps(prepare(size)) for size in (10, 20, 200))
+    small, usual, large = (steps(prepare(size)) for size in (20, 40, 400))
     assert small > 0
-    assert (large - usual) / 180 <= 1.2 * max((usual - small) / 10, 1)
+    assert (large - usual) / 360 <= 1.2 * max((usual - small) / 20, 1)
 
 
 def under(depth, work):

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -212,3 +214,46 @@ def test_inductors_passes():
     assert blamed["aten.addmm.default"] == "h = (h + bias).view_as(q)"
     attention = next(line for target, line in blamed.items() if "scaled_dot_product" in target)
     assert attention == "return scores.softmax(dim=-1).matmul(q)"
+
+
+def product(x):
+    sine = x.sin()
+    cosine = x.cos()
+    return sine * cosine
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_new_nodes_may_be_wired_in_in_any_order(order):
+    gm = fft.symbolic_trace(product)
+    expected, old, graph = innermost(gm), calls(gm), gm.graph
+    with graph.inserting_before(old[0]):
+        halves = [graph.call_method("neg", (graph.call_method("abs", old[0].args),)) for _ in "ab"]
+        new = [*halves, graph.call_method("mul", tuple(halves))]
+    for index in order:
+        old[index].replace_all_uses_with(new[index])
+    assert innermost(gm)[:5] == [expected[0]] * 2 + [expected[1]] * 2 + [expected[2]]
+
+
+def test_a_node_that_was_wired_in_by_hand_meanwhile_is_no_longer_new():
+    gm = fft.symbolic_trace(product)
+    (sine, cosine, result), graph = calls(gm), gm.graph
+    with graph.inserting_before(sine):
+        first = graph.call_method("abs", sine.args)
+        middle = graph.call_method("neg", (first,))
+        last = graph.call_method("neg", (middle,))
+    sine.replace_all_uses_with(first)
+    result.args = (last, cosine)
+    with graph.inserting_before(sine):
+        cosine.replace_all_uses_with(graph.call_method("tan", (middle,)))
+    assert innermost(gm)[:4] == ["sine = x.sin()", None, None, "cosine = x.cos()"]
+
+
+def test_a_replacement_that_replaces_nothing_hands_down_nothing():
+    gm = fft.symbolic_trace(product)
+    sine, cosine, _ = calls(gm)
+    with gm.graph.inserting_before(sine):
+        new = gm.graph.call_method("abs", sine.args)
+    sine.replace_all_uses_with(new, delete_user_cb=lambda user: False)
+    cosine.replace_input_with(sine, new)
+    cosine.replace_all_uses_with(new)
+    assert innermost(gm)[0] == "cosine = x.cos()"

@@ -67,6 +67,16 @@ def test_an_edit_that_was_not_recompiled():
     assert innermost(pickle.loads(data)) == [None] * 3
 
 
+def test_a_signature_with_stars(round_trip):
+    class Starred(nn.Linear):
+        def forward(self, x, *args, **kwargs):
+            y = x @ self.weight
+            return y.sin(), self.bias
+
+    gm = fft.symbolic_trace(Starred(2, 2))
+    assert innermost(round_trip(gm)) == ["y = x @ self.weight", "return y.sin(), self.bias"]
+
+
 def test_nested_graph_modules(round_trip):
     from torch.fx.passes.split_module import split_module
 

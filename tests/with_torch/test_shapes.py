@@ -188,3 +188,16 @@ def test_a_generator_names_the_line_that_resumed_it():
         graph = nets.dynamo_graph(function, torch.ones(5), fullgraph=True)
     callers = [origin.stack[0].line for origin in fft.origins(graph) if origin.kind == "symbol"]
     assert callers == ["first = next(made)", "return first, next(made)"]
+
+
+def test_the_callers_of_a_body_are_named_once():
+    def body(x):
+        return x.nonzero().sum()
+
+    def model(x):
+        return torch.cond(x.sum() > 0, body, lambda x: body(x + 1), (x,))
+
+    fft.install()
+    gm = make_fx(lambda x: model(x), tracing_mode="symbolic")(torch.ones(2))
+    stacks = [[f.name for f in o.stack] for o in fft.origins(gm) if o.kind == "symbol"]
+    assert {(names.count("model"), names[-1]) for names in stacks} == {(1, "body")}

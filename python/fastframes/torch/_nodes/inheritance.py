@@ -2,46 +2,84 @@
 
 import weakref
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
 from .._stacks.node_text import lacks_stack
 
-# The new nodes behind a replacement, and the stack of the node that they replace.
-_Replacement = tuple[list[Node], str]
+# Doing either without bound, for each replacement, would be quadratic.
+_MAX_REPEATED_SEARCH = 16
+_MAX_CORRECTED = 16
 
-# What we have found out about a graph's nodes during a pass, by name. Searching anew for each
-# replacement would be quadratic.
-_is_new_by_graph: "weakref.WeakKeyDictionary[Graph, dict[str, bool]]" = weakref.WeakKeyDictionary()
+
+class _Pass(NamedTuple):
+    """What we have found out about a graph's nodes since it was last compiled, by name."""
+
+    in_use: set[str]
+    unused: set[str]  # Only from long searches. A short one is repeated, in case of edits since.
+    # They got their stack for feeding a replacement, and may yet replace a node of their own.
+    provisional: set[str]
+
+
+class _Replacement(NamedTuple):
+    roots: list[Node]
+    sources: list[Node]
+    text: str
+    state: _Pass
+    had_users: bool
+
+
+_passes: "weakref.WeakKeyDictionary[Graph, _Pass]" = weakref.WeakKeyDictionary()
 _inherited: "weakref.WeakSet[Node]" = weakref.WeakSet()
 
 
 def before_replacing(
     old: Node, replace_with: object, *args: object, propagate_meta: bool = False, **kwargs: object
 ) -> _Replacement | None:
+    """Finds the new nodes now, while nothing depends on them. Old ones may lack a stack too."""
     if propagate_meta and isinstance(replace_with, Node):
         _drop_inherited_stack(replace_with)
     text = old.meta.get("stack_trace")
-    return (_new_nodes_behind(replace_with), text) if text and not lacks_stack(old) else None
+    if not text or lacks_stack(old):
+        return None
+    state = _passes.get(old.graph) or _passes.setdefault(old.graph, _Pass(set(), set(), set()))
+    roots, sources = _new_nodes_behind(_nodes_in(replace_with), state)
+    return _Replacement(roots, sources, text, state, bool(old.users)) if roots else None
 
 
 def before_replacing_input(user: Node, old_input: object, new_input: object) -> _Replacement | None:
-    if not isinstance(old_input, Node):
+    if not isinstance(old_input, Node) or user not in old_input.users:
         return None
     # An input has no line, so what stands in for it belongs to the node that uses it.
     return before_replacing(old_input if old_input.meta.get("stack_trace") else user, new_input)
 
 
-def after_replacing(_: object, replacement: _Replacement) -> None:
-    inherit_stack(*replacement)
+def after_replacing(changed_users: list[Node] | None, replacement: _Replacement) -> None:
+    roots, sources, text, state, had_users = replacement
+    if had_users and changed_users == []:
+        return
+    for node in roots + sources:
+        if node.name in state.provisional or lacks_stack(node):
+            _inherit(node, text)
+            state.provisional.add(node.name)
+    for root in roots:
+        state.provisional.discard(root.name)
+
+
+def end_pass(graph: Graph) -> None:
+    _passes.pop(graph, None)
 
 
 def inherit_stack(nodes: Iterable[Node], text: str) -> None:
-    for node in nodes:
-        if lacks_stack(node):
-            node.meta["stack_trace"] = text
-            _inherited.add(node)
+    for node in filter(lacks_stack, nodes):
+        _inherit(node, text)
+
+
+def _inherit(node: Node, text: str) -> None:
+    node.meta["stack_trace"] = text
+    _inherited.add(node)
 
 
 def _drop_inherited_stack(node: Node) -> None:
@@ -50,51 +88,58 @@ def _drop_inherited_stack(node: Node) -> None:
         node.meta.clear()
 
 
-def _new_nodes_behind(replacement: object) -> list[Node]:
-    """The stackless nodes that were built for `replacement`. Ask before it is put in place.
+def _nodes_in(value: object) -> list[Node]:
+    if isinstance(value, Node):
+        return [value]
+    nodes: list[Node] = []
+    torch.fx.node.map_arg(value, nodes.append)  # type: ignore[type-var]
+    return nodes
 
-    Until then nothing depends on them, which tells them from old nodes that also lack a stack.
-    """
-    roots: list[Node] = []
-    if isinstance(replacement, Node):
-        roots.append(replacement)
-    else:
-        torch.fx.node.map_arg(replacement, roots.append)  # type: ignore[type-var]
+
+def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node], list[Node]]:
+    """Those of `replacement` that are new, and the new nodes that were built to feed them."""
     # A pass may have labelled the last of its nodes and not the others.
-    unused = {root for root in roots if not root.users}
-    found = [root for root in roots if root in unused or _is_new(root, unused)]
-    seen = set(found)
+    fresh = {node for node in replacement if not node.users}
+    roots = [
+        node
+        for node in replacement
+        if node in fresh or node.name in state.provisional or _is_new(node, fresh, state)
+    ]
+    found, seen, corrected = list(roots), set(roots), 0
     for node in found:  # It grows as we go.
         for source in node.all_input_nodes:
-            if source not in seen and _is_new(source, unused):
-                seen.add(source)
+            if source in seen:
+                continue
+            seen.add(source)
+            if source.name not in state.provisional:
+                if _is_new(source, fresh, state):
+                    found.append(source)
+            elif node.name in state.provisional and corrected < _MAX_CORRECTED:
+                corrected += 1
                 found.append(source)
-    return found
+    return roots, found[len(roots) :]
 
 
-def _is_new(node: Node, unused: set[Node]) -> bool:
+def _is_new(node: Node, fresh: set[Node], state: _Pass) -> bool:
     """Whether it lacks a stack, and only such nodes depend on it, and no output."""
-    if not lacks_stack(node):
-        return False
-    verdicts = _is_new_by_graph.setdefault(node.graph, {})
-    if verdicts.get(node.name) is False:
+    if not lacks_stack(node) or node.name in state.in_use:
         return False
     # Depth first, so that the search ends at the first node that is in use.
-    path = [(node, iter(node.users))]
-    while path:
+    path, reached = [(node, iter(node.users))], {node.name}
+    is_new = True
+    while path and is_new:
         user = next(path[-1][1], None)
         if user is None:
             path.pop()
-        elif user in unused:
+        elif user in fresh or user.name in reached:
             continue
-        elif not lacks_stack(user) or verdicts.get(user.name) is False:
-            verdicts.update((each.name, False) for each, _ in path)
-            return False
-        elif user.name not in verdicts:
-            verdicts[user.name] = True  # Unless the search below it finds otherwise.
+        elif not lacks_stack(user) or user.name in state.in_use:
+            is_new = False
+        elif user.name not in state.unused:
+            reached.add(user.name)
             path.append((user, iter(user.users)))
-    return True
-
-
-def end_pass(graph: Graph) -> None:
-    _is_new_by_graph.pop(graph, None)
+    if path:
+        state.in_use.update(each.name for each, _ in path)
+    if len(reached) > _MAX_REPEATED_SEARCH:
+        state.unused.update(reached - state.in_use)
+    return is_new

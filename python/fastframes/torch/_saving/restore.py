@@ -36,10 +36,11 @@ class Restoration:
 
     def saw_node(self, node: Node, *args: object, **kwargs: object) -> None:
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code is not self._code:
+        # By file: for a signature with stars, the tracer runs a copy of the code.
+        while frame is not None and frame.f_code.co_filename != self._code.co_filename:
             frame = frame.f_back
         # The returned values become nodes after the function has returned.
-        lineno = frame_at(self._code, frame.f_lasti).lineno if frame else self._last_line
+        lineno = frame_at(frame.f_code, frame.f_lasti).lineno if frame else self._last_line
         self._made_on_line[node] = lineno
 
     def apply(self, graph: Graph) -> None:

@@ -61,15 +61,17 @@ def spliced(frames: Iterable[Frame], behind: Behind, frame_filter: FrameFilter) 
     inner_by_index = _frames_behind(frames, behind, frame_filter)
     verdicts = verdicts_for(frame_filter)
     result: list[Frame] = []
-    last_user_frame = None
+    user_frames: list[Frame] = []
     for index, frame in enumerate(frames):
         result.append(frame)
         if verdicts[frame.filename] == USER:
-            last_user_frame = frame
-        elif inner := inner_by_index.get(index):
-            # A graph that was traced from this very line starts with it.
-            result += inner[1:] if inner[0] == last_user_frame else inner
-            last_user_frame = inner[-1]
+            user_frames.append(frame)
+        elif inner := list(inner_by_index.get(index, ())):
+            # A graph that was traced from these very lines starts with them.
+            overlaps = range(min(len(inner), len(user_frames)), 0, -1)
+            shared = next((n for n in overlaps if user_frames[-n:] == inner[:n]), 0)
+            result += inner[shared:]
+            user_frames += inner[shared:]
     return Stack(result)
 
 
