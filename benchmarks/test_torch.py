@@ -47,6 +47,7 @@ COUNTED = [
     ("compile_llama",),
     ("symbols",),
     ("guard_locations",),
+    ("build_then_wire", 2000),
 ]
 
 

@@ -57,6 +57,11 @@ inline void drop_code(std::span<const Entry> entries, Entries& out) {
   });
 }
 
+inline PyObject* name_of(Entry entry) {
+  if (entry.holds_code()) return entry.code()->co_name;
+  return entry.resolved() ? as_frame(entry.object)->name : record_of(entry)->name.ptr();
+}
+
 inline PyObject* filename_of(Entry entry) {
   if (entry.holds_code()) return entry.code()->co_filename;
   return entry.resolved() ? as_frame(entry.object)->filename : record_of(entry)->filename.ptr();

@@ -46,6 +46,7 @@ void define(py::module_& module) {
   module.attr("HIDDEN") = static_cast<long>(kHidden);
   module.attr("USER") = static_cast<long>(kUser);
   module.attr("INDIRECT") = static_cast<long>(kIndirect);
+  module.attr("INSTALLED") = static_cast<long>(kInstalled);
   module.attr("HAS_INTERPRETER_WALKER") = compat::kTestedPython;
 
   const py::call_guard<compat::Lock> locked;

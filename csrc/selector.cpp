@@ -1,10 +1,20 @@
 #include "selector.h"
 
+#include <tuple>
+
 #include "code_record.h"
 #include "stack_table.h"
 #include "walkers.h"
 
 namespace fastframes {
+namespace {
+
+bool is_operator_handler(PyObject* name) {
+  return PyUnicode_CompareWithASCIIString(name, "__torch_function__") == 0 ||
+         PyUnicode_CompareWithASCIIString(name, "__torch_dispatch__") == 0;
+}
+
+}  // namespace
 
 Selector::Selector(py::dict verdicts, py::tuple hidden, py::tuple roots)
     : verdicts_(std::move(verdicts)), owned_code_(py::make_tuple(hidden, roots)) {
@@ -34,12 +44,28 @@ Verdict Selector::judge_anew(PyObject* filename) const {
   return static_cast<Verdict>(value);
 }
 
+std::pair<size_t, size_t> Selector::installed_run(std::span<const Entry> entries,
+                                                  size_t start) const {
+  size_t end = start, hidden_end = start;
+  for (; end < entries.size(); ++end) {
+    const Verdict verdict = judge(filename_of(entries[end]));
+    if (verdict == kUser || verdict == kIndirect) break;
+    if (verdict == kInstalled && is_operator_handler(name_of(entries[end]))) hidden_end = end + 1;
+  }
+  return {end, hidden_end};
+}
+
 template <typename Keep>
 void Selector::sift(std::span<const Entry> entries, Keep keep) const {
-  for (const Entry& entry : entries) {
-    const Verdict verdict = judge(filename_of(entry));
-    if (verdict != kHidden && !std::ranges::binary_search(hidden_, entry.object)) {
-      keep(entry, verdict);
+  size_t run_end = 0, hidden_end = 0;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    Verdict verdict = judge(filename_of(entries[i]));
+    if (verdict == kInstalled) {
+      if (i >= run_end) std::tie(run_end, hidden_end) = installed_run(entries, i);
+      verdict = i < hidden_end ? kHidden : kUser;
+    }
+    if (verdict != kHidden && !std::ranges::binary_search(hidden_, entries[i].object)) {
+      keep(entries[i], verdict);
     }
   }
 }

@@ -13,6 +13,8 @@ enum Verdict : long {
   kHidden = 0,
   kUser = 1,
   kIndirect = 2,  // Runs on behalf of user frames that only Python code can name.
+  kInstalled =
+      3,  // The user's, except inside an installed __torch_function__ or __torch_dispatch__.
 };
 
 class Selector {
@@ -36,7 +38,9 @@ class Selector {
  private:
   Verdict judge(PyObject* filename) const;
   Verdict judge_anew(PyObject* filename) const;
-  // Calls `keep(entry, verdict)` for each entry that is not hidden.
+  // For the installed frames from `start` outwards: where they end, and where the hidden ones do.
+  std::pair<size_t, size_t> installed_run(std::span<const Entry> entries, size_t start) const;
+  // Calls `keep(entry, verdict)` for each entry that is not hidden, as kUser or kIndirect.
   template <typename Keep>
   void sift(std::span<const Entry> entries, Keep keep) const;
   template <typename Keep>

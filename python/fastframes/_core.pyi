@@ -11,6 +11,7 @@ NO_SOURCE: Final[str]
 HIDDEN: Final[int]
 USER: Final[int]
 INDIRECT: Final[int]
+INSTALLED: Final[int]
 HAS_INTERPRETER_WALKER: Final[bool]
 
 @final

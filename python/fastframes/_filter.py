@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 
-from ._core import Selector
+from ._core import HIDDEN, INSTALLED, USER, Selector
 
 Place = str | os.PathLike[str] | ModuleType
 
@@ -18,6 +18,16 @@ GENERATED_BY_FX = ("<eval_with_key>", "fx_generated_")
 _FRAMEWORK = ("torch", "functorch", "torchgen", "fastframes", "typing_extensions")
 # Patterns also know the stacks that were recorded on another machine.
 _INSTALLED_FRAMEWORK = re.compile(rf"/(?:site|dist)-packages/(?:{'|'.join(_FRAMEWORK)})(?:/|\.py$)")
+# They hold operators and tools, as torch does. What they keep in a folder of models is a model.
+_OPERATOR_LIBRARIES = (
+    *("torchao", "torch_xla", "torch_tensorrt", "tensordict"),
+    *("executorch", "onnxscript", "triton"),
+    *("einops", "einx", "opt_einsum", "jaxtyping", "beartype", "typeguard"),
+)
+_OPERATOR_LIBRARY = re.compile(
+    rf"/(?:site|dist)-packages/(?:{'|'.join(_OPERATOR_LIBRARIES)})/(?!(?:.*/)?_?models/)"
+)
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _STANDARD_LIBRARY = re.compile(r"/(?:lib(?:64)?/python3\.\d+t?|Lib)/(\w+)(?:/|\.py$)")
 # Export writes this made-up frame on the nodes that it adds.
 EXPORT_PLACEHOLDER = "torch/fx/passes/runtime_assert.py"
@@ -43,6 +53,9 @@ class Verdicts(dict[str, int]):
 class FrameFilter:
     """Says which frames are the user's: all but the standard library's, torch's and ours.
 
+    Libraries of operators, such as torchao and einops, count as torch. So does whatever an
+    installed `__torch_function__` or `__torch_dispatch__` runs in installed code.
+
     `exclude` hides more, and `include` shows what would be hidden; `include` wins. Each takes
     package or module names, module objects, folders and files. Names are found without importing
     them, and one that cannot be found is a ValueError.
@@ -54,7 +67,7 @@ class FrameFilter:
         self._include = _paths_of(include)
         self._exclude = _paths_of(exclude)
         # The judge must not refer to `self`: the collector cannot see through a Selector.
-        self._verdicts = Verdicts(functools.partial(_is_users, self._include, self._exclude))
+        self._verdicts = Verdicts(functools.partial(_verdict, self._include, self._exclude))
         self._selector = Selector(self._verdicts, (), ())
 
     def __repr__(self) -> str:
@@ -72,12 +85,20 @@ def checked_filter(frame_filter: FrameFilter | None) -> FrameFilter:
     return frame_filter
 
 
-def _is_users(include: tuple[str, ...], exclude: tuple[str, ...], filename: str) -> bool:
+def is_operator_library(filename: str) -> bool:
+    return bool(_OPERATOR_LIBRARY.search(filename.replace("\\", "/")))
+
+
+def _verdict(include: tuple[str, ...], exclude: tuple[str, ...], filename: str) -> int:
     spellings = _spellings(filename)
     if _lies_in(spellings, include):
-        return True
-    if _lies_in(spellings, exclude):
-        return False
+        return USER
+    if _lies_in(spellings, exclude) or not _is_users(filename, spellings):
+        return HIDDEN
+    return INSTALLED if _INSTALLED.search(filename.replace("\\", "/")) else USER
+
+
+def _is_users(filename: str, spellings: tuple[str, ...]) -> bool:
     made_up = ("<frozen ", REDACTED_FRAMEWORK, *GENERATED_BY_FX)
     if filename.startswith(made_up) or filename == EXPORT_PLACEHOLDER:
         return False
@@ -86,6 +107,7 @@ def _is_users(include: tuple[str, ...], exclude: tuple[str, ...], filename: str)
     portable = filename.replace("\\", "/")
     return not (
         _INSTALLED_FRAMEWORK.search(portable)
+        or is_operator_library(portable)
         or _lies_in(spellings, _framework_paths())
         or _in_standard_library(portable)
     )

@@ -111,7 +111,7 @@ class Redactor:
         """Without its folder, a file of torch's would pass for the user's."""
         path = filename if filename == EXPORT_PLACEHOLDER else self.path(filename)
         is_users = frame_filter._verdicts
-        return f"{REDACTED_FRAMEWORK}{path}>" if is_users[path] > is_users[filename] else path
+        return f"{REDACTED_FRAMEWORK}{path}>" if is_users[path] and not is_users[filename] else path
 
 
 def _is_source(row: str, header_indent: int) -> bool:

@@ -100,3 +100,33 @@ def test_the_cache_of_verdicts_is_bounded():
     frame_filter = FrameFilter()
     assert all(kept(f"<{number}>", frame_filter) for number in range(10_000))
     assert len(frame_filter._verdicts) <= frame_filter._verdicts.MAX_SIZE
+
+
+@pytest.mark.parametrize(
+    ("path", "is_users"),
+    [
+        ("/env/site-packages/einops/_backends.py", False),
+        ("/env/site-packages/torchao/quantization/quant_api.py", False),
+        ("C:\\env\\site-packages\\einx\\op.py", False),
+        ("/env/site-packages/torchvision/models/resnet.py", True),
+        ("/env/site-packages/executorch/examples/models/llama/model.py", True),
+        ("/env/site-packages/timm/layers/mlp.py", True),
+        ("/srv/models/site-packages/einops/einops.py", False),
+        ("/srv/project/einops/mine.py", True),
+    ],
+)
+def test_libraries_of_operators_are_hidden_and_their_models_are_not(path, is_users):
+    assert len(Stack([Frame(path, 1, "f")]).filter()) == is_users
+
+
+def test_an_installed_handler_hides_installed_code_up_to_the_users_own():
+    calls = [
+        ("/env/site-packages/library/model.py", "forward"),
+        ("/env/site-packages/library/tensor.py", "__torch_dispatch__"),
+        ("/env/site-packages/torch/_ops.py", "__call__"),
+        ("/env/site-packages/other/kernels.py", "matmul"),
+        ("/srv/project/mine.py", "callback"),
+        ("/env/site-packages/library/model.py", "layer"),
+    ]
+    stack = Stack(Frame(path, 1, name) for path, name in calls)
+    assert [frame.name for frame in stack.filter()] == ["forward", "callback", "layer"]

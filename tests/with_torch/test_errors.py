@@ -66,6 +66,23 @@ def test_a_data_dependent_error_says_where_each_symbol_was_made(run):
     assert "fastframes" not in str(error)
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_data_dependent_error_in_a_derivative_names_the_forward_line():
+    def function(x):
+        kept = x[x > 0]
+        y = kept.cumprod(0)
+        return y.sum()
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    try:
+        compiled(torch.ones(4, requires_grad=True))
+    except Exception as error:
+        lines = blamed(error)
+    else:
+        pytest.skip("this torch's derivative needs no guard")
+    assert lines == ["kept = x[x > 0]", "y = kept.cumprod(0)"]
+
+
 @every_runner
 @torch._dynamo.config.patch(capture_scalar_outputs=True)
 def test_type_and_text_stay(run):

@@ -252,3 +252,46 @@ def test_what_torch_already_keeps():
         transformed,
     ):
         assert set(stacks(each)) == nets.HELPED
+
+
+def under_aot(function, *args):
+    from torch._dynamo.backends.common import aot_autograd
+
+    graphs = []
+    backend = aot_autograd(fw_compiler=lambda gm, _: graphs.append(gm) or gm)
+    torch.compile(function, backend=backend, fullgraph=True)(*args)
+    return graphs[0]
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev])
+def test_a_derivative_that_a_transform_takes_under_compile(transform):
+    graph = under_aot(lambda x: transform(loss)(x), torch.ones(2))
+    assert line_of(graph, "cos") == {"wave = x.sin()"}
+
+
+def test_a_guard_that_a_derivative_needs():
+    def product(x):
+        y = x.cumprod(0)
+        return y.sum()
+
+    def step(x):
+        return torch.autograd.grad(product(x), x)
+
+    gm = make_fx(step, tracing_mode="symbolic")(torch.ones(4, requires_grad=True))
+    assert set(nets.ends(gm, "guard").values()) == {"y = x.cumprod(0)"}
+
+
+def test_the_body_of_flex_attention_keeps_its_lines():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    def bias(score, batch, head, query, key):
+        return score.tanh()
+
+    class Net(nn.Module):
+        def forward(self, x):
+            return flex_attention(x, x, x, score_mod=bias)
+
+    x = torch.ones(1, 1, 16, 16)
+    for graph in (torch.export.export(Net(), (x,)).run_decompositions(), under_aot(Net(), x)):
+        lines = [o.stack[-1].line for o in fft.origins(graph) if o.name.endswith("tanh")]
+        assert lines == ["return score.tanh()"]

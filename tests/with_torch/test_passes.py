@@ -29,6 +29,15 @@ def test_tracing_again_keeps_the_original_lines(source, tracer):
         assert innermost(TRACERS[tracer](again, x)) == CHAIN
 
 
+@pytest.mark.parametrize("tracer", FRONT_ENDS)
+def test_a_node_without_a_line_gets_none_when_it_is_traced_again(tracer):
+    gm = fft.symbolic_trace(nets.Chain())
+    del calls(gm)[1].meta["stack_trace"]
+    again = FRONT_ENDS[tracer](gm, torch.ones(2))
+    assert fft.nodes_without_stack(again) == calls(again)[1:2]
+    assert innermost(again)[::2] == CHAIN[::2]
+
+
 def test_the_mixin_keeps_the_lines_that_a_hook_gave():
     assert innermost(fft.symbolic_trace(make_fx(nets.Chain())(torch.ones(2)))) == CHAIN
 

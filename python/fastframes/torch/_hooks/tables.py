@@ -6,7 +6,14 @@ from .._errors import front_ends, higher_order_ops, run_time
 from .._errors.shapes import note_data_dependence
 from .._internals import autograd, dynamo, export, fx, shapes, tracebacks
 from .._internals.assumptions import Assumption
-from .._nodes import dynamo_tracers, fx_tracers, inheritance, runtime_asserts, subgraph_calls
+from .._nodes import (
+    dynamo_tracers,
+    fx_tracers,
+    inheritance,
+    runtime_asserts,
+    serving,
+    subgraph_calls,
+)
 from .._recorder import events
 from .._saving import folder, pickling
 from .._stacks import node_text, shape_env, stand_ins
@@ -31,7 +38,7 @@ _EXPORT = "torch.export._trace:_export"
 
 # What several hooks share. A patch that is listed twice applies once.
 
-_USER_FRAMES = (*fx.GENERATED_CODE, *dynamo.TRANSLATING)
+_USER_FRAMES = (*fx.GENERATED_CODE, *dynamo.TRANSLATING, *autograd.BACKWARD)
 
 _STAND_INS = (
     Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
@@ -77,7 +84,7 @@ _FX = Hook(
         ),
         *_SHAPES.patches,
     ),
-    (*fx.TRACING, *autograd.BACKWARD, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+    (*fx.TRACING, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
 )
 
 _DYNAMO = Hook(
@@ -155,6 +162,8 @@ _PASSES = Hook(
         # A lazy module does not recompile when it is built.
         Patch(f"{_GRAPH_MODULE}.__init__", after=subgraph_calls.label_subgraph_calls),
         Patch(f"{_GRAPH_MODULE}.recompile", after=subgraph_calls.label_subgraph_calls),
+        Patch(f"{_GRAPH_MODULE}.__init__", after=serving.label_serving_nodes),
+        Patch(f"{_GRAPH_MODULE}.recompile", after=serving.label_serving_nodes),
         Patch(
             "torch.export.unflatten:_ModuleFrame.run_from", after=subgraph_calls.label_module_call
         ),

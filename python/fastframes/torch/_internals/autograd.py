@@ -6,7 +6,10 @@ import torch
 
 from .assumptions import assume
 
-BACKWARD = (assume("torch.autograd.graph:_engine_run_backward"),)
+BACKWARD = (
+    assume("torch.autograd.graph:_engine_run_backward"),
+    assume("torch.fx.traceback:set_grad_fn_seq_nr", '"in_grad_fn"'),
+)
 
 # `setup_stacktrace_preservation_hooks` appends this to the stack of a sum of gradients.
 SUM_OF_GRADIENTS = "Gradient addition node due to multiple use of tensor around:"
@@ -25,6 +28,12 @@ def running_derivative() -> tuple[int, bool] | None:
     if function is None:
         return None
     return function._sequence_nr(), function.name() == "torch::autograd::CopySlices"
+
+
+def handed_forward_text() -> str | None:
+    """The forward stack that AOTAutograd hands down while one of its derivatives runs."""
+    meta = torch.fx.traceback.get_current_meta()
+    return meta.get("stack_trace") if meta.get("in_grad_fn") else None
 
 
 def backward_methods(function_module: ModuleType) -> list[str]:

@@ -15,6 +15,7 @@ FX_TRACER = _in_torch("fx/_symbolic_trace.py")
 DYNAMO_ENTRY = _in_torch("_dynamo/convert_frame.py")
 DYNAMO_TRANSLATOR = _in_torch("_dynamo/symbolic_convert.py")
 HIGHER_ORDER_OPS = _in_torch("_higher_order_ops/")
+AUTOGRAD_ENGINE = _in_torch("autograd/graph.py")
 SHAPE_ENV = _in_torch("fx/experimental/symbolic_shapes.py")
 EXPORT_UTILS = _in_torch("_export/utils.py")
 

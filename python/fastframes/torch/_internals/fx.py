@@ -87,6 +87,16 @@ def move_signature_into_torch(function: FunctionType, *args: object, **kwargs: o
     )
 
 
+def reads_inner_tensor(node: Node) -> bool:
+    """Export takes a tensor subclass apart with these."""
+    target: Any = node.target
+    return is_operator(target) and target._opname == "access_subclass_inner_tensor"
+
+
+def reads_attribute(node: Node) -> bool:
+    return node.op == "get_attr" or node.target is getattr or reads_inner_tensor(node)
+
+
 def value_of(node: Node) -> Any:
     """The fake value that `make_fx` or Dynamo computed for a node."""
     return node.meta.get("val", node.meta.get("example_value"))

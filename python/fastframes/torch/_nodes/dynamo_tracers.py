@@ -4,8 +4,10 @@ from typing import Any
 
 from torch.fx import Node
 
+from ..._core import Frame
 from .._internals import dynamo, files
 from .._stacks import current, dynamo_frames
+from .._stacks.indirect import runs_graph
 from .._stacks.node_text import stack_of, text_of
 
 
@@ -16,11 +18,17 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
         return
     position = dynamo_frames.position_of(translator)
     frames = current.simulated_frames(position)
-    # Higher-order ops compile themselves, and reuse that graph for other callers.
-    if not frames and not position.outermost().filename.startswith(files.HIGHER_ORDER_OPS):
+    if not frames and current.is_under_operator_library():
+        node.meta["stack_trace"] = ""  # Or torch would name the source of the library's pattern.
+    elif not frames and _is_for_calling_line([each.frame for each in position.outwards()]):
         frames = current.calling_line()
     if text := text_of(frames, stripped=False):
         node.meta["stack_trace"] = text
+
+
+def _is_for_calling_line(outwards: list[Frame]) -> bool:
+    """Not in a graph that is traced again, nor in a higher-order op, whose graph others reuse."""
+    return not runs_graph(outwards) and not outwards[-1].filename.startswith(files.HIGHER_ORDER_OPS)
 
 
 def remember_stack(tracer: object, tx: object, node: Node) -> tuple[Node, str] | None:

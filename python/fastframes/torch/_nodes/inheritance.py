@@ -21,18 +21,15 @@ class _Pass(NamedTuple):
     unused: set[str]  # Only from long searches. A short one is repeated, in case of edits since.
     # They got their stack for feeding a replacement, and may yet replace a node of their own.
     provisional: set[str]
+    # All that got their stack from us. This alone outlasts the pass.
+    labelled: "set[weakref.ref[Node]]"
 
 
-class _Replacement(NamedTuple):
-    roots: list[Node]
-    sources: list[Node]
-    text: str
-    state: _Pass
-    had_users: bool
-
+# The new nodes that replace the old one, those that feed them, the old one's stack, and whether it
+# had users.
+_Replacement = tuple[list[Node], list[Node], str, bool, _Pass]
 
 _passes: "weakref.WeakKeyDictionary[Graph, _Pass]" = weakref.WeakKeyDictionary()
-_inherited: "weakref.WeakSet[Node]" = weakref.WeakSet()
 
 
 def before_replacing(
@@ -44,9 +41,10 @@ def before_replacing(
     text = old.meta.get("stack_trace")
     if not text or lacks_stack(old):
         return None
-    state = _passes.get(old.graph) or _passes.setdefault(old.graph, _Pass(set(), set(), set()))
-    roots, sources = _new_nodes_behind(_nodes_in(replace_with), state)
-    return _Replacement(roots, sources, text, state, bool(old.users)) if roots else None
+    state = _state_of(old.graph)
+    replacement = [replace_with] if isinstance(replace_with, Node) else _nodes_in(replace_with)
+    roots, sources = _new_nodes_behind(replacement, state)
+    return (roots, sources, text, bool(old.users), state) if roots else None
 
 
 def before_replacing_input(user: Node, old_input: object, new_input: object) -> _Replacement | None:
@@ -57,40 +55,38 @@ def before_replacing_input(user: Node, old_input: object, new_input: object) -> 
 
 
 def after_replacing(changed_users: list[Node] | None, replacement: _Replacement) -> None:
-    roots, sources, text, state, had_users = replacement
+    roots, sources, text, had_users, state = replacement
     if had_users and changed_users == []:
         return
     for node in roots + sources:
         if node.name in state.provisional or lacks_stack(node):
-            _inherit(node, text)
-            state.provisional.add(node.name)
-    for root in roots:
-        state.provisional.discard(root.name)
+            node.meta["stack_trace"] = text
+            state.labelled.add(weakref.ref(node))
+            (state.provisional.discard if node in roots else state.provisional.add)(node.name)
 
 
 def end_pass(graph: Graph) -> None:
-    _passes.pop(graph, None)
+    if state := _passes.get(graph):
+        _passes[graph] = _Pass(set(), set(), set(), state.labelled)
 
 
 def inherit_stack(nodes: Iterable[Node], text: str) -> None:
     for node in filter(lacks_stack, nodes):
-        _inherit(node, text)
+        node.meta["stack_trace"] = text
+        _state_of(node.graph).labelled.add(weakref.ref(node))
 
 
-def _inherit(node: Node, text: str) -> None:
-    node.meta["stack_trace"] = text
-    _inherited.add(node)
+def _state_of(graph: Graph) -> _Pass:
+    return _passes.get(graph) or _passes.setdefault(graph, _Pass(set(), set(), set(), set()))
 
 
 def _drop_inherited_stack(node: Node) -> None:
     """Torch refuses to propagate meta onto a node that has any, so ours must not be in the way."""
-    if node in _inherited and node.meta.keys() == {"stack_trace"}:
+    if node.meta.keys() == {"stack_trace"} and weakref.ref(node) in _state_of(node.graph).labelled:
         node.meta.clear()
 
 
 def _nodes_in(value: object) -> list[Node]:
-    if isinstance(value, Node):
-        return [value]
     nodes: list[Node] = []
     torch.fx.node.map_arg(value, nodes.append)  # type: ignore[type-var]
     return nodes
@@ -99,12 +95,11 @@ def _nodes_in(value: object) -> list[Node]:
 def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node], list[Node]]:
     """Those of `replacement` that are new, and the new nodes that were built to feed them."""
     # A pass may have labelled the last of its nodes and not the others.
-    fresh = {node for node in replacement if not node.users}
-    roots = [
-        node
-        for node in replacement
-        if node in fresh or node.name in state.provisional or _is_new(node, fresh, state)
-    ]
+    fresh = [node for node in replacement if not node.users]
+    roots = []
+    for node in replacement:
+        if not node.users or node.name in state.provisional or _is_new(node, fresh, state):
+            roots.append(node)
     found, seen, corrected = list(roots), set(roots), 0
     for node in found:  # It grows as we go.
         for source in node.all_input_nodes:
@@ -120,24 +115,29 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
     return roots, found[len(roots) :]
 
 
-def _is_new(node: Node, fresh: set[Node], state: _Pass) -> bool:
+def _is_new(node: Node, fresh: list[Node], state: _Pass) -> bool:
     """Whether it lacks a stack, and only such nodes depend on it, and no output."""
     if not lacks_stack(node) or node.name in state.in_use:
         return False
+    for user in node.users:
+        if user.name not in state.unused or "stack_trace" in user.meta:
+            break
+    else:
+        return True
     # Depth first, so that the search ends at the first node that is in use.
     path, reached = [(node, iter(node.users))], {node.name}
     is_new = True
     while path and is_new:
-        user = next(path[-1][1], None)
-        if user is None:
+        below = next(path[-1][1], None)
+        if below is None:
             path.pop()
-        elif user in fresh or user.name in reached:
+        elif below in fresh or below.name in reached:
             continue
-        elif not lacks_stack(user) or user.name in state.in_use:
+        elif not lacks_stack(below) or below.name in state.in_use:
             is_new = False
-        elif user.name not in state.unused:
-            reached.add(user.name)
-            path.append((user, iter(user.users)))
+        elif below.name not in state.unused:
+            reached.add(below.name)
+            path.append((below, iter(below.users)))
     if path:
         state.in_use.update(each.name for each, _ in path)
     if len(reached) > _MAX_REPEATED_SEARCH:

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch.fx
 
-from ..._core import USER, Frame, Selector, Stack, frame_at
-from ..._filter import FrameFilter
+from ..._core import INSTALLED, USER, Frame, Selector, Stack, frame_at
+from ..._filter import FrameFilter, is_operator_library
 from .._internals import files, fx
 from .._stacks import current
-from .._stacks.indirect import verdicts_for
+from .._stacks.indirect import runs_graph, verdicts_for
 from .._stacks.node_text import text_of
 from .._stacks.source_map import is_generated, running_frames
 
@@ -36,6 +36,9 @@ class Labeller:
         self.started_by_user = bool(between) and not any(
             filename.startswith(files.INTERNAL_TRACES) for filename in between
         )
+        # Such a library traces patterns of its own, which the user's call did not make.
+        if not self.started_by_user or any(map(is_operator_library, between)):
+            self.starter = None
         is_body = any(filename.startswith(files.HIGHER_ORDER_OPS) for filename in between)
         self.outer_frames = list(current.user_stack()) if is_body and self.started_by_user else []
         self.captures = asked or (by_default and self.started_by_user)
@@ -55,7 +58,9 @@ class Labeller:
         between: list[str] = []
         for frame in running_frames():
             code = frame.f_code
-            is_users = self.verdicts[code.co_filename] == USER and id(code) not in hidden_ids
+            is_users = (
+                self.verdicts[code.co_filename] in (USER, INSTALLED) and id(code) not in hidden_ids
+            )
             if between and is_users and code.co_name not in _TRACING_HELPERS:
                 return frame_at(code, frame.f_lasti), between
             if between or id(code) in root_ids:
@@ -76,17 +81,19 @@ class Labeller:
 
     def _runs_subgraph(self) -> bool:
         """An interpreter hands down a call's stack, but the graph that it calls has exact ones."""
-        running = [frame.filename for frame in self.selector.frames()]
-        return bool(running) and is_generated(running[-1]) and files.INTERPRETER in running
+        innermost = self.selector.frames()[-1:]
+        return any(is_generated(frame.filename) for frame in innermost) and any(
+            frame.f_code is fx.INTERPRETER_RUN for frame in running_frames()
+        )
 
     def _text(self, node: torch.fx.Node) -> str | None:
         if not self.captures:
             return self._inherited_text()
-        inner = current.user_frames(self.selector.frames(), self.frame_filter)
-        frames = self._under_outer_frames(inner)
-        # An attribute that is only returned becomes a node after the model's code has ended.
-        is_attribute = node.op == "get_attr" or node.target is getattr
-        if not frames and self.starter and self.started_by_user and not is_attribute:
+        running = self.selector.frames()
+        frames = self._under_outer_frames(current.user_frames(running, self.frame_filter))
+        # An attribute becomes a node before or after the model's code runs, and a node that is
+        # traced again has the line that it had, or none.
+        if not frames and self.starter and not fx.reads_attribute(node) and not runs_graph(running):
             frames = [self.starter]
         return text_of(frames)
 

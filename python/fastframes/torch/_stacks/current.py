@@ -1,14 +1,16 @@
 """The one way to ask for the stack at this moment, and for the user's frames in it."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from ..._core import Frame, Stack, extract
-from ..._filter import FrameFilter
+from ..._filter import FrameFilter, is_operator_library
 from .. import _settings
 from .._internals import dynamo, fx
 from . import indirect
 from .dynamo_frames import Position
+from .source_map import running_frames
 from .stand_ins import CapturedStack, SplicedStack
 
 
@@ -33,7 +35,9 @@ def user_stack(captured: Iterable[Frame] | None = None) -> Stack:
     if root is None:
         return stack.filter(_settings.frame_filter)
     inside = stack[root:].filter(_settings.frame_filter)
-    return inside or stack.filter(_settings.frame_filter)[-1:]
+    if inside or indirect.runs_graph(stack[root:]):  # A node without a line passes none on.
+        return inside
+    return stack.filter(_settings.frame_filter)[-1:]
 
 
 def user_frames(innermost: Stack, frame_filter: FrameFilter) -> Stack:
@@ -51,3 +55,10 @@ def simulated_frames(position: Position | None) -> Stack:
 def calling_line() -> Stack:
     """The innermost of the user's frames that really run."""
     return Stack(extract().filter(_settings.frame_filter)[-1:])
+
+
+def is_under_operator_library() -> bool:
+    """Whether one runs inside the user's innermost line. It may be tracing its own patterns."""
+    is_users = _settings.frame_filter._verdicts
+    filenames = (frame.f_code.co_filename for frame in running_frames())
+    return any(map(is_operator_library, itertools.takewhile(lambda f: not is_users[f], filenames)))

@@ -25,9 +25,6 @@ class Position(NamedTuple):
             yield position
             position = position.caller
 
-    def outermost(self) -> Frame:
-        return [*self.outwards()][-1].frame
-
 
 # One Frame for each place in one compile, so that nodes share their text.
 _frames_by_compile: "weakref.WeakKeyDictionary[object, dict[object, Frame]]" = (

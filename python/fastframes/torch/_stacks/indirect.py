@@ -1,5 +1,6 @@
-"""Indirect frames run the user's code for them: Dynamo's translator, an `fx.Interpreter`, and the
-code that FX generated. This notes what they stand for now, and splices that in when it is read.
+"""Indirect frames run the user's code for them: Dynamo's translator, an `fx.Interpreter`, the
+code that FX generated, and autograd's engine. This notes what they stand for now, and splices that
+in when it is read.
 """
 
 import functools
@@ -7,14 +8,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._core import HIDDEN, INDIRECT, USER, Frame, Selector, Stack, frame_at
+from ..._core import HIDDEN, INDIRECT, INSTALLED, USER, Frame, Selector, Stack, frame_at
 from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
-from .._internals import dynamo, files
-from . import dynamo_frames, source_map
+from .._internals import autograd, dynamo, files
+from . import derivatives, dynamo_frames, source_map
 from .dynamo_frames import Position
 from .node_text import stack_in
 
-_RUNS_GRAPH = (files.INTERPRETER, *GENERATED_BY_FX)
+_RUNS_GRAPH = (files.INTERPRETER, files.AUTOGRAD_ENGINE, *GENERATED_BY_FX)
 # Gives the running frames, and the depths of those that run a graph.
 capture_with_depths = Selector(
     Verdicts(lambda filename: INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN), (), ()
@@ -37,6 +38,9 @@ def note_now(depths: list[int], tracing_context: Any) -> Behind | None:
     texts = []
     for depth in depths:
         frame = sys._getframe(depth + 1)
+        if frame.f_code is autograd.engine_code():
+            texts.append(derivatives.forward_text())
+            continue
         lineno = frame_at(frame.f_code, frame.f_lasti).lineno  # `f_lineno` scans the whole code.
         node = source_map.node_of_frame(frame, lineno or 0)
         texts.append(node.meta.get("stack_trace") if node else None)
@@ -64,7 +68,7 @@ def spliced(frames: Iterable[Frame], behind: Behind, frame_filter: FrameFilter) 
     user_frames: list[Frame] = []
     for index, frame in enumerate(frames):
         result.append(frame)
-        if verdicts[frame.filename] == USER:
+        if verdicts[frame.filename] in (USER, INSTALLED):
             user_frames.append(frame)
         elif inner := list(inner_by_index.get(index, ())):
             # A graph that was traced from these very lines starts with them.
@@ -73,6 +77,10 @@ def spliced(frames: Iterable[Frame], behind: Behind, frame_filter: FrameFilter) 
             result += inner[shared:]
             user_frames += inner[shared:]
     return Stack(result)
+
+
+def runs_graph(frames: Iterable[Frame]) -> bool:
+    return any(frame.filename.startswith((files.INTERPRETER, *GENERATED_BY_FX)) for frame in frames)
 
 
 def spliced_user_frames(stack: Stack, behind: Behind | None, frame_filter: FrameFilter) -> Stack:
@@ -93,13 +101,18 @@ def simulated_stack(position: Position | None, frame_filter: FrameFilter) -> Sta
 def _frames_behind(
     frames: list[Frame], behind: Behind, frame_filter: FrameFilter
 ) -> dict[int, Stack]:
-    found = {}
+    found: dict[int, Stack] = {}
     texts, position = iter(behind.node_texts), behind.dynamo_position
     inner_start = None
     for index in reversed(range(len(frames))):
         filename = frames[index].filename
         if filename.startswith(_RUNS_GRAPH):
             inner = stack_in(next(texts, None))
+            # A custom `backward`, a hook or a recomputation has lines of its own.
+            if filename == files.AUTOGRAD_ENGINE and (
+                found or Stack(frames[index:]).filter(frame_filter)
+            ):
+                continue
         elif filename == files.DYNAMO_TRANSLATOR and position:
             inner, position = simulated_stack(position, frame_filter), None
         else:
