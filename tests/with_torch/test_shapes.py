@@ -190,6 +190,7 @@ def test_a_generator_names_the_line_that_resumed_it():
     assert callers == ["first = next(made)", "return first, next(made)"]
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_the_callers_of_a_body_are_named_once():
     def body(x):
         return x.nonzero().sum()
