@@ -266,3 +266,15 @@ def test_a_replacement_that_replaces_nothing_hands_down_nothing():
     cosine.replace_input_with(sine, new)
     cosine.replace_all_uses_with(new)
     assert innermost(gm)[0] == "cosine = x.cos()"
+
+
+def test_a_stack_that_the_pass_wrote_is_never_corrected():
+    gm = fft.symbolic_trace(product)
+    sine, _, result = calls(gm)
+    with gm.graph.inserting_before(sine):
+        first = gm.graph.call_method("abs", sine.args)
+        last = gm.graph.call_method("neg", (first,))
+    result.replace_all_uses_with(last)
+    first.meta["stack_trace"] = "the pass's own"
+    sine.replace_all_uses_with(first)
+    assert (first.stack_trace, last.stack_trace) == ("the pass's own", result.stack_trace)

@@ -20,7 +20,7 @@ class _Pass(NamedTuple):
     in_use: set[str]
     unused: set[str]  # Only from long searches. A short one is repeated, in case of edits since.
     # They got their stack for feeding a replacement, and may yet replace a node of their own.
-    provisional: set[str]
+    provisional: dict[str, str]
     # All that got their stack from us. This alone outlasts the pass.
     labelled: "set[weakref.ref[Node]]"
 
@@ -59,15 +59,17 @@ def after_replacing(changed_users: list[Node] | None, replacement: _Replacement)
     if had_users and changed_users == []:
         return
     for node in roots + sources:
-        if node.name in state.provisional or lacks_stack(node):
+        is_ours = state.provisional.pop(node.name, "") is node.meta.get("stack_trace")
+        if is_ours or lacks_stack(node):
             node.meta["stack_trace"] = text
             state.labelled.add(weakref.ref(node))
-            (state.provisional.discard if node in roots else state.provisional.add)(node.name)
+            if node not in roots:
+                state.provisional[node.name] = text
 
 
 def end_pass(graph: Graph) -> None:
     if state := _passes.get(graph):
-        _passes[graph] = _Pass(set(), set(), set(), state.labelled)
+        _passes[graph] = _Pass(set(), set(), {}, state.labelled)
 
 
 def inherit_stack(nodes: Iterable[Node], text: str) -> None:
@@ -77,7 +79,7 @@ def inherit_stack(nodes: Iterable[Node], text: str) -> None:
 
 
 def _state_of(graph: Graph) -> _Pass:
-    return _passes.get(graph) or _passes.setdefault(graph, _Pass(set(), set(), set(), set()))
+    return _passes.get(graph) or _passes.setdefault(graph, _Pass(set(), set(), {}, set()))
 
 
 def _drop_inherited_stack(node: Node) -> None:
@@ -119,7 +121,7 @@ def _is_new(node: Node, fresh: list[Node], state: _Pass) -> bool:
     """Whether it lacks a stack, and only such nodes depend on it, and no output."""
     if not lacks_stack(node) or node.name in state.in_use:
         return False
-    for user in node.users:
+    for user in node.users:  # The common case in a long chain of new nodes.
         if user.name not in state.unused or "stack_trace" in user.meta:
             break
     else:
