@@ -169,7 +169,7 @@ def test_each_further_node_takes_as_many_steps(prepare):
     torch.compiler.reset()
     # Differences, since a large fixed cost would hide growth.
     small, usual, large = (steps(prepare(size)) for size in (20, 40, 400))
-    assert small > 0
+    assert 0 < small < usual
     assert (large - usual) / 360 <= 1.2 * max((usual - small) / 20, 1)
 
 

@@ -29,6 +29,7 @@ def test_tracing_again_keeps_the_original_lines(source, tracer):
         assert innermost(TRACERS[tracer](again, x)) == CHAIN
 
 
+@pytest.mark.holds_without_hooks
 @pytest.mark.parametrize("tracer", FRONT_ENDS)
 def test_a_node_without_a_line_gets_none_when_it_is_traced_again(tracer):
     gm = fft.symbolic_trace(nets.Chain())

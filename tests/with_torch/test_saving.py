@@ -74,6 +74,8 @@ def test_a_signature_with_stars(round_trip):
             return y.sin(), self.bias
 
     gm = fft.symbolic_trace(Starred(2, 2))
+    calls(gm)[0].name = "product"  # It comes back as `matmul`.
+    gm.recompile()
     assert innermost(round_trip(gm)) == ["y = x @ self.weight", "return y.sin(), self.bias"]
 
 
