@@ -237,9 +237,17 @@ def wait_for(*paths):
         time.sleep(0.1)
 
 
+# One native loop makes both calls, so a signal cannot raise between them.
+PRINTS_ITS_PID_AND_HANGS = """
+import functools, operator, os
+announce = functools.partial(os.write, 1, b"%d\\n" % os.getpid())
+hang = functools.partial(torch._C.Future.wait, torch.futures.Future())
+list(map(operator.methodcaller("__call__"), [announce, hang]))
+"""
+
+
 def test_ctrl_c_on_torchrun_with_ranks_that_hang_in_native_code(tmp_path):
-    hang = "import os\nprint(os.getpid(), flush=True)\ntorch.futures.Future().wait()"
-    (tmp_path / "script.py").write_text(TRACES + hang)
+    (tmp_path / "script.py").write_text(TRACES + PRINTS_ITS_PID_AND_HANGS)
     reports = [tmp_path / f"r.rank{rank}.json" for rank in (0, 1)]
     with subprocess.Popen([sys.executable, *LAUNCH], cwd=tmp_path, stdout=subprocess.PIPE) as run:
         ranks = [int(run.stdout.readline()) for _ in reports]
