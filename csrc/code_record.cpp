@@ -5,6 +5,7 @@ namespace {
 
 Py_ssize_t g_extra_index = -1;
 PyTypeObject* g_record_type = nullptr;
+PyObject* g_find_owner = nullptr;
 
 void record_dealloc(PyObject* self) {
   reinterpret_cast<CodeRecord*>(self)->~CodeRecord();
@@ -16,6 +17,7 @@ CodeRecord* attach_record(PyCodeObject* code) {
                       exact_str(code->co_filename),
                       exact_str(code->co_name),
                       exact_str(compat::qualname_of(code)),
+                      {},
                       std::make_shared<Source>(Source{code->co_firstlineno, {}}),
                       LineTable(code),
                       0,
@@ -62,8 +64,29 @@ Frame* frame_of_instruction(Entry entry) {
                                                     : ask_python_for(entry.code(), offset);
     frame = new_frame(record->filename.ptr(), record->name.ptr(), record->qualname.ptr(), position,
                       record->source);
+    as_frame(frame)->owner = Py_XNewRef(record->owner.ptr());
   }
   return as_frame(frame);
+}
+
+void set_owner_finder(py::object find) { Py_XSETREF(g_find_owner, find.release().ptr()); }
+
+PyObject* owner_of(Entry entry) {
+  if (entry.resolved()) return as_frame(entry.object)->owner;
+  CodeRecord* record = record_of(entry);
+  if (record->owner || !entry.holds_code() || !g_find_owner) return record->owner.ptr();
+
+  const py::object found =
+      checked(run_python([&] { return PyObject_CallOneArg(g_find_owner, entry.object); }));
+  if (!found.is_none() && !record->owner) {  // Another thread may have got there first.
+    record->owner = exact_str(found.ptr());
+    const auto tell = [&](py::handle frame) {
+      if (frame) as_frame(frame)->owner = Py_NewRef(record->owner.ptr());
+    };
+    tell(record->first_frame);
+    for (const auto& [offset, frame] : record->other_frames) tell(frame);
+  }
+  return record->owner.ptr();
 }
 
 }  // namespace fastframes

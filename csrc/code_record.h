@@ -16,6 +16,7 @@ struct CodeRecord {
   py::object filename;
   py::object name;
   py::object qualname;
+  py::object owner;  // For code that `exec` made, the file that it counts as. Null until known.
   std::shared_ptr<Source> source;
   LineTable line_table;
   // Most functions are only ever seen at one call, which then needs no map.
@@ -56,6 +57,11 @@ inline void drop_code(std::span<const Entry> entries, Entries& out) {
     for (Entry entry : entries) push(without_code(entry));
   });
 }
+
+// `find(code)` gives the file that running code counts as, or None if it does not run.
+void set_owner_finder(py::object find);
+// Borrowed, or null if the code was never asked about while it ran. It may run Python code.
+PyObject* owner_of(Entry entry);
 
 inline PyObject* name_of(Entry entry) {
   if (entry.holds_code()) return entry.code()->co_name;

@@ -58,6 +58,7 @@ void frame_dealloc(PyObject* self) {
   Py_XDECREF(frame->filename);
   Py_XDECREF(frame->name);
   Py_XDECREF(frame->qualname);
+  Py_XDECREF(frame->owner);
   Py_XDECREF(frame->line);
   Py_XDECREF(frame->text);
   frame->source.~shared_ptr();

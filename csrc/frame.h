@@ -20,6 +20,7 @@ struct Frame {
   PyObject* filename;
   PyObject* name;
   PyObject* qualname;
+  PyObject* owner;  // As in its CodeRecord. Null for a frame that came from no code.
   Position position;
   PyObject* line;                  // Null until read.
   PyObject* text;                  // Null until formatted.

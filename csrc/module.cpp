@@ -47,12 +47,14 @@ void define(py::module_& module) {
   module.attr("USER") = static_cast<long>(kUser);
   module.attr("INDIRECT") = static_cast<long>(kIndirect);
   module.attr("INSTALLED") = static_cast<long>(kInstalled);
+  module.attr("BY_OWNER") = static_cast<long>(kByOwner);
   module.attr("HAS_INTERPRETER_WALKER") = compat::kTestedPython;
 
   const py::call_guard<compat::Lock> locked;
   module.def("walker", walker_name);
   module.def("use_walker", use_walker);
   module.def("set_source_readers", set_source_readers, locked);
+  module.def("set_owner_finder", set_owner_finder, locked);
   module.def("redirect", redirect, locked);
   module.def("frame_at", frame_at_offset, locked);
   module.def("node_text", node_text_of, py::arg("stack"), py::arg("stripped") = true, locked);

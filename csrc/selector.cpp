@@ -32,6 +32,17 @@ inline Verdict Selector::judge(PyObject* filename) const {
   return verdict;
 }
 
+inline Verdict Selector::judge(Entry entry) const {
+  const Verdict verdict = judge(filename_of(entry));
+  return verdict == kByOwner ? judge_by_owner(entry) : verdict;
+}
+
+Verdict Selector::judge_by_owner(Entry entry) const {
+  PyObject* owner = owner_of(entry);
+  const Verdict verdict = owner ? judge(owner) : kUser;
+  return verdict == kByOwner ? kUser : verdict == kIndirect ? kHidden : verdict;
+}
+
 Verdict Selector::judge_anew(PyObject* filename) const {
   // The verdicts are small ints, which never die, so a borrowed one is safe on any thread.
   py::object verdict = borrowed(PyDict_GetItemWithError(verdicts_.ptr(), filename));
@@ -48,7 +59,7 @@ std::pair<size_t, size_t> Selector::installed_run(std::span<const Entry> entries
                                                   size_t start) const {
   size_t end = start, hidden_end = start;
   for (; end < entries.size(); ++end) {
-    const Verdict verdict = judge(filename_of(entries[end]));
+    const Verdict verdict = judge(entries[end]);
     if (verdict == kUser || verdict == kIndirect) break;
     if (verdict == kInstalled && is_operator_handler(name_of(entries[end]))) hidden_end = end + 1;
   }
@@ -59,7 +70,7 @@ template <typename Keep>
 void Selector::sift(std::span<const Entry> entries, Keep keep) const {
   size_t run_end = 0, hidden_end = 0;
   for (size_t i = 0; i < entries.size(); ++i) {
-    Verdict verdict = judge(filename_of(entries[i]));
+    Verdict verdict = judge(entries[i]);
     if (verdict == kInstalled) {
       if (i >= run_end) std::tie(run_end, hidden_end) = installed_run(entries, i);
       verdict = i < hidden_end ? kHidden : kUser;

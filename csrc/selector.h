@@ -12,9 +12,9 @@ namespace fastframes {
 enum Verdict : long {
   kHidden = 0,
   kUser = 1,
-  kIndirect = 2,  // Runs on behalf of user frames that only Python code can name.
-  kInstalled =
-      3,  // The user's, except inside an installed __torch_function__ or __torch_dispatch__.
+  kIndirect = 2,   // Runs on behalf of user frames that only Python code can name.
+  kInstalled = 3,  // The user's, except in an installed __torch_function__ or __torch_dispatch__.
+  kByOwner = 4,    // Made by `exec`. It counts as the file whose globals it has.
 };
 
 class Selector {
@@ -36,6 +36,8 @@ class Selector {
   py::object capture_function() const;
 
  private:
+  Verdict judge(Entry entry) const;
+  Verdict judge_by_owner(Entry entry) const;
   Verdict judge(PyObject* filename) const;
   Verdict judge_anew(PyObject* filename) const;
   // For the installed frames from `start` outwards: where they end, and where the hidden ones do.

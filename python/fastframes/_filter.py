@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 
-from ._core import HIDDEN, INSTALLED, USER, Selector
+from ._core import BY_OWNER, HIDDEN, INSTALLED, USER, Selector
+from ._exec_frames import EXEC
 
 Place = str | os.PathLike[str] | ModuleType
 
@@ -95,6 +96,8 @@ def _verdict(include: tuple[str, ...], exclude: tuple[str, ...], filename: str) 
         return USER
     if _lies_in(spellings, exclude) or not _is_users(filename, spellings):
         return HIDDEN
+    if filename == EXEC:
+        return BY_OWNER
     return INSTALLED if _INSTALLED.search(filename.replace("\\", "/")) else USER
 
 

@@ -4,11 +4,20 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from ._core import Stack
+from ._core import Frame, Stack
 from ._filter import FrameFilter
 
 Kind = Literal["node", "symbol", "guard", "specialization", "assert", "graph_break", "recompile"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class StartingLine(Stack):
+    """The line that started a trace, for something in it that no line of the user's made."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[Stack], tuple[tuple[Frame, ...]]]:
+        return StartingLine, (tuple(self),)
 
 
 class Finding(NamedTuple):

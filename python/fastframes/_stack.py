@@ -7,7 +7,7 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from . import _core, _source
+from . import _core, _exec_frames, _source
 from ._core import Frame, Stack
 from ._filter import FrameFilter, checked_filter
 from ._parse import parse
@@ -77,6 +77,7 @@ _attach(
     __deepcopy__=lambda self, memo: type(self)(self),
 )
 _core.set_source_readers(_source.read_source, _source.show_filename)
+_core.set_owner_finder(_exec_frames.find_owner)
 
 if _walker := os.environ.get("FASTFRAMES_WALKER"):
     try:

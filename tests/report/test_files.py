@@ -135,13 +135,13 @@ def test_a_pt2_is_read_without_unpickling(tmp_path, capsys):
     assert "1 runtime assert" in next(row for row in rows if "torch._check(n % 2 == 0)" in row)
 
 
-@pytest.mark.parametrize("hooks", [(), ("saving",)], ids=["ours", "torch's stacks"])
-def test_a_fresh_pt2_with_a_subgraph(tmp_path, hooks):
+@pytest.mark.parametrize("names", [(), ("saving",)], ids=["ours", "torch's stacks"])
+def test_a_fresh_pt2_with_a_subgraph(tmp_path, names):
     class Net(nets.Helped):
         def forward(self, x):
             return torch.cond(x.sum() > 0, nets.inverse_root, torch.neg, (self.proj(x),))
 
-    with fft.enabled(*hooks):
+    with fft.enabled(*names):
         program = torch.export.export(Net(), (torch.ones(2),), strict=True)
     torch.export.save(program, tmp_path / "m.pt2")
     nodes = {f.name: f.stack for f in _pt2.load(tmp_path / "m.pt2").findings if f.kind == "node"}

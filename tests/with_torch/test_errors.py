@@ -359,3 +359,60 @@ def test_no_notes_after_uninstall():
             compiled(TABLE, BAD)
         notes_by_state.append(blamed(caught.value))
     assert notes_by_state == [["return table[rows]"], []]
+
+
+def test_a_saved_tensor_that_changed_before_a_compiled_backward():
+    def function(x, first, second):
+        y = x * first
+        z = y * second
+        return z.sum()
+
+    first, second = torch.ones(3), torch.ones(3)
+    compiled = torch.compile(function, backend="aot_eager", dynamic=True)
+    loss = compiled(torch.ones(3, requires_grad=True), first, second)
+    second.zero_()
+    assert blamed(error_of(loss.backward)) == ["z = y * second"]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch does not place tangents")
+def test_a_gradient_of_the_wrong_type():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    def function(x):
+        sine = x.sin()
+        cosine = x.cos()
+        return sine, cosine
+
+    pairs = [TwoTensor(torch.ones(2), torch.ones(2)) for _ in range(2)]
+    outputs = torch.compile(function, backend="aot_eager")(pairs[0].requires_grad_())
+    error = error_of(torch.autograd.backward, outputs, [pairs[1], torch.ones(2)])
+    assert blamed(error) == ["cosine = x.cos()"]
+    assert "x.sin()" not in str(error)
+
+
+def test_a_fake_tensor_that_an_earlier_export_left_behind():
+    cache = []
+
+    def function(x):
+        if not cache:
+            cache.append(x.exp())
+        return x + cache[0]
+
+    RUNNERS["export"](function, torch.ones(2))
+    error = error_of(RUNNERS["export"], function, torch.ones(2))
+    assert blamed(error) == ["cache.append(x.exp())"]
+
+
+def test_a_failed_check_shows_its_message_and_only_then_asks_for_it():
+    asked = []
+
+    def function(x):
+        for size, word in ((x[0].item(), "rows"), (x[1].item(), "columns")):
+            torch._check(size < 5, lambda word=word: asked.append(word) or f"too many {word}")
+        return x + 1
+
+    module = RUNNERS["export"](function, torch.tensor([1, 1])).run_decompositions().module()
+    assert asked == []
+    error = error_of(module, torch.tensor([1, 9]))
+    assert notes(error).endswith("Its message: too many columns")
+    assert asked == ["columns"]

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import fastframes.torch as fft
-import nets
 from fastframes import FrameFilter
 from nets import FRONT_ENDS, calls, innermost
 
@@ -152,6 +151,12 @@ def test_a_pattern_of_torchaos_lends_no_line():
     config = x86.get_default_x86_inductor_quantization_config(is_qat=True)
     exported = torch.export.export(Block(), (torch.ones(2, 3, 4, 4),)).module()
     gm = pt2e.prepare_qat_pt2e(exported, x86.X86InductorQuantizer().set_global(config))
-    lines = {n.name: line for n, line in zip(calls(gm), nets.innermost(gm), strict=True)}
-    assert set(lines.values()) - {None} == {"x = self.conv(x)", "return self.norm(x)"}
-    assert {line for name, line in lines.items() if "conv2d" in name} == {"x = self.conv(x)"}
+    conv, norm = "x = self.conv(x)", "return self.norm(x)"
+    for node in calls(gm):
+        lines = {stack[-1].line for stack in fft.stacks_of(node)}
+        if "conv2d" in node.name or "batch_norm" in node.name:
+            assert lines == {conv if "conv2d" in node.name else norm}
+        elif node.target != "_guards_fn":
+            assert set() < lines <= {conv, norm}
+    scaling = next(node for node in calls(gm) if node.name == "sqrt")
+    assert [stack[-1].line for stack in fft.stacks_of(scaling)] == [norm, conv]

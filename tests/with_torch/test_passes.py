@@ -117,7 +117,8 @@ def test_each_split_call_lists_the_lines_it_covers():
     gm = fft.symbolic_trace(function)
     split = split_module(gm, gm, lambda node: int(node.name == "add"))
     covered = ("y = nets.inverse_root(x)", "return x.rsqrt()", "z = y.cos()")
-    assert stacks(split) == [covered] * 3 + [("return y + z",)]
+    assert stacks(split) == [covered, covered[:2], covered[2:], ("return y + z",)]
+    assert [stack[-1].line for stack in fft.stacks_of(calls(split)[0])] == [covered[2], covered[1]]
     assert stacks(torch.fx.symbolic_trace(split)) == stacks(gm)
 
 

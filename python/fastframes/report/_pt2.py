@@ -1,6 +1,5 @@
 """Reads the graphs of a saved ExportedProgram. They are JSON; the pickles beside them stay shut."""
 
-import functools
 import json
 import re
 import zipfile
@@ -11,6 +10,7 @@ from typing import Any
 
 from .._core import Stack
 from .._findings import Finding, Report
+from .._node_text import parse_stacks
 from ._build import quoted_lines
 from ._json_format import describe_damage, expect
 from ._limits import ReportError, check_size
@@ -72,12 +72,13 @@ def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) ->
     values |= graph.get("sym_float_values", {})
     for node in graph["nodes"]:
         target = expect(node["target"], str).removeprefix("torch.ops.")
-        stack = _users_stack(node["metadata"].get("stack_trace", ""))
+        stacks = parse_stacks(node["metadata"].get("stack_trace", "")) or (Stack(),)
+        stack = stacks[0]
         outputs = list(_names_in(node["outputs"]))
         name = node.get("name") or next(iter(outputs), target)
         arguments = [entry["arg"] for entry in node["inputs"]]
         call = f"{target}({', '.join(map(_argument_text, arguments))})"
-        yield Finding("node", prefix + name, stack, call, title)
+        yield from (Finding("node", prefix + name, each, call, title) for each in stacks)
 
         for symbol in _UNBACKED.findall(json.dumps([values.get(output) for output in outputs])):
             if symbol not in symbols:
@@ -88,14 +89,6 @@ def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) ->
                 yield Finding("assert", asserted[1], stack)
             if body := argument.get("as_graph"):
                 yield from _graph(body["graph"], title, f"{prefix}{body['name']}.", symbols)
-
-
-@functools.lru_cache(maxsize=1024)
-def _users_stack(text: str) -> Stack:
-    try:
-        return Stack.parse(text).filter()
-    except ValueError:  # Users may keep any text there.
-        return Stack()
 
 
 def _names_in(value: object) -> Iterator[str]:

@@ -17,7 +17,7 @@ from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
 from ._origins import Origin, nodes_without_stack, origins
 from ._recorder.recording import Recording
 from ._redact import redact
-from ._stacks.node_text import stack_of
+from ._stacks.node_text import stack_of, stacks_of
 
 __all__ = [
     "Origin",
@@ -32,6 +32,7 @@ __all__ = [
     "record",
     "redact",
     "stack_of",
+    "stacks_of",
     "status",
     "symbolic_trace",
     "uninstall",

@@ -8,7 +8,7 @@ from torch.fx import Node
 from .._core import Stack
 from . import _graphs
 from ._internals import shapes
-from ._stacks.node_text import stack_of
+from ._stacks.node_text import stack_of, stacks_of
 from ._stacks.shape_env import stack_of_captured, stack_of_location
 
 
@@ -23,10 +23,11 @@ class Origin(NamedTuple):
 def origins(obj: object) -> list[Origin]:
     """The origins in a GraphModule, Graph, ExportedProgram or ShapeEnv.
 
-    A subgraph's nodes are named like `true_graph_0.exp`. Nodes without a stack are left out.
+    A subgraph's nodes are named like `true_graph_0.exp`. A node has an origin for each of its
+    stacks, so one without a stack is left out.
     """
-    stacks = ((name, stack_of(node)) for name, node in _graphs.nodes_in(obj))
-    found = [Origin("node", name, stack) for name, stack in stacks if stack]
+    nodes = _graphs.nodes_in(obj)
+    found = [Origin("node", name, stack) for name, node in nodes for stack in stacks_of(node)]
     for shape_env in _graphs.shape_envs_in(obj):
         found += _shape_origins(shape_env)
     return found

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..._core import Stack
 from .._internals import dynamo, shapes
 from .._stacks import current, dynamo_frames
-from . import notes
+from . import leaks, notes
 from .bodies import under_outer_call
 from .shapes import guards_note, violating_guards
 
@@ -44,6 +44,7 @@ def before_tracing(*args: object, **kwargs: object) -> tuple[BaseException | Non
 
 def gather_notes(error: BaseException, handled: tuple[BaseException | None]) -> None:
     """Torch raises new errors for old ones, often hiding those, so their notes move to the last."""
+    leaks.note_leak(error)
     for link in notes.chain_of(error, *handled):
         note_violation(link)
         for note in notes.notes_on(link):

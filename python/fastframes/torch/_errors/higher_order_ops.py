@@ -68,8 +68,4 @@ def _body_of(tracer: Any) -> Body | None:
 
 
 def _runs_user_code(translator: Any) -> bool:
-    # The methods of torch's dataclasses come from "<string>", which may be the user's too.
-    filename = dynamo.position_of(translator)[0].co_filename
-    return not dynamo.runs_torch_module(translator) and bool(
-        _settings.frame_filter._verdicts[filename]
-    )
+    return bool(_settings.frame_filter._verdicts[dynamo_frames.filename_of(translator)])

@@ -4,13 +4,19 @@ import sys
 from collections.abc import Iterator
 
 from ..._core import Stack
+from ..._findings import StartingLine
 
 # On the exception, to tell our notes from other people's.
 _OUR_NOTES = "_origin_notes"
 
 
-def located(what: str, stack: Stack) -> str:
-    return f"{what} at:\n{str(stack).rstrip()}" if stack else f"{what} at no known line"
+def located(what: str, *stacks: Stack) -> str:
+    texts = [str(stack).rstrip() for stack in stacks if stack]
+    if not texts:
+        return f"{what} at no known line"
+    if isinstance(stacks[0], StartingLine):
+        return f"{what} at no line of yours. It was traced from:\n{texts[0]}"
+    return f"{what} at:\n" + "\nand at:\n".join(texts)
 
 
 def notes_on(error: BaseException) -> list[str]:

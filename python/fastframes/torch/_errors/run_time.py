@@ -13,9 +13,9 @@ import torch
 from .. import _faults, _settings
 from .._internals import dynamo, export, fx, shapes
 from .._stacks import source_map
-from .._stacks.node_text import stack_of
+from .._stacks.node_text import stacks_of
 from .notes import add_note, located, notes_on
-from .shapes import guards_note
+from .shapes import guards_note, messages_of
 
 _HOOKS = ("errors", "passes")
 
@@ -54,8 +54,11 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
         return None
     if export.calls_input_guards(node) and inner:
         return _input_guard_note(list(node.args), export.inputs_of_guards(inner))
-    stack = stack_of(node)
-    return located(f"The failing node, {node.name}, was made", stack) if stack else None
+    if not (stacks := stacks_of(node)):
+        return None
+    return "\n".join(
+        [located(f"The failing node, {node.name}, was made", *stacks), *messages_of(node)]
+    )
 
 
 def _input_guard_note(placeholders: list[Any], inputs: list[Any]) -> str | None:

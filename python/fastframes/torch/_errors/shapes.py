@@ -1,11 +1,16 @@
 """Notes for data-dependent errors and constraint violations."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
+
+from torch.fx import Node
 
 from .._internals import shapes
 from .._stacks import current
+from .._stacks.node_text import stack_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
+from .._stacks.stand_ins import CheckStack
 from .notes import add_note, located
 
 # Sympy is imported only once a ShapeEnv exists, so its types go unnamed.
@@ -23,6 +28,26 @@ def note_data_dependence(
         if symbol in stacks
     ]
     add_note(error, "\n".join([*parts, located(f"{expr} was needed", current.user_stack())]))
+
+
+def messages_of(node: Node) -> Iterator[str]:
+    """For a runtime assert, what the `torch._check` behind it was given to say."""
+    condition = node.args[0] if node.target is shapes.ASSERT else None
+    if not isinstance(condition, Node) or not (shape_env := shapes.shape_env_of(condition)):
+        return
+    symbols = set(re.findall(r"\w+", shapes.asserted_expression(node) or ""))
+    for check in shapes.runtime_asserts(shape_env):
+        if (
+            isinstance(check.stack, CheckStack)
+            and symbols.intersection(map(str, check.expr.free_symbols))
+            and stack_of_captured(check.stack) == stack_of(node)
+        ):
+            try:
+                yield f"Its message: {check.stack.message()}"
+            except (
+                Exception
+            ) as error:  # It ran on real values in eager mode, and here on fake ones.
+                yield f"Its message cannot be worked out from the trace: {type(error).__name__}"
 
 
 def guards_note(shape_env: Any, guards: list[Guard]) -> str | None:

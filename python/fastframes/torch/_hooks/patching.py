@@ -18,6 +18,7 @@ class Patch:
 
     "module:imported.function" wraps another module's function for this module's calls alone.
     With `each`, `target` is a module, and `each(module)` names the functions in it.
+    An `optional` target is one that some supported releases lack, along with what it does.
 
     - `instead(*args)` returns the call's result, or NotImplemented to let the call go on.
     - `before(*args)` returns a state, or None to hear no more of this call.
@@ -35,6 +36,7 @@ class Patch:
     after: Callback | None = None
     failed: Callback | None = None
     each: Callable[[ModuleType], list[str]] | None = None
+    optional: bool = False
 
     @property
     def module(self) -> str:
@@ -50,8 +52,13 @@ class Patch:
             targets = [self.target]
         else:
             targets = [f"{self.module}:{path}" for path in self.each(sys.modules[self.module])]
-        for target in targets:
-            _locate(target)
+        try:
+            for target in targets:
+                _locate(target)
+        except MissingInTorchError:
+            if self.optional:
+                return []
+            raise
         return targets
 
 

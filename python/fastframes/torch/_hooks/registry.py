@@ -165,7 +165,8 @@ def _load(hook: str, just_imported: str | None) -> None:
             for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):
                 dynamo.hide(function.__code__)
             # Torch's source tells of most missing targets before their modules are imported.
-            for assumption in (*assumptions, *(assume(patch.target) for patch in patches)):
+            required = (assume(patch.target) for patch in patches if not patch.optional)
+            for assumption in (*assumptions, *required):
                 assumption.check()
         found = _active.setdefault(hook, {})
         for patch in patches:

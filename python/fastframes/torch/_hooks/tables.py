@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from .._errors import front_ends, higher_order_ops, run_time
+from .._errors import backward, front_ends, higher_order_ops, leaks, run_time
 from .._errors.shapes import note_data_dependence
 from .._internals import autograd, dynamo, export, fx, shapes, tracebacks
 from .._internals.assumptions import Assumption
 from .._nodes import (
     dynamo_tracers,
+    fusion,
     fx_tracers,
     inheritance,
     runtime_asserts,
@@ -16,7 +17,7 @@ from .._nodes import (
 )
 from .._recorder import events
 from .._saving import folder, pickling
-from .._stacks import node_text, shape_env, stand_ins
+from .._stacks import input_guards, node_text, shape_env, stand_ins
 from .patching import Patch
 
 
@@ -35,6 +36,8 @@ _DYNAMO_TRACER = "torch._dynamo.output_graph:SubgraphTracer"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
 _COMPILE = "torch._dynamo.convert_frame:_compile"
 _EXPORT = "torch.export._trace:_export"
+_FX_TRACE = "torch.fx._symbolic_trace:Tracer.trace"
+_AOT = "torch._functorch._aot_autograd"
 
 # What several hooks share. A patch that is listed twice applies once.
 
@@ -57,7 +60,7 @@ _RUN_TIME_ERRORS = Hook(
         Patch(
             "torch.autograd.function",
             each=autograd.backward_methods,
-            failed=run_time.note_failed_call,
+            failed=backward.note_failed_backward,
         ),
         Patch(f"{_OUTPUT_GRAPH}.install_global_unsafe", after=run_time.watch_compiled_graph),
     ),
@@ -69,9 +72,10 @@ _SHAPES = Hook(
         *(Patch(target, after=shape_env.capture_for_symbol) for target in _NEW_SYMBOLS),
         Patch(_NEW_ASSERT, after=shape_env.capture_for_assert),
         Patch(f"{_SHAPE_ENV}._get_stack_summary", instead=shape_env.capture_location),
+        Patch("torch.export._unlift:_convert_guards_code_to_fn", after=input_guards.remember),
         *_STAND_INS,
     ),
-    (*_USER_FRAMES, *shapes.STACKS, *tracebacks.CAPTURING),
+    (*_USER_FRAMES, *shapes.STACKS, *export.GUARDS_AS_CODE, *tracebacks.CAPTURING),
 )
 
 _FX = Hook(
@@ -79,6 +83,10 @@ _FX = Hook(
         _FX_NODES,
         _AUTOGRAD_TEXT,
         Patch("torch.fx.graph:Graph.call_function", after=runtime_asserts.label_added_call),
+        Patch(
+            "torch._export.serde.serialize:GraphModuleDeserializer.deserialize",
+            after=runtime_asserts.remember_loaded_checks,
+        ),
         Patch(
             "torch.fx.experimental.proxy_tensor:fake_signature", after=fx.move_signature_into_torch
         ),
@@ -125,10 +133,28 @@ _ERRORS = Hook(
             after=higher_order_ops.after_inlined_call,
             failed=higher_order_ops.after_failed_call,
         ),
+        Patch(_FX_TRACE, after=leaks.remember_survivors),
+        Patch(
+            f"{_AOT}.graph_capture:_extract_tangent_source_stack_traces",
+            after=backward.place_tangents,
+            optional=True,
+        ),
+        Patch(
+            f"{_AOT}.runtime_wrappers:AOTDispatchAutograd._raise_tangent_metadata_error",
+            after=backward.note_wrong_tangent,
+            optional=True,
+        ),
         *_SHAPES.patches,
         *_RUN_TIME_ERRORS.patches,
     ),
-    (*dynamo.ERRORS, *shapes.VIOLATIONS, *_SHAPES.assumptions, *_RUN_TIME_ERRORS.assumptions),
+    (
+        *dynamo.ERRORS,
+        *export.LEAKS,
+        *fx.TRACING,
+        *shapes.VIOLATIONS,
+        *_SHAPES.assumptions,
+        *_RUN_TIME_ERRORS.assumptions,
+    ),
 )
 
 _SAVING = Hook(
@@ -159,6 +185,12 @@ _PASSES = Hook(
             before=inheritance.before_replacing_input,
             after=inheritance.after_replacing,
         ),
+        Patch("torch.fx.subgraph_rewriter:_replace_pattern", after=fusion.after_replacing_pattern),
+        Patch(
+            "torch.ao.quantization.fx.fuse_handler:DefaultFuseHandler.fuse",
+            after=fusion.after_fusing_modules,
+            optional=True,
+        ),
         # A lazy module does not recompile when it is built.
         Patch(f"{_GRAPH_MODULE}.__init__", after=subgraph_calls.label_subgraph_calls),
         Patch(f"{_GRAPH_MODULE}.recompile", after=subgraph_calls.label_subgraph_calls),
@@ -184,7 +216,7 @@ _RECORDER = Hook(
             after=events.after_evaluating,
         ),
         Patch(
-            "torch.fx._symbolic_trace:Tracer.trace",
+            _FX_TRACE,
             before=events.before_trace,
             after=events.after_trace,
             failed=events.after_trace,

@@ -1,10 +1,13 @@
 """Autograd: which forward operation the running derivative belongs to."""
 
 from types import CodeType, ModuleType
+from typing import Any
 
 import torch
+from torch.fx import GraphModule, Node
 
 from .assumptions import assume
+from .fx import graph_of
 
 BACKWARD = (
     assume("torch.autograd.graph:_engine_run_backward"),
@@ -34,6 +37,57 @@ def handed_forward_text() -> str | None:
     """The forward stack that AOTAutograd hands down while one of its derivatives runs."""
     meta = torch.fx.traceback.get_current_meta()
     return meta.get("stack_trace") if meta.get("in_grad_fn") else None
+
+
+def is_replayed_view(node: Node) -> bool:
+    return "is_functional_regenerated" in node.meta
+
+
+def share_storage(first: object, second: object) -> bool:
+    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
+        return False
+    with torch._C.DisableTorchFunction():
+        return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
+
+
+def changed_inputs_of_backward(ctx: Any) -> list[Node]:
+    """The inputs of a compiled backward graph whose tensors changed after they were saved."""
+    lazy = getattr(getattr(ctx, "_forward_cls", None), "_lazy_backward_info", None)
+    graph = graph_of(getattr(lazy, "bw_module", None))
+    if graph is None:
+        return []
+    inputs = graph.find_nodes(op="placeholder")[len(ctx.symints) :]
+    saved = zip(inputs, ctx._raw_saved_tensors, strict=False)
+    return [node for node, tensor in saved if _was_changed(tensor)]
+
+
+def _was_changed(saved_tensor: Any) -> bool:
+    try:
+        saved_tensor.unpack()
+    except RuntimeError as error:
+        return says_saved_tensor_changed(error)
+    return False
+
+
+def says_saved_tensor_changed(error: BaseException) -> bool:
+    return "has been modified by an inplace operation" in str(error)
+
+
+def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
+    """For each tangent, the nodes of its output. A tensor subclass has one for each part."""
+    output = joint.graph.output_node()
+    by_output: dict[object, list[Node]] = {}
+    for description, node in zip(output.meta.get("desc", ()), output.args[0], strict=False):  # type: ignore[arg-type]
+        while type(description).__name__ == "SubclassGetAttrAOTOutput":
+            description = description.base
+        if isinstance(node, Node):
+            by_output.setdefault(description, []).append(node)
+    tangents = metadata.traced_tangents_descs or ()
+    return [by_output.get(getattr(tangent, "output", None), []) for tangent in tangents]
+
+
+def set_tangent_texts(metadata: Any, texts: list[str | None]) -> None:
+    metadata.tangent_source_stack_traces = texts
 
 
 def backward_methods(function_module: ModuleType) -> list[str]:

@@ -104,8 +104,9 @@ def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
     return code, lineno, tuple(positions[1:]) if positions and positions.lineno == lineno else ()
 
 
-def runs_torch_module(translator: Any) -> bool:
-    return str(translator.f_globals.get("__name__")).startswith("torch.")
+def globals_of(translator: Any) -> dict[str, Any]:
+    namespace: dict[str, Any] = translator.f_globals
+    return namespace
 
 
 def module_behind(translator: Any) -> object:

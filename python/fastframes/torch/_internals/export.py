@@ -1,20 +1,35 @@
 """Export: the checks on a program's inputs, its regions, and `unflatten`."""
 
-from types import FrameType
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import keystr
 
 from . import files
 from .assumptions import assume
+from .fx import value_of
+from .shapes import original_expression
 
+_LEAK = "We found a fake tensor in the exported program constant's list"
+
+LEAKS = (assume("torch.export._trace:_export_for_training", _LEAK, "for const, val in "),)
 INPUT_CHECKS = (
     assume(
         "torch._export.utils:_check_input_constraints_for_graph",
         *("input_placeholders", "flat_args_with_path"),
     ),
     assume("torch.export._unlift:_unlift_exported_program_lifted_states", '"_guards_fn"'),
+)
+GUARDS_AS_CODE = (
+    assume(
+        "torch.export._unlift:_convert_guards_code_to_fn",
+        *(r'code_str = "\ndef _(*args):\n"', "placeholders = graph.find_nodes"),
+    ),
+    assume("torch.utils._sympy.printers:PythonPrinter"),
 )
 UNFLATTENING = (
     assume("torch.export.unflatten:_ModuleFrame", "parent_call_module", "self.nodes", "self.fqn"),
@@ -37,6 +52,12 @@ def checked_inputs(frame: FrameType) -> tuple[list[Any], list[Any]] | None:
     return frame.f_locals["input_placeholders"], inputs
 
 
+def leaked_tensor(error: BaseException, frames: list[FrameType]) -> object:
+    """`_export_for_training` raises this error while it looks at the tensor."""
+    is_leak = frames and str(error).startswith(_LEAK)
+    return frames[-1].f_locals.get("val") if is_leak else None
+
+
 def calls_input_guards(node: Node) -> bool:
     return node.op == "call_module" and node.target == "_guards_fn"
 
@@ -44,6 +65,34 @@ def calls_input_guards(node: Node) -> bool:
 def inputs_of_guards(frames_inside: list[FrameType]) -> list[Any]:
     """Not from the graph's own frame, which has dropped the inputs that it does not use."""
     return list(next((f.f_locals["args"] for f in frames_inside if "args" in f.f_locals), []))
+
+
+def placeholders_being_guarded(unlifting_frame: FrameType) -> list[Node]:
+    return list(unlifting_frame.f_locals.get("placeholders", ()))
+
+
+def input_sizes(placeholders: list[Node], paths: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Each symbolic size, as `_get_input_guards_for_graph` spells it, and its expression."""
+    for placeholder, path in zip(placeholders, paths, strict=False):
+        value, source = value_of(placeholder), "L" + keystr(path)
+        sizes = {source: value}
+        if isinstance(value, torch.Tensor) and not value.is_nested:
+            sizes = {f"{source}.size()[{dim}]": size for dim, size in enumerate(value.shape)}
+        for name, size in sizes.items():
+            if isinstance(size, torch.SymInt):
+                yield name, original_expression(size)
+
+
+def code_of_guards(module: Any) -> CodeType:
+    """`dont_skip_tracing` puts two wrappers around it."""
+    function = inspect.getclosurevars(module.forward).nonlocals["func"]
+    code: CodeType = inspect.unwrap(function).__code__
+    return code
+
+
+def condition_at(conditions: list[str], lineno: int) -> str:
+    """The generated function checks one on each line, from its third."""
+    return conditions[lineno - 3]
 
 
 def switches_mode(node: Node) -> bool:

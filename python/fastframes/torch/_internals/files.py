@@ -19,6 +19,11 @@ AUTOGRAD_ENGINE = _in_torch("autograd/graph.py")
 SHAPE_ENV = _in_torch("fx/experimental/symbolic_shapes.py")
 EXPORT_UTILS = _in_torch("_export/utils.py")
 
+# What runs inside these is part of a trace, also before and after the tracer itself runs.
+FRONT_ENDS = (
+    *(DYNAMO_ENTRY, _in_torch("export/"), _in_torch("_export/serde/")),
+    *(_in_torch("_functorch/aot_autograd.py"), _in_torch("_inductor/compile_fx.py")),
+)
 # These trace patterns, lowerings and replacements. The user's running line did not make those.
 INTERNAL_TRACES = (
     _in_torch("_inductor/"),

@@ -9,6 +9,8 @@ import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node, graph_module
 from torch.fx.graph import CodeGen
 from torch.fx.proxy import TracerBase
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves
 
 from ..._core import Frame
 from . import files
@@ -18,7 +20,7 @@ TRACING = (
     assume("torch.fx.proxy:TracerBase.create_node", "record_stack_traces"),
     assume("torch.fx._symbolic_trace:Tracer.trace", "_co_fields"),
     assume("torch.fx.graph:Graph.__init__", "self._tracer_cls"),
-    assume("torch.fx.experimental.proxy_tensor:PythonKeyTracer"),
+    assume("torch.fx.experimental.proxy_tensor:PythonKeyTracer", "self.tensor_tracker"),
 )
 GENERATED_CODE = (
     assume("torch.fx.graph_module:GraphModule.recompile", "self._graph", "self._code", "_loader"),
@@ -35,6 +37,7 @@ INTERPRETER_RUN = Interpreter.run.__code__
 # Where `GraphModule.__reduce_package__` stores stacks, in the releases that store any.
 SAVED_STACKS_KEY = "_graphmodule_graph_node_meta_stack_trace"
 SAVED_TRACER_KEY = "_tracer_cls"
+_SIZE = torch.ops.aten.sym_size.int
 
 # `CodeGen._gen_python_code` writes `name = ...`, `name : type = ...` or `x += y;  name = x`.
 _ASSIGNMENT = re.compile(r"(?:^\s*|;  )(\w+)(?: : [^=]+)? = ")
@@ -45,7 +48,7 @@ def emits_stacks() -> bool:
 
 
 def starts_trace(frame: Frame) -> bool:
-    return frame.filename == files.DYNAMO_ENTRY or (
+    return frame.filename.startswith(files.FRONT_ENDS) or (
         frame.filename == files.FX_TRACER and frame.name == "trace"
     )
 
@@ -58,6 +61,12 @@ def chooses_own_frames(tracer: object) -> bool:
 def is_make_fx_tracer(tracer: object) -> bool:
     module = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return isinstance(tracer, getattr(module, "PythonKeyTracer", ()))
+
+
+def live_tensors(tracer: Any) -> list[tuple[object, Node]]:
+    """The tensors of a `make_fx` trace that are still alive, with their nodes."""
+    tracked = tracer.tensor_tracker.items() if is_make_fx_tracer(tracer) else ()
+    return [(tensor, entry.proxy.node) for tensor, entry in tracked]
 
 
 def is_loading(tracer: object) -> bool:
@@ -91,6 +100,28 @@ def reads_inner_tensor(node: Node) -> bool:
     """Export takes a tensor subclass apart with these."""
     target: Any = node.target
     return is_operator(target) and target._opname == "access_subclass_inner_tensor"
+
+
+def reads_size(node: Node) -> bool:
+    return node.target is _SIZE
+
+
+def is_view(node: Node) -> bool:
+    return bool(getattr(node.target, "is_view", False))
+
+
+def matched_by_fuser(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Node]:
+    """From the arguments of `DefaultFuseHandler.fuse`, which has them in nested lists."""
+    pattern = kwargs["matched_node_pattern"] if "matched_node_pattern" in kwargs else args[6]
+    return [leaf for leaf in tree_leaves(pattern) if isinstance(leaf, Node)]
+
+
+def is_batch_norm(node: Node) -> bool:
+    if node.op == "call_module":
+        # Not from the graph's module: a pass may work on a copy that has none.
+        _, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), (None, None))
+        return isinstance(kind, type) and issubclass(kind, _BatchNorm)
+    return "batch_norm" in getattr(node.target, "__name__", "")
 
 
 def reads_attribute(node: Node) -> bool:

@@ -3,8 +3,9 @@
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from traceback import FrameSummary
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.fx import Node
 from torch.utils._traceback import format_frame
 
 from ..._core import Frame, Stack
+from . import files
 from .assumptions import assume
 from .fx import value_of
 
@@ -43,7 +45,7 @@ VIOLATIONS = (
     ),
 )
 ASSERT_NODES = (
-    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc"),
+    assume(f"{MODULE}:ShapeEnv._init", "self.var_to_range_sloc", "self.replacements_slocs"),
     assume(
         "torch.fx.passes.runtime_assert:insert_deferred_runtime_asserts",
         *("Runtime assertion failed for expression ", " on node '"),
@@ -52,7 +54,7 @@ ASSERT_NODES = (
 
 _ASSERT_MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node '\w+'")
 ASSERT = torch.ops.aten._assert_scalar.default
-_BOUND = re.compile(r"(\w+) ([<>])= \S+")
+_BOUND = re.compile(r"(\S+) ([<>=]=) \S+")
 
 
 def is_shape_env(obj: object) -> bool:
@@ -77,10 +79,35 @@ def runtime_asserts(shape_env: Any) -> Iterator[Any]:
         yield from asserts
 
 
+def message_of_check(frame: FrameType | None) -> Callable[[], object] | None:
+    """What was given to the `torch._check` that `frame` works for."""
+    while frame is not None and frame.f_code.co_filename.startswith(files.TORCH):
+        if frame.f_code is torch._check_with.__code__:
+            message = frame.f_locals["message"]
+            return message if callable(message) else None
+        frame = frame.f_back
+    return None
+
+
 def range_locations(shape_env: Any) -> dict[Any, Any]:
     """For each symbol, the locations of the `lower` and the `upper` end of its range."""
     locations: dict[Any, Any] = shape_env.var_to_range_sloc
     return locations
+
+
+def location_of_bound(shape_env: Any, symbol: Any, relation: str) -> object:
+    """Where a symbol got its lower bound (>=), its upper bound (<=) or its one value (==)."""
+    if relation == "==":
+        return shape_env.replacements_slocs.get(symbol)
+    equal = shape_env.replacements.get(symbol, symbol)  # Guards go on to narrow this one's range.
+    ends = range_locations(shape_env).get(equal if equal in range_locations(shape_env) else symbol)
+    return ends and (ends.lower if relation == ">=" else ends.upper)
+
+
+def as_python(expression: Any) -> str:
+    from torch.utils._sympy.printers import PythonPrinter
+
+    return str(PythonPrinter().doprint(expression))
 
 
 def input_count(shape_env: Any) -> int:
@@ -170,7 +197,7 @@ def asserted_expression(assert_node: Node) -> str | None:
     return matched[1] if matched else None
 
 
-def bound_in(expression: str) -> tuple[str, bool] | None:
-    """For an assert such as `u0 >= 0`, the symbol's name and whether that is its lower bound."""
+def bound_in(expression: str) -> tuple[str, str]:
+    """The size and the relation in a condition such as `u0 >= 0`, or two empty strings."""
     bound = _BOUND.fullmatch(expression)
-    return (bound[1], bound[2] == ">") if bound else None
+    return (bound[1], bound[2]) if bound else ("", "")

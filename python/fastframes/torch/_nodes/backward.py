@@ -5,9 +5,11 @@ import torch.fx
 from ..._core import Selector
 from .._internals import autograd
 from .._internals.autograd import SUM_OF_GRADIENTS
-from .._internals.fx import INPUT_AND_OUTPUT
+from .._internals.fx import INPUT_AND_OUTPUT, reads_size
 from .._stacks.derivatives import ForwardTexts
+from . import sizes
 from .labeller import Labeller
+from .views import RecentViews
 
 
 class BackwardLabeller:
@@ -18,21 +20,23 @@ class BackwardLabeller:
         engine = (autograd.engine_code(),)
         self._inside_engine = Selector(labeller.verdicts, labeller.hidden_code, engine)
         self._forward_texts = ForwardTexts()
+        self._recent_views = RecentViews(self._forward_texts)
 
     def label(self, node: torch.fx.Node) -> None:
         forward = self._forward_texts.of_running_derivative()
         if forward and node.op not in INPUT_AND_OUTPUT:
             self._label_derivative(node, forward)
         self._label(node)
+        if reads_size(node):
+            sizes.keep_first_line(node)
+        self._recent_views.see(node)
         self._forward_texts.add(node.meta.get("stack_trace"))
 
     def _label_derivative(self, node: torch.fx.Node, forward: str) -> None:
-        """Any other stack that it was handed is that of the call of `backward` or `grad`."""
-        handed = node.meta.get("stack_trace") or ""
+        """Any other stack that it was handed is coarser, or that of the call of `backward`."""
         # A custom `backward`, a hook or a recomputation has lines of its own.
-        if self._inside_engine.frames() or autograd.handed_forward_text():
-            return
-        if handed == SUM_OF_GRADIENTS:
-            node.meta["stack_trace"] = f"{forward.rstrip()}\n{handed}"
-        elif not handed.endswith(SUM_OF_GRADIENTS):
-            node.meta["stack_trace"] = forward
+        if not self._inside_engine.frames():
+            is_sum = (node.meta.get("stack_trace") or "").endswith(SUM_OF_GRADIENTS)
+            node.meta["stack_trace"] = (
+                f"{forward.rstrip()}\n{SUM_OF_GRADIENTS}" if is_sum else forward
+            )

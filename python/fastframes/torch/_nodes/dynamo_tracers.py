@@ -7,8 +7,8 @@ from torch.fx import Node
 from ..._core import Frame
 from .._internals import dynamo, files
 from .._stacks import current, dynamo_frames
-from .._stacks.indirect import runs_graph
-from .._stacks.node_text import stack_of, text_of
+from .._stacks.indirect import node_texts_at, runs_graph
+from .._stacks.node_text import stack_of, text_of_retraced
 
 
 def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
@@ -18,15 +18,16 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
         return
     position = dynamo_frames.position_of(translator)
     frames = current.simulated_frames(position)
+    original = next(iter(node_texts_at(position)), None)
     if not frames and current.is_under_operator_library():
         node.meta["stack_trace"] = ""  # Or torch would name the source of the library's pattern.
-    elif not frames and _is_for_calling_line([each.frame for each in position.outwards()]):
-        frames = current.calling_line()
-    if text := text_of(frames, stripped=False):
+    elif not frames and _is_for_starting_line([each.frame for each in position.outwards()]):
+        frames = current.starting_line()
+    if text := text_of_retraced(frames, original, stripped=False):
         node.meta["stack_trace"] = text
 
 
-def _is_for_calling_line(outwards: list[Frame]) -> bool:
+def _is_for_starting_line(outwards: list[Frame]) -> bool:
     """Not in a graph that is traced again, nor in a higher-order op, whose graph others reuse."""
     return not runs_graph(outwards) and not outwards[-1].filename.startswith(files.HIGHER_ORDER_OPS)
 

@@ -8,6 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .._stacks.node_text import lacks_stack
+from . import fusion
 
 # Doing either without bound, for each replacement, would be quadratic.
 _MAX_REPEATED_SEARCH = 16
@@ -25,9 +26,9 @@ class _Pass(NamedTuple):
     labelled: "set[weakref.ref[Node]]"
 
 
-# The new nodes that replace the old one, those that feed them, the old one's stack, and whether it
-# had users.
-_Replacement = tuple[list[Node], list[Node], str, bool, _Pass]
+# The new nodes that replace the old one, those that feed them, the old one, and whether it had
+# users.
+_Replacement = tuple[list[Node], list[Node], Node, bool, _Pass]
 
 _passes: "weakref.WeakKeyDictionary[Graph, _Pass]" = weakref.WeakKeyDictionary()
 
@@ -41,10 +42,12 @@ def before_replacing(
     text = old.meta.get("stack_trace")
     if not text or lacks_stack(old):
         return None
+    if isinstance(replace_with, Node) and replace_with.users:
+        fusion.before_folding(old, replace_with)
     state = _state_of(old.graph)
     replacement = [replace_with] if isinstance(replace_with, Node) else _nodes_in(replace_with)
     roots, sources = _new_nodes_behind(replacement, state)
-    return (roots, sources, text, bool(old.users), state) if roots else None
+    return (roots, sources, old, bool(old.users), state) if roots else None
 
 
 def before_replacing_input(user: Node, old_input: object, new_input: object) -> _Replacement | None:
@@ -55,9 +58,13 @@ def before_replacing_input(user: Node, old_input: object, new_input: object) -> 
 
 
 def after_replacing(changed_users: list[Node] | None, replacement: _Replacement) -> None:
-    roots, sources, text, had_users, state = replacement
+    roots, sources, old, had_users, state = replacement
     if had_users and changed_users == []:
         return
+    text = old.meta["stack_trace"]
+    is_alone = len(roots) == 1 and not sources  # Of several, each may yet replace one of its own.
+    if is_alone and not old.users and len(superseded := fusion.superseded_with(old)) > 1:
+        text = fusion.text_of_nodes([old, *sorted(superseded)]) or text
     for node in roots + sources:
         is_ours = state.provisional.pop(node.name, "") is node.meta.get("stack_trace")
         if is_ours or lacks_stack(node):
@@ -68,6 +75,7 @@ def after_replacing(changed_users: list[Node] | None, replacement: _Replacement)
 
 
 def end_pass(graph: Graph) -> None:
+    fusion.restore_overwritten(graph)
     if state := _passes.get(graph):
         _passes[graph] = _Pass(set(), set(), {}, state.labelled)
 

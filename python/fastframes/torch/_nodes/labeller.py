@@ -7,12 +7,13 @@ from typing import Any
 
 import torch.fx
 
-from ..._core import INSTALLED, USER, Frame, Selector, Stack, frame_at
+from ..._core import Frame, Selector, Stack, extract, frame_at
 from ..._filter import FrameFilter, is_operator_library
-from .._internals import files, fx
+from ..._findings import StartingLine
+from .._internals import autograd, files, fx
 from .._stacks import current
 from .._stacks.indirect import runs_graph, verdicts_for
-from .._stacks.node_text import text_of
+from .._stacks.node_text import text_of, text_of_retraced
 from .._stacks.source_map import is_generated, running_frames
 
 # A helper of such a name starts every trace, so its caller's line says more.
@@ -40,7 +41,8 @@ class Labeller:
         if not self.started_by_user or any(map(is_operator_library, between)):
             self.starter = None
         is_body = any(filename.startswith(files.HIGHER_ORDER_OPS) for filename in between)
-        self.outer_frames = list(current.user_stack()) if is_body and self.started_by_user else []
+        outer = current.user_stack() if is_body and self.started_by_user else Stack()
+        self.outer_frames = [] if isinstance(outer, StartingLine) else list(outer)
         self.captures = asked or (by_default and self.started_by_user)
 
     def label_function(self) -> Callable[[torch.fx.Node], None]:
@@ -55,14 +57,14 @@ class Labeller:
     def _find_starter(self, roots: tuple[CodeType, ...]) -> tuple[Frame | None, list[str]]:
         """The user's frame that started the trace, and the files between it and the root."""
         root_ids, hidden_ids = set(map(id, roots)), set(map(id, self.hidden_code))
+        users = set(map(id, extract().filter(self.frame_filter)))
         between: list[str] = []
         for frame in running_frames():
             code = frame.f_code
-            is_users = (
-                self.verdicts[code.co_filename] in (USER, INSTALLED) and id(code) not in hidden_ids
-            )
-            if between and is_users and code.co_name not in _TRACING_HELPERS:
-                return frame_at(code, frame.f_lasti), between
+            if between and id(code) not in hidden_ids and code.co_name not in _TRACING_HELPERS:
+                place = frame_at(code, frame.f_lasti)
+                if id(place) in users:
+                    return place, between
             if between or id(code) in root_ids:
                 between.append(code.co_filename)
         return None, between
@@ -80,34 +82,39 @@ class Labeller:
             meta["stack_trace"] = text
 
     def _runs_subgraph(self) -> bool:
-        """An interpreter hands down a call's stack, but the graph that it calls has exact ones."""
+        """An interpreter or autograd hands down a call's stack. Its graph has exact ones."""
         innermost = self.selector.frames()[-1:]
         return any(is_generated(frame.filename) for frame in innermost) and any(
-            frame.f_code is fx.INTERPRETER_RUN for frame in running_frames()
+            frame.f_code is fx.INTERPRETER_RUN or frame.f_code is autograd.engine_code()
+            for frame in running_frames()
         )
 
     def _text(self, node: torch.fx.Node) -> str | None:
         if not self.captures:
             return self._inherited_text()
         running = self.selector.frames()
-        frames = self._under_outer_frames(current.user_frames(running, self.frame_filter))
+        inner, original = current.user_frames(running, self.frame_filter)
+        frames = self._under_outer_frames(inner)
         # An attribute becomes a node before or after the model's code runs, and a node that is
         # traced again has the line that it had, or none.
         if not frames and self.starter and not fx.reads_attribute(node) and not runs_graph(running):
-            frames = [self.starter]
-        return text_of(frames)
+            return text_of(StartingLine([self.starter]))
+        return text_of_retraced(frames, original)
 
     def _inherited_text(self) -> str | None:
         """A stack only where a graph that has stacks is being traced again."""
         running = self.selector.frames()
-        frames = current.user_frames(running, self.frame_filter)
-        is_inherited = len(frames) > len(running.filter(self.frame_filter))
-        return text_of(self._under_outer_frames(frames)) if is_inherited else None
+        frames, original = current.user_frames(running, self.frame_filter)
+        is_inherited = original or len(frames) > len(running.filter(self.frame_filter))
+        return (
+            text_of_retraced(self._under_outer_frames(frames), original) if is_inherited else None
+        )
 
-    def _under_outer_frames(self, inner: Stack) -> list[Frame]:
-        if inner and inner[0] in self.outer_frames:
-            return self.outer_frames[: self.outer_frames.index(inner[0])] + list(inner)
-        return self.outer_frames + list(inner)
+    def _under_outer_frames(self, inner: Stack) -> Stack:
+        outer = self.outer_frames
+        if inner and inner[0] in outer:
+            outer = outer[: outer.index(inner[0])]
+        return Stack([*outer, *inner])
 
 
 def _trace_methods(tracer_class: type) -> Iterator[CodeType]:

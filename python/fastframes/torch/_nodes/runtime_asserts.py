@@ -8,7 +8,9 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._core import Stack
+from ..._findings import StartingLine
 from ..._redaction import Redactor
+from .._graphs import nodes_in
 from .._internals import export, fx, shapes
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
@@ -22,6 +24,7 @@ class _CheckIndex(NamedTuple):
 # For each ShapeEnv, the texts that `redact` gave its programs' nodes.
 _redactors: "weakref.WeakKeyDictionary[object, dict[str, Redactor]]" = weakref.WeakKeyDictionary()
 _indexes: "weakref.WeakKeyDictionary[Graph, _CheckIndex]" = weakref.WeakKeyDictionary()
+_loaded_texts: "weakref.WeakKeyDictionary[object, dict[str, str]]" = weakref.WeakKeyDictionary()
 # Printing an expression is slow, so each is printed once.
 _texts_by_env: "weakref.WeakKeyDictionary[object, dict[object, str]]" = weakref.WeakKeyDictionary()
 
@@ -44,9 +47,8 @@ def _relabel_assert(node: Node) -> None:
     if expression is None or not isinstance(condition := node.args[0], Node):
         return
     shape_env = shapes.shape_env_of(condition)
-    if shape_env is None or not (stack := _stack_of_check(node.graph, shape_env, expression)):
+    if shape_env is None or not (text := _text_of_check(node.graph, shape_env, expression)):
         return
-    text = text_of(_as_redacted_as(node.graph, shape_env, stack))
 
     original_text = node.meta.get("stack_trace")
     added = {node}
@@ -60,8 +62,26 @@ def _relabel_assert(node: Node) -> None:
         added.add(previous)
         previous = previous.prev
     sizes = {size for new in added for size in new.all_input_nodes if lacks_stack(size)}
-    for new in added | set(filter(_reads_size, sizes)):
+    for new in added | set(filter(fx.reads_size, sizes)):
         new.meta["stack_trace"] = text
+
+
+def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None:
+    """A loaded program gets a new ShapeEnv. Only its nodes know where its checks were made."""
+    for _, node in nodes_in(loaded.graph_module):
+        if node.target is shapes.ASSERT and isinstance(condition := node.args[0], Node):
+            shape_env, expression = shapes.shape_env_of(condition), shapes.asserted_expression(node)
+            if shape_env is not None and expression and node.stack_trace:
+                _loaded_texts.setdefault(shape_env, {})[expression] = node.stack_trace
+
+
+def _text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
+    if text := _loaded_texts.get(shape_env, {}).get(expression):
+        return text
+    stack = _stack_of_check(graph, shape_env, expression)
+    if isinstance(stack, StartingLine):  # Torch's choice, the line of the symbol, says more.
+        return None
+    return text_of(_as_redacted_as(graph, shape_env, stack))
 
 
 def remember_redaction(shape_env: object, texts: Iterable[str | None], redactor: Redactor) -> None:
@@ -77,10 +97,6 @@ def _as_redacted_as(graph: Graph, shape_env: object, stack: Stack) -> Stack:
     return redactor.stack(stack) if redactor else stack
 
 
-def _reads_size(node: Node) -> bool:
-    return node.target is torch.ops.aten.sym_size.int
-
-
 def _is_arithmetic(node: Node) -> bool:
     values = map(fx.value_of, node.all_input_nodes)
     return node.op == "call_function" and not any(isinstance(v, torch.Tensor) for v in values)
@@ -91,9 +107,8 @@ def _stack_of_check(graph: Graph, shape_env: Any, expression: str) -> Stack:
     index = _indexes.get(graph) or _indexes.setdefault(graph, _index_of(shape_env))
     if expression in index.stacks:
         return stack_of_captured(index.stacks[expression])
-    name, is_lower = shapes.bound_in(expression) or ("", False)
-    ends = shapes.range_locations(shape_env).get(index.symbols.get(name))
-    return stack_of_location(ends and (ends.lower if is_lower else ends.upper))
+    name, relation = shapes.bound_in(expression)
+    return stack_of_location(shapes.location_of_bound(shape_env, index.symbols.get(name), relation))
 
 
 def _index_of(shape_env: Any) -> _CheckIndex:

@@ -1,4 +1,4 @@
-"""Observers, conversions and reads of a subclass's parts get the line of the layer they serve."""
+"""Observers, conversions, and reads of a size or a subclass's part get the line that they serve."""
 
 from torch.fx import GraphModule, Node
 
@@ -14,7 +14,11 @@ def label_serving_nodes(_: object, module: GraphModule, *args: object, **kwargs:
         for node in module.graph.nodes
         if not node.meta.get("stack_trace")
         and node.op.startswith("call_")
-        and (fx.reads_inner_tensor(node) or quantization.observes_or_converts(node, module))
+        and (
+            fx.reads_size(node)
+            or fx.reads_inner_tensor(node)
+            or quantization.observes_or_converts(node, module)
+        )
     ]
     for node in reversed(serving):
         _inherit_from(node, sorted(node.users))

@@ -1,5 +1,6 @@
 """Stacks for the calls that a pass makes when it moves nodes into a subgraph or a module."""
 
+import contextlib
 import itertools
 import operator
 from collections.abc import Iterable
@@ -9,8 +10,10 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ..._core import Frame, Stack
+from ..._findings import StartingLine
 from .._internals import export, fx
 from .._stacks.node_text import lacks_stack, stack_of, text_of
+from .fusion import text_of_nodes
 from .inheritance import end_pass, inherit_stack
 
 
@@ -27,12 +30,21 @@ def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs
         if call.meta.get("stack_trace") is None:
             callees = (fx.submodule(module, reference.target) for reference in named)
             bodies = [c.graph for c in callees if isinstance(c, torch.fx.GraphModule)]
-            if bodies and (text := text_of(_covered_frames(bodies))):
-                inherit_stack([call, *named, *_unpackings(call)], text)
+            inner = [node for body in bodies for node, _ in _stacks_in(body.nodes)]
+            if text := text_of_nodes(inner[-1:] + inner):
+                inherit_stack([call, *named], text)
+                _label_unpackings(call, bodies[-1])
 
 
-def _unpackings(node: Node) -> list[Node]:
-    return [user for user in node.users if user.target is operator.getitem]
+def _label_unpackings(call: Node, body: Graph) -> None:
+    """Each gets the line of the result that it takes."""
+    (results,) = body.output_node().args
+    for user in call.users:
+        if user.target is operator.getitem:
+            with contextlib.suppress(LookupError, TypeError):  # The op may add results of its own.
+                result = results[user.args[1]]  # type: ignore[index]
+                if isinstance(result, Node) and not lacks_stack(result) and result.stack_trace:
+                    inherit_stack([user], result.stack_trace)
 
 
 def _stacks_in(nodes: Iterable[Node]) -> list[tuple[Node, Stack]]:
@@ -42,11 +54,6 @@ def _stacks_in(nodes: Iterable[Node]) -> list[tuple[Node, Stack]]:
     return computing or stacks
 
 
-def _covered_frames(graphs: list[Graph]) -> Iterable[Frame]:
-    stacks = dict.fromkeys(stack for graph in graphs for _, stack in _stacks_in(graph.nodes))
-    return dict.fromkeys(itertools.chain.from_iterable(stacks))
-
-
 def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None:
     """`unflatten` has turned flat nodes back into a call: give it the line that made the call."""
     call, flat_nodes, module_path = export.unflattened_call(module_frame, node_idx, end)
@@ -54,7 +61,8 @@ def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None
         return
     cuts = (_outside_module(node, stack, module_path) for node, stack in stacks)
     frames = next(filter(None, cuts), None) or _shared_start([stack for _, stack in stacks])
-    if text := text_of(frames):
+    first = stacks[0][1]
+    if text := text_of(first if isinstance(first, StartingLine) else frames):
         inherit_stack(_stackless_around(call), text)
 
 

@@ -16,7 +16,7 @@ from .. import _settings
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, dynamo, fx, shapes
 from .._stacks import current, dynamo_frames
-from .._stacks.node_text import stack_of
+from .._stacks.node_text import stacks_of
 
 _MAX_TEXT = 300
 # Addresses differ from process to process, and would make all ranks differ.
@@ -34,7 +34,8 @@ def _clipped(text: str) -> str:
 def nodes(title: str, graphs: NamedGraphs) -> Iterator[Finding]:
     for name, node in named_nodes(graphs):
         if node.op not in fx.INPUT_AND_OUTPUT:
-            yield Finding("node", name, stack_of(node), _call_text(node), title)
+            for stack in stacks_of(node) or [Stack()]:
+                yield Finding("node", name, stack, _call_text(node), title)
 
 
 def _call_text(node: Node) -> str:
@@ -94,7 +95,7 @@ def _input_names(shape_env: Any) -> dict[Any, str]:
 
 
 def _simulated_stack(summaries: Iterable[FrameSummary] | None) -> Stack:
-    return current.simulated_frames(dynamo_frames.position_in(summaries)) or current.calling_line()
+    return current.simulated_frames(dynamo_frames.position_in(summaries)) or current.starting_line()
 
 
 def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
@@ -129,7 +130,7 @@ def recompile(code: CodeType, reasons: list[str], earlier: list[Finding]) -> Fin
     stack = (
         _stack_of_failed_guard(condition, comment, guards)
         or Stack([function]).filter(_settings.frame_filter)
-        or current.calling_line()
+        or current.starting_line()
     )
     return Finding("recompile", _clipped(_ADDRESS.sub("...", condition.strip())), stack)
 

@@ -1,15 +1,16 @@
 """The one way to ask for the stack at this moment, and for the user's frames in it."""
 
 import itertools
-from collections.abc import Iterable
 from typing import Any
 
-from ..._core import Frame, Stack, extract
+from ..._core import Stack, extract
 from ..._filter import FrameFilter, is_operator_library
+from ..._findings import StartingLine
 from .. import _settings
 from .._internals import dynamo, fx
 from . import indirect
 from .dynamo_frames import Position
+from .node_text import stacks_in
 from .source_map import running_frames
 from .stand_ins import CapturedStack, SplicedStack
 
@@ -25,26 +26,33 @@ def capture(skip: int, tracing_context: Any) -> CapturedStack:
     return stack if behind is None else SplicedStack.of(stack, behind, _settings.frame_filter)
 
 
-def user_stack(captured: Iterable[Frame] | None = None) -> Stack:
+def user_stack(captured: Stack | None = None) -> Stack:
     """The user's frames inside the outermost trace, or else the line that started it.
 
     They are taken from an earlier capture, or by default from the running code.
     """
-    stack = Stack(capture(1, dynamo.tracing_context()) if captured is None else captured)
+    captured = capture(1, dynamo.tracing_context()) if captured is None else captured
+    stack = Stack(captured)
     root = next((index for index, frame in enumerate(stack) if fx.starts_trace(frame)), None)
-    if root is None:
-        return stack.filter(_settings.frame_filter)
-    inside = stack[root:].filter(_settings.frame_filter)
-    if inside or indirect.runs_graph(stack[root:]):  # A node without a line passes none on.
+    if root is not None and (inside := stack[root:].filter(_settings.frame_filter)):
         return inside
-    return stack.filter(_settings.frame_filter)[-1:]
+    if root is not None and indirect.runs_graph(stack[root:]):
+        # A node passes on its starting line, and one without any line passes on none.
+        text = captured.behind.innermost_text if isinstance(captured, SplicedStack) else None
+        return next(iter(stacks_in(text)), inside)
+    frames = stack.filter(_settings.frame_filter)
+    return frames if root is None else StartingLine(frames[-1:])
 
 
-def user_frames(innermost: Stack, frame_filter: FrameFilter) -> Stack:
-    """The user's frames among the `innermost` of those that run now, and behind them."""
+def user_frames(innermost: Stack, frame_filter: FrameFilter) -> tuple[Stack, str | None]:
+    """The user's frames among the `innermost` of those that run now, and behind them.
+
+    With them comes the text of the node that runs now, if one does.
+    """
     _, depths = indirect.capture_with_depths(Stack, 0)
     behind = indirect.note_now(depths, dynamo.tracing_context())
-    return indirect.spliced_user_frames(innermost, behind, frame_filter)
+    frames = indirect.spliced_user_frames(innermost, behind, frame_filter)
+    return frames, behind.innermost_text if behind and indirect.runs_graph(innermost) else None
 
 
 def simulated_frames(position: Position | None) -> Stack:
@@ -52,9 +60,9 @@ def simulated_frames(position: Position | None) -> Stack:
     return indirect.simulated_stack(position, _settings.frame_filter)
 
 
-def calling_line() -> Stack:
+def starting_line() -> Stack:
     """The innermost of the user's frames that really run."""
-    return Stack(extract().filter(_settings.frame_filter)[-1:])
+    return StartingLine(extract().filter(_settings.frame_filter)[-1:])
 
 
 def is_under_operator_library() -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from traceback import FrameSummary
 from typing import Any, NamedTuple
 
-from ..._core import Frame
+from ..._core import Frame, Stack
+from ..._exec_frames import EXEC, TORCHS_STRING, owner_by_globals
+from .. import _settings
 from .._internals import dynamo
 from . import source_map
 
@@ -52,13 +54,23 @@ def position_of(translator: Any) -> Position:
 
 def _position(translator: Any, caller: Position | None, known: dict[object, Frame]) -> Position:
     code, lineno, extent = dynamo.position_of(translator)
-    key = (code.co_filename, code.co_name, lineno, extent)
+    filename = filename_of(translator)
+    key = (filename, code.co_name, lineno, extent)
     if key not in known:
         qualname = getattr(code, "co_qualname", None)
-        known[key] = Frame(code.co_filename, lineno, code.co_name, qualname, *extent)
+        known[key] = Frame(filename, lineno, code.co_name, qualname, *extent)
         if source_map.is_generated(code.co_filename):
             source_map.learn(code.co_filename, dynamo.module_behind(translator))
     return Position(known[key], source_map.text_at(code.co_filename, lineno), caller)
+
+
+def filename_of(translator: Any) -> str:
+    """Code that `exec` made gets a name that filters hide, unless it is the user's."""
+    filename = dynamo.position_of(translator)[0].co_filename
+    if filename != EXEC:
+        return filename
+    owner = owner_by_globals(dynamo.globals_of(translator))
+    return filename if _settings.frame_filter._verdicts[owner] else TORCHS_STRING
 
 
 def position_in(summaries: Iterable[FrameSummary] | None) -> Position | None:
@@ -68,6 +80,6 @@ def position_in(summaries: Iterable[FrameSummary] | None) -> Position | None:
     return position
 
 
-def from_summaries(summaries: Iterable[FrameSummary] | None) -> list[Frame]:
+def from_summaries(summaries: Iterable[FrameSummary] | None) -> Stack:
     """Torch's columns come without the line that they end on, so they are of no use."""
-    return [Frame(summary.filename, summary.lineno, summary.name) for summary in summaries or ()]
+    return Stack(Frame(each.filename, each.lineno, each.name) for each in summaries or ())

@@ -16,15 +16,18 @@ class UserLocation(SLoc):
     """
 
     stack: CapturedStack
+    _running: CapturedStack  # The same, except for a guard that an earlier trace made first.
     _noted: shapes.NotedLocation
 
-    def __init__(self, stack: CapturedStack, noted: shapes.NotedLocation) -> None:
+    def __init__(
+        self, stack: CapturedStack, running: CapturedStack, noted: shapes.NotedLocation
+    ) -> None:
         attributes = self.__dict__  # The class is frozen.
-        attributes["stack"], attributes["_noted"] = stack, noted
+        attributes["stack"], attributes["_running"], attributes["_noted"] = stack, running, noted
 
     @functools.cached_property
     def framework_loc(self) -> Any:
-        real = self.stack.raw if isinstance(self.stack, SplicedStack) else self.stack
+        real = self._running.raw if isinstance(self._running, SplicedStack) else self._running
         return shapes.framework_location(self._noted, real)
 
     @functools.cached_property

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._core import HIDDEN, INDIRECT, INSTALLED, USER, Frame, Selector, Stack, frame_at
+from ..._core import HIDDEN, INDIRECT, Frame, Selector, Stack, frame_at
 from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
+from ..._findings import StartingLine
 from .._internals import autograd, dynamo, files
 from . import derivatives, dynamo_frames, source_map
 from .dynamo_frames import Position
-from .node_text import stack_in
+from .node_text import stacks_in
 
 _RUNS_GRAPH = (files.INTERPRETER, files.AUTOGRAD_ENGINE, *GENERATED_BY_FX)
 # Gives the running frames, and the depths of those that run a graph.
@@ -28,6 +29,16 @@ class Behind(NamedTuple):
     # For each frame that runs a graph, innermost first: the stack of the node that it was at.
     node_texts: Sequence[str | None]
     dynamo_position: Position | None
+
+    @property
+    def innermost_text(self) -> str | None:
+        texts = [*self.node_texts, *node_texts_at(self.dynamo_position)]
+        return texts[0] if texts else None
+
+
+def node_texts_at(position: Position | None) -> list[str | None]:
+    outwards = position.outwards() if position else ()
+    return [each.node_text for each in outwards if each.frame.filename.startswith(_RUNS_GRAPH)]
 
 
 def note_now(depths: list[int], tracing_context: Any) -> Behind | None:
@@ -63,12 +74,12 @@ def spliced(frames: Iterable[Frame], behind: Behind, frame_filter: FrameFilter) 
     """`frames`, with each indirect one followed by those that it stood for."""
     frames = list(frames)
     inner_by_index = _frames_behind(frames, behind, frame_filter)
-    verdicts = verdicts_for(frame_filter)
+    users = set(map(id, Stack(frames).filter(frame_filter)))
     result: list[Frame] = []
     user_frames: list[Frame] = []
     for index, frame in enumerate(frames):
         result.append(frame)
-        if verdicts[frame.filename] in (USER, INSTALLED):
+        if id(frame) in users:
             user_frames.append(frame)
         elif inner := list(inner_by_index.get(index, ())):
             # A graph that was traced from these very lines starts with them.
@@ -93,7 +104,7 @@ def spliced_user_frames(stack: Stack, behind: Behind | None, frame_filter: Frame
 def simulated_stack(position: Position | None, frame_filter: FrameFilter) -> Stack:
     """The user's frames at one of Dynamo's positions."""
     outwards = [*position.outwards()] if position else []
-    texts = [p.node_text for p in outwards if p.frame.filename.startswith(_RUNS_GRAPH)]
+    texts = node_texts_at(position)
     stack = Stack([p.frame for p in reversed(outwards)])
     return spliced_user_frames(stack, Behind(texts, None) if texts else None, frame_filter)
 
@@ -103,11 +114,11 @@ def _frames_behind(
 ) -> dict[int, Stack]:
     found: dict[int, Stack] = {}
     texts, position = iter(behind.node_texts), behind.dynamo_position
-    inner_start = None
+    inner_start, is_innermost = None, True
     for index in reversed(range(len(frames))):
         filename = frames[index].filename
         if filename.startswith(_RUNS_GRAPH):
-            inner = stack_in(next(texts, None))
+            inner, is_innermost = _frames_of_node(next(texts, None), is_innermost), False
             # A custom `backward`, a hook or a recomputation has lines of its own.
             if filename == files.AUTOGRAD_ENGINE and (
                 found or Stack(frames[index:]).filter(frame_filter)
@@ -122,3 +133,11 @@ def _frames_behind(
             found[index] = inner
             inner_start = inner[0]
     return found
+
+
+def _frames_of_node(text: str | None, is_innermost: bool) -> Stack:
+    """A starting line made nothing, and the lines that a subgraph's call lists call nothing."""
+    stacks = stacks_in(text)
+    if not stacks or isinstance(stacks[0], StartingLine) or (len(stacks) > 1 and not is_innermost):
+        return Stack()
+    return stacks[0]

@@ -1,13 +1,15 @@
 """The stacks of a `ShapeEnv`: takes ours, and reads both ours and torch's."""
 
+import sys
 import traceback
 from typing import Any
 
 from ..._core import Stack
 from .._internals import shapes
 from .._internals.dynamo import tracing_context
-from . import current, dynamo_frames
+from . import current, dynamo_frames, input_guards
 from .guard_location import UserLocation
+from .stand_ins import CapturedStack, CheckStack, SplicedStack
 
 
 def capture_for_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
@@ -16,7 +18,11 @@ def capture_for_symbol(_: object, shape_env: Any, *args: object, **kwargs: objec
 
 
 def capture_for_assert(_: None, runtime_assert: Any, *args: object, **kwargs: object) -> None:
-    object.__setattr__(runtime_assert, "stack", current.capture(1, tracing_context()))
+    stack = current.capture(1, tracing_context())
+    if type(stack) is CapturedStack and (message := shapes.message_of_check(sys._getframe(1))):
+        stack = CheckStack(stack)
+        stack.message = message
+    object.__setattr__(runtime_assert, "stack", stack)
 
 
 def capture_location(
@@ -25,9 +31,10 @@ def capture_location(
     if is_debug:  # Only for an error or a debug log, whose text stays as it is.
         return NotImplemented
     context = tracing_context()
-    return UserLocation(
-        current.capture(1, context), shapes.note_location(framework_loc, context)
-    ), ""
+    stack = current.capture(1, context)
+    first = input_guards.first_location(context) if isinstance(stack, SplicedStack) else None
+    noted = shapes.note_location(framework_loc, context)
+    return UserLocation(first.stack if isinstance(first, UserLocation) else stack, stack, noted), ""
 
 
 def stack_of_location(location: object) -> Stack:

@@ -3,7 +3,7 @@
 import functools
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._core import Frame, Stack
@@ -53,6 +53,10 @@ class SplicedStack(CapturedStack):
     def raw(self) -> Stack:
         return self._parts[0]
 
+    @property
+    def behind(self) -> indirect.Behind:
+        return self._parts[1]
+
     @functools.cached_property
     def _whole(self) -> CapturedStack:
         return CapturedStack(indirect.spliced(*self._parts))
@@ -86,6 +90,12 @@ class SplicedStack(CapturedStack):
         if checked_filter(frame_filter) is own_filter:  # Dynamo asks this of every shape guard.
             return indirect.spliced_user_frames(raw, behind, own_filter)
         return self._whole.filter(frame_filter)
+
+
+class CheckStack(CapturedStack):
+    """That of a `torch._check` with a message. Like torch, we call that only if the check fails."""
+
+    message: Callable[[], object]
 
 
 class GuardStack(CapturedStack):

@@ -1,0 +1,146 @@
+"""Tells from the graph alone which lines may have made a node or a guard, and compares."""
+
+import collections
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
+
+import fastframes.torch as fft
+from fastframes import Stack
+from fastframes._findings import StartingLine
+from fastframes.torch import _graphs
+from fastframes.torch._internals.shapes import shape_env_of
+
+from .programs import Program, Truth
+
+TRAINING_STEP = "training_step"  # The one function of a stage's own that is traced with the model.
+
+
+class Verdict(NamedTuple):
+    kind: str  # "node" or "guard"
+    outcome: str  # "right", "none" or "wrong"
+    is_pinned: bool  # Whether the truth is one line, not several.
+    about: str
+
+
+def judge(program: Program, results: list[Any]) -> Iterator[Verdict]:
+    lanes = _lanes_of_nodes(program, results)
+    for traced in results:
+        yield from _judge_one(program, traced, lanes)
+
+
+def _judge_one(program: Program, traced: Any, lanes: dict[Node, list[Truth]]) -> Iterator[Verdict]:
+    for name, node in _graphs.nodes_in(traced):
+        if node.op.startswith("call_") and not _handles_all_inputs(node):
+            clues = _clues(node)
+            # What switches a mode touches no tensor, so only its name can place it.
+            claims = [truth for truth in program.truths.values() if truth.claims(clues)]
+            yield verdict(program, "node", name, lanes[node] or claims, clues, fft.stacks_of(node))
+    for shape_env in _graphs.shape_envs_in(traced):
+        guards = [origin for origin in fft.origins(shape_env) if origin.kind == "guard"]
+        for guard, origin in zip(shape_env.guards, guards, strict=True):
+            rows = {int(shape_env.size_hint(symbol)) for symbol in guard.expr.free_symbols}
+            clues = set(re.findall(r"\b\d+", origin.name))
+            truths = [truth for key, truth in program.truths.items() if key in rows]
+            yield verdict(program, "guard", origin.name, truths, clues, [origin.stack])
+
+
+def verdict(
+    program: Program,
+    kind: str,
+    name: str,
+    truths: list[Truth],
+    clues: set[str],
+    stacks: list[Stack],
+) -> Verdict:
+    possible = {line for truth in truths for line in truth.lines_for(clues)}
+    callers = {line for truth in truths for line in (*truth.lines, *truth.callers)}
+    stacks = [stack for stack in stacks if stack and not isinstance(stack, StartingLine)]
+    places = {(str(program.path), line) for line in callers}
+    is_right = all(
+        stack[-1].lineno in possible
+        and all((f.filename, f.lineno) in places for f in stack if f.name != TRAINING_STEP)
+        for stack in stacks
+    )
+    outcome = "none" if not stacks else "right" if is_right else "wrong"
+    named = [[f"{frame.lineno}: {frame.line}" for frame in stack] for stack in stacks]
+    lane = ", ".join(truth.name for truth in truths)
+    about = f"{name} in '{lane}' of {program.path.name} is at {named}, for {sorted(possible)}"
+    return Verdict(kind, outcome, len(possible) == 1, about)
+
+
+def _operator(node: Node) -> str:
+    name = node.target if isinstance(node.target, str) else node.target.__name__
+    return name.partition(".")[0].removesuffix("_").removesuffix("_copy")
+
+
+def _clues(node: Node) -> set[str]:
+    if _operator(node) == "getitem" and not isinstance(_value(node.args[0]), torch.Tensor | None):
+        return _clues(node.args[0])
+    if node.op == "call_module":
+        return {re.sub(r"\d+$", "", node.target.rpartition(".")[2])}
+    constants = (arg for arg in node.args if isinstance(arg, int | str))
+    return {_operator(node), *re.findall(r"\b\d{4}\b", " ".join(map(str, constants)))}
+
+
+def _value(node: Node) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def _handles_all_inputs(node: Node) -> bool:
+    """Export's check of the inputs is no operator."""
+    return node.target == "_guards_fn"
+
+
+def _links(traced: Any, first_with: dict[object, Node]) -> Iterator[tuple[Node, Node]]:
+    graphs = dict(_graphs.named_graphs(traced))
+    for path, graph in graphs.items():
+        for node in graph.nodes:
+            if node.op == "output" or _handles_all_inputs(node):
+                continue
+            body = graphs.get(f"{path}.{node.target}".lstrip("."))
+            inside = body.nodes if body and node.op in ("get_attr", "call_module") else ()
+            yield from ((node, other) for other in (node, *node.all_input_nodes, *inside))
+            # A backward graph may get an unbacked size without its tensor.
+            for symbol in free_unbacked_symbols(_symbolic(node)):
+                yield node, first_with.setdefault((id(shape_env_of(node)), symbol), node)
+
+
+def _lanes_of_nodes(program: Program, results: list[Any]) -> dict[Node, list[Truth]]:
+    """Lanes share no tensor, so each connected part of a graph is one lane's."""
+    neighbours: dict[Node, set[Node]] = collections.defaultdict(set)
+    first_with: dict[object, Node] = {}
+    for traced in results:
+        for node, other in _links(traced, first_with):
+            neighbours[node].add(other)
+            neighbours[other].add(node)
+
+    lanes: dict[Node, list[Truth]] = {}
+    for start in neighbours:
+        if start not in lanes:
+            part = [start]
+            for node in part:  # It grows as we go.
+                part += neighbours[node].difference(part)
+            rows = {size for node in part for size in _sizes(program, node)}
+            truths = [truth for key, truth in program.truths.items() if key in rows]
+            lanes.update((node, truths) for node in part)
+    return lanes
+
+
+def _symbolic(node: Node) -> list[Any]:
+    kinds = torch.Tensor | torch.SymInt | torch.SymBool
+    return [value for value in tree_leaves(_value(node)) if isinstance(value, kinds)]
+
+
+def _sizes(program: Program, node: Node) -> Iterator[int | None]:
+    if node.op == "placeholder" and (numbered := re.fullmatch(r"x(\d+)", node.name)):
+        yield list(program.truths)[int(numbered[1])]  # A symbolic trace has no shapes.
+    for value in tree_leaves(_value(node)):
+        for size in value.shape if isinstance(value, torch.Tensor) else [value]:
+            if isinstance(size, int | torch.SymInt):
+                yield size if isinstance(size, int) else size.node.hint

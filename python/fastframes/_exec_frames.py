@@ -1,0 +1,34 @@
+"""Says whose code a `<string>` frame runs. `python -c` makes such frames, and so does torch."""
+
+import re
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+EXEC = "<string>"
+# The filter hides names that start like this.
+TORCHS_STRING = "<hidden string>"
+# Torch evaluates shape guards in a copy of `SYMPY_INTERP`, and other guards among its helpers.
+_IN_TORCHS_GLOBALS = ("IsNonOverlappingAndDenseIndicator", "___check_type_id")
+# Inductor runs code of its own making in bare globals, and never calls the model.
+_INDUCTOR = re.compile(r"[/\\]torch[/\\]_inductor[/\\]")
+
+
+def owner_by_globals(namespace: dict[str, Any]) -> str:
+    """The file that code with these globals counts as."""
+    if any(name in namespace for name in _IN_TORCHS_GLOBALS):
+        return TORCHS_STRING
+    file = namespace.get("__file__")
+    return file if isinstance(file, str) else EXEC
+
+
+def find_owner(code: CodeType) -> str | None:
+    """None unless the code runs on this thread."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    if frame.f_back and _INDUCTOR.search(frame.f_back.f_code.co_filename):
+        return TORCHS_STRING
+    return owner_by_globals(frame.f_globals)

@@ -1,0 +1,35 @@
+"""How a node's text holds several stacks, or only a starting line.
+
+An empty line parts one stack from the next. Torch goes by the end of a text, so the stack that a
+node has first of all stands last.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from ._core import Stack
+from ._filter import FrameFilter
+from ._findings import StartingLine
+
+TRACED_FROM = "No line of yours made this node. It was traced from:\n"
+_BETWEEN_STACKS = re.compile(r'\n\n(?=  File ")')
+
+
+def join_texts(first: str, others: Iterable[str]) -> str:
+    return "\n\n  ".join(text.strip() for text in (*others, first))
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_stacks(text: str, frame_filter: FrameFilter | None = None) -> tuple[Stack, ...]:
+    """The user's frames of each stack that has any."""
+    *others, first = _BETWEEN_STACKS.split(text)
+    return tuple(filter(None, (_parse_part(part, frame_filter) for part in (first, *others))))
+
+
+def _parse_part(text: str, frame_filter: FrameFilter | None) -> Stack:
+    try:
+        stack = Stack.parse(text).filter(frame_filter)
+    except ValueError:  # Users may keep any text there.
+        return Stack()
+    return StartingLine(stack) if text.startswith(TRACED_FROM) else stack

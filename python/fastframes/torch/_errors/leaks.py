@@ -1,0 +1,26 @@
+"""Notes for a fake tensor that one trace left behind, and that a later export finds."""
+
+import traceback
+from typing import Any
+
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .._internals import export, fx
+from .._stacks.node_text import stacks_in
+from .notes import add_note, located
+
+_texts = WeakIdKeyDictionary()
+
+
+def remember_survivors(_: object, tracer: Any, *args: object, **kwargs: object) -> None:
+    """Few tensors outlive the traced function, and fewer still the trace."""
+    for tensor, node in fx.live_tensors(tracer):
+        if text := node.meta.get("stack_trace"):
+            _texts[tensor] = text
+
+
+def note_leak(error: BaseException) -> None:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    tensor = export.leaked_tensor(error, frames)
+    if tensor is not None and (stacks := stacks_in(_texts.get(tensor))):
+        add_note(error, located("The fake tensor is left over from a trace that made it", *stacks))

@@ -1,0 +1,78 @@
+"""A node that does the work of several keeps the lines of them all."""
+
+import operator
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from torch.fx import Graph, GraphModule, Node
+
+from .._internals import fx
+from .._stacks.node_text import lacks_stack, stacks_of, text_of_all
+
+# Without a bound, a pass that erases nothing until its end could take quadratic time.
+_MAX_SUPERSEDED = 64
+
+# What `replace_pattern` made: the `meta` that each node then had, and its text.
+_Written = list[tuple["weakref.ref[Node]", int, str]]
+_written: "weakref.WeakKeyDictionary[Graph, _Written]" = weakref.WeakKeyDictionary()
+
+
+def text_of_nodes(nodes: Iterable[Node]) -> str | None:
+    with_stacks = [node for node in nodes if not lacks_stack(node)]
+    if len({node.stack_trace for node in with_stacks}) == 1:
+        return with_stacks[0].stack_trace
+    return text_of_all(stack for node in with_stacks for stack in stacks_of(node))
+
+
+def superseded_with(old: Node) -> list[Node]:
+    """`old`, which nothing uses any more, and the operations that only it needed."""
+    found = [old]
+    for node in found:  # It grows as we go.
+        for source in node.all_input_nodes:
+            if (
+                len(source.users) <= len(found) < _MAX_SUPERSEDED
+                and source.op.startswith("call_")
+                and source not in found
+                and all(user in found for user in source.users)
+            ):
+                found.append(source)
+    return found
+
+
+def before_folding(old: Node, new: Node) -> None:
+    """A batch norm that gives way to its own input has been folded into that layer's weights."""
+    norm = old.args[0] if old.target is operator.getitem else old
+    if not isinstance(norm, Node) or norm.args[:1] != (new,) or new.op == "placeholder":
+        return
+    if fx.is_batch_norm(norm) and not lacks_stack(new):
+        new.meta["stack_trace"] = text_of_nodes([new, norm])
+
+
+def after_fusing_modules(fused: Node, *args: Any, **kwargs: Any) -> None:
+    """In FX graph mode quantization."""
+    if text := text_of_nodes([fused, *sorted(fx.matched_by_fuser(args, kwargs))]):
+        fused.meta["stack_trace"] = text
+
+
+def after_replacing_pattern(
+    matches: list[Any], gm: GraphModule, *args: object, **kwargs: object
+) -> None:
+    """The replacement's own source is no line of the model."""
+    for match in matches:
+        pairs = match.nodes_map.items()
+        replaced = [old for part, old in pairs if part.op.startswith("call_")]
+        text = text_of_nodes([match.nodes_map[match.anchor], *sorted(replaced)])
+        for node in match.replacements:
+            if text:
+                node.meta["stack_trace"] = text
+                _written.setdefault(gm.graph, []).append((weakref.ref(node), id(node.meta), text))
+            else:
+                node.meta.pop("stack_trace", None)
+
+
+def restore_overwritten(graph: Graph) -> None:
+    """Quantization gives some replacements the whole `meta` of a weight, which has no line."""
+    for reference, meta_id, text in _written.get(graph, ()):
+        if (node := reference()) and id(node.meta) != meta_id and lacks_stack(node):
+            node.meta["stack_trace"] = text

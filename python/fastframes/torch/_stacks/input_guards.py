@@ -1,0 +1,63 @@
+"""`ExportedProgram.module()` checks its inputs in generated code. Tracing that makes each guard
+again, and this finds the location that the guard first had.
+"""
+
+import functools
+import re
+import sys
+import weakref
+from typing import Any
+
+from .._internals import dynamo, export, shapes
+from .source_map import running_frames
+
+
+class _Checks:
+    def __init__(self, conditions: list[str], symbols: dict[str, Any], shape_env: Any) -> None:
+        self._conditions = conditions
+        self._symbols = symbols  # By how the conditions spell them, such as `L['x'].size()[0]`.
+        self._shape_env = shape_env
+
+    @functools.cached_property
+    def _locations(self) -> dict[str, object]:
+        guards = reversed(self._shape_env.guards)
+        return {shapes.as_python(guard.expr): guard.sloc for guard in guards}
+
+    def location_at(self, lineno: int) -> object:
+        condition = export.condition_at(self._conditions, lineno)
+        sources = "|".join(map(re.escape, self._symbols))
+        spelt = re.sub(sources, lambda source: str(self._symbols[source[0]]), condition)
+        if spelt in self._locations:
+            return self._locations[spelt]
+        # The others restate a range or an equality that guards led to.
+        _, relation = shapes.bound_in(condition)
+        symbols = (self._symbols[source] for source in re.findall(sources, condition))
+        found = (shapes.location_of_bound(self._shape_env, each, relation) for each in symbols)
+        return next(filter(None, found), None) if relation else None
+
+
+_checks_by_code_id: dict[int, _Checks] = {}
+
+
+def remember(module: Any, guards_code: list[str], paths_of_placeholders: list[Any]) -> None:
+    placeholders = export.placeholders_being_guarded(sys._getframe(1))
+    shape_env = next(filter(None, map(shapes.shape_env_of, placeholders)), None)
+    if symbols := dict(export.input_sizes(placeholders, paths_of_placeholders)):
+        code = export.code_of_guards(module)
+        _checks_by_code_id[id(code)] = _Checks(guards_code, symbols, shape_env)
+        weakref.finalize(code, _checks_by_code_id.pop, id(code))
+
+
+def first_location(tracing_context: Any) -> object:
+    """That of the guard which is being checked now. None if none is, or if it has none."""
+    if not _checks_by_code_id:
+        return None
+    if translator := tracing_context and dynamo.running_translator(tracing_context):
+        code, lineno, _ = dynamo.position_of(translator)
+    else:
+        frame = next((f for f in running_frames() if id(f.f_code) in _checks_by_code_id), None)
+        if frame is None:
+            return None
+        code, lineno = frame.f_code, frame.f_lineno
+    checks = _checks_by_code_id.get(id(code))
+    return checks and checks.location_at(lineno)
