@@ -71,7 +71,7 @@ def compile_llama():
         torch.compiler.reset()
         return lambda: torch.compile(model, backend="eager")(**inputs)
 
-    return against_torch(prepare)
+    return {**against_torch(prepare), "recording": (fft.record, prepare)}
 
 
 def at_depth_50(method, calls=200):

@@ -21,7 +21,7 @@ def nodes_of(tree, kind):
 def test_only_internals_touches_torchs_private_names():
     source = "".join(path.read_text() for path in SOURCE.rglob("*.py*") if path.suffix != ".pyc")
     ours = set(re.findall(r"(?:self\.|def )(_\w+)", source)) - {"_graph"}
-    ours |= {"_getframe", "_replace"}  # The standard library's.
+    ours |= {"_current_frames", "_getframe", "_replace"}  # The standard library's.
     found = []
     for path, tree in TORCH_LAYER.items():
         names = [node.attr for node in nodes_of(tree, ast.Attribute)]

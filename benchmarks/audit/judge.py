@@ -82,10 +82,17 @@ def _operator(node: Node) -> str:
 def _clues(node: Node) -> set[str]:
     if _operator(node) == "getitem" and not isinstance(_value(node.args[0]), torch.Tensor | None):
         return _clues(node.args[0])
+    if getattr(node.target, "is_view", False) and _copies_gradient(node.args[0]):
+        return {"copy"}
     if node.op == "call_module":
         return {re.sub(r"\d+$", "", node.target.rpartition(".")[2])}
     constants = (arg for arg in node.args if isinstance(arg, int | str))
     return {_operator(node), *re.findall(r"\b\d{4}\b", " ".join(map(str, constants)))}
+
+
+def _copies_gradient(node: Node) -> bool:
+    """The derivative of a write through a view starts so, and then takes that view of the copy."""
+    return node.op == "call_function" and _operator(node) == "copy"
 
 
 def _value(node: Node) -> Any:

@@ -55,7 +55,7 @@ LANES = {
     "write through a view": Lane("""
         a = x.clone()
         v = a.select(1, 2)  # select select_backward select_scatter
-        v.{f}_()  # {F} select select_backward select_scatter
+        v.{f}_()  # {F} copy select_scatter
         r = a.{g}()  # {G}
     """),
     "write under a view": Lane("""
@@ -64,6 +64,13 @@ LANES = {
         a.{f}_()  # {F}
         b = x.{h}()  # {H}
         r = v.{g}() + b.sum()  # {G}
+    """),
+    "write through and under a view": Lane("""
+        a = x.clone()
+        v = a.narrow(1, 1, 2)  # narrow slice slice_backward
+        v.sub_(1)  # sub copy
+        a.{g}_()  # {G}
+        r = v.{h}()  # {H}
     """),
     "write to a buffer": Lane(
         """

@@ -7,17 +7,18 @@ from typing import Any
 
 EXEC = "<string>"
 # The filter hides names that start like this.
-TORCHS_STRING = "<hidden string>"
+HIDDEN_STRING = "<hidden string>"
 # Torch evaluates shape guards in a copy of `SYMPY_INTERP`, and other guards among its helpers.
 _IN_TORCHS_GLOBALS = ("IsNonOverlappingAndDenseIndicator", "___check_type_id")
 # Inductor runs code of its own making in bare globals, and never calls the model.
 _INDUCTOR = re.compile(r"[/\\]torch[/\\]_inductor[/\\]")
 
 
-def owner_by_globals(namespace: dict[str, Any]) -> str:
+def owner_of(code: CodeType, namespace: dict[str, Any]) -> str:
     """The file that code with these globals counts as."""
-    if any(name in namespace for name in _IN_TORCHS_GLOBALS):
-        return TORCHS_STRING
+    is_of_dataclass = getattr(code, "co_qualname", "").startswith("__create_fn__.")
+    if is_of_dataclass or any(name in namespace for name in _IN_TORCHS_GLOBALS):
+        return HIDDEN_STRING
     file = namespace.get("__file__")
     return file if isinstance(file, str) else EXEC
 
@@ -30,5 +31,5 @@ def find_owner(code: CodeType) -> str | None:
     if frame is None:
         return None
     if frame.f_back and _INDUCTOR.search(frame.f_back.f_code.co_filename):
-        return TORCHS_STRING
-    return owner_by_globals(frame.f_globals)
+        return HIDDEN_STRING
+    return owner_of(code, frame.f_globals)

@@ -2,13 +2,38 @@
 
 import traceback
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from ._core import Frame, Stack
 from ._filter import FrameFilter
 
-Kind = Literal["node", "symbol", "guard", "specialization", "assert", "graph_break", "recompile"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+Kind = Literal[
+    "failed",
+    "eager",
+    "recompile",
+    "graph_break",
+    "specialization",
+    "symbol",
+    "assert",
+    "guard",
+    "kernel",
+    "node",
+]
+# What each kind is called, in the order in which they deserve attention.
+KINDS: dict[Kind, str] = {
+    "failed": "failed compile",
+    "eager": "eager fallback",
+    "recompile": "recompile",
+    "graph_break": "graph break",
+    "specialization": "specialization",
+    "symbol": "unbacked symbol",
+    "assert": "runtime assert",
+    "guard": "guard",
+    "kernel": "kernel",
+    "node": "node",
+}
+# Their details are torch's messages, which quote source and paths.
+KINDS_WITH_MESSAGES: tuple[Kind, ...] = ("failed", "eager", "recompile", "graph_break")
 
 
 class StartingLine(Stack):
@@ -20,12 +45,56 @@ class StartingLine(Stack):
         return StartingLine, (tuple(self),)
 
 
+class Origin(NamedTuple):
+    """`kind` is such as "node", "symbol", "guard" or "assert". `stack` holds the user's frames."""
+
+    kind: str
+    name: str
+    stack: Stack
+
+
 class Finding(NamedTuple):
     kind: Kind
     name: str
     stack: Stack
     detail: str = ""
-    graph: str = ""
+    graph: str = ""  # The title of the compile, export or trace that it belongs to.
+    compile: int | None = None  # The index of that compile or export in the report.
+    other_stacks: tuple[Stack, ...] = ()  # For what was made of several things.
+
+    @property
+    def stacks(self) -> tuple[Stack, ...]:
+        return (self.stack, *self.other_stacks)
+
+
+class Time(NamedTuple):
+    phase: str
+    stack: Stack  # One frame, or none for time that belongs to no line.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Compile:
+    """One attempt of Dynamo's to compile a function, or one export."""
+
+    id: str
+    function: str
+    stack: Stack
+    reasons: list[Origin] = field(default_factory=list)
+    outcome: str = "compiled"
+    why: str = ""
+    _times: list[Time] = field(default_factory=list, repr=False)
+
+    @property
+    def seconds(self) -> float:
+        return sum(time.seconds for time in self._times)
+
+    @property
+    def phases(self) -> dict[str, float]:
+        phases: dict[str, float] = {}
+        for phase, _, seconds in self._times:
+            phases[phase] = phases.get(phase, 0.0) + seconds
+        return phases
 
 
 class Failure(NamedTuple):
@@ -51,3 +120,4 @@ class Report:
     sources: dict[str, dict[int, str]] = field(default_factory=dict)
     failure: Failure | None = None
     rank: int | None = None
+    compiles: list[Compile] = field(default_factory=list)

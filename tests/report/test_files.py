@@ -34,14 +34,14 @@ def test_the_released_report_opens_without_its_source():
     report = _json_format.loads(RELEASED)
     assert (report.title, report.rank, report.failure.type) == ("train.py", 1, "KeyError")
     node = report.findings[0]
-    assert node[:2] + node[3:] == ("node", "add", "add(%x, 1)", "fx Net")
+    assert node[:2] + node[3:5] == ("node", "add", "add(%x, 1)", "fx Net")
     assert (node.stack[-1].lineno, node.stack[-1].colno, node.stack[-1].line) == (
         2,
         11,
         "return x + 1",
     )
     assert report.sources["/srv/model.py"][1] == "def forward(x):"
-    assert _json_format.dumps(report).encode() == RELEASED
+    assert _json_format.loads(_json_format.dumps(report).encode()) == report
 
 
 def test_a_file_that_changed_since_is_only_quoted(tmp_path):
@@ -49,7 +49,7 @@ def test_a_file_that_changed_since_is_only_quoted(tmp_path):
     (tmp_path / "model.py").write_text("first\nsecond\n")
     for line, expected in (("second", {1: "first", 2: "second"}), ("older", {2: "older"})):
         findings = [Finding("node", "n", Stack([Frame(path, 2, "f", line=line)]))]
-        assert _build.build_report("t", findings, None).sources == {path: expected}
+        assert _build.completed(Report("t", findings)).sources == {path: expected}
 
 
 def archive(method=zipfile.ZIP_STORED, **members):
@@ -70,7 +70,7 @@ PT2 = (FIXTURES / "checked.pt2").read_bytes()
         (b"[" * 100_000, "not a JSON report"),
         (b'{"a": 1}', "not a fastframes report"),
         (RELEASED[:200], "damaged"),
-        (RELEASED.replace(b'"version":1', b'"version":2'), "version 2 needs a newer"),
+        (RELEASED.replace(b'"version":1', b'"version":3'), "version 3 needs a newer"),
         (RELEASED.replace(b'"stack":0', b'"stack":-1'), "damaged"),
         (RELEASED.replace(b'"frames"', b'"other"'), "'frames' is missing"),
         (PT2[:3000], "archive is damaged"),

@@ -63,7 +63,7 @@ def test_from_a_line_to_its_nodes_and_back(page):
 
 def test_search_and_keyboard(page):
     page.keyboard.press("/")
-    page.keyboard.type("SPECIALIZATION")
+    page.keyboard.type("SPECIALIZATION view")
     expect(page.locator("#findings .row")).to_have_count(1)
     page.keyboard.press("Enter")
     selected = page.locator("#source [aria-selected=true]")

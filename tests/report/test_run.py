@@ -41,9 +41,10 @@ def test_the_table(example):
         ("chosen = ", "unbacked symbol"),
         ("torch._check", "runtime assert"),
         ("x.shape[0] > 6", "1 recompile"),
-        ("self.gate(x)", "guards"),
+        ("self.gate(x)", "most in dynamo"),
     ]:
-        assert made in next(row for row in notable.split("\n") if line_of(text) in row)
+        assert any(made in row for row in notable.split("\n") if line_of(text) in row)
+    assert "2 <= x.size()[0] <= 6 (now 8)" in notable
     assert line_of("rsqrt") in most_nodes.split("\n")[0]
 
 

@@ -408,11 +408,11 @@ def test_a_failed_check_shows_its_message_and_only_then_asks_for_it():
 
     def function(x):
         for size, word in ((x[0].item(), "rows"), (x[1].item(), "columns")):
-            torch._check(size < 5, lambda word=word: asked.append(word) or f"too many {word}")
+            torch._check(size < 5, lambda: asked.append(word) or f"too many {word}")  # noqa: B023
         return x + 1
 
     module = RUNNERS["export"](function, torch.tensor([1, 1])).run_decompositions().module()
     assert asked == []
-    error = error_of(module, torch.tensor([1, 9]))
-    assert notes(error).endswith("Its message: too many columns")
-    assert asked == ["columns"]
+    error = error_of(module, torch.tensor([9, 1]))
+    assert notes(error).endswith("Its message: too many rows")
+    assert asked == ["rows"]

@@ -1,14 +1,17 @@
 """Code that torch generates is not the user's, and a starting line never passes for more."""
 
 import dataclasses
+import sys
 
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.export import Dim
 
 import fastframes
 import fastframes.torch as fft
+import nets
 from nets import FRONT_ENDS, calls, ends
 from support import notes, run_code
 
@@ -65,14 +68,47 @@ def test_python_c_is_the_users_and_torchs_exec_is_not():
 
 
 @pytest.mark.holds_without_hooks
-@pytest.mark.parametrize(("module", "names"), [("torch", []), ("support", ["__init__"])])
-def test_generated_code_counts_as_the_file_of_its_globals(module, names):
+@pytest.mark.parametrize(("file", "names"), [(torch.__file__, []), (__file__, ["made"])])
+def test_generated_code_counts_as_the_file_of_its_globals(file, names):
+    namespace = {"__file__": file, "extract": fastframes.extract}
+    exec("def made(): return extract(limit=1).filter()", namespace)
+    assert [frame.name for frame in namespace["made"]()] == names
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="code has no qualified name")
+@pytest.mark.parametrize("name", ["make_fx", "compile"])
+def test_nobody_wrote_a_dataclasss_init(name):
     @dataclasses.dataclass
     class Holder:
-        __module__ = module
-        stack: object = dataclasses.field(default_factory=lambda: fastframes.extract().filter())
+        x: torch.Tensor
 
-    assert [frame.name for frame in Holder().stack if frame.name == "__init__"] == names
+        def __post_init__(self):
+            self.x = self.x.sin()
+
+    gm = FRONT_ENDS[name](lambda x: Holder(x).x, torch.ones(2))
+    assert [frame.name for frame in fft.stack_of(calls(gm)[0])] == ["<lambda>", "__post_init__"]
+
+
+def test_a_backend_is_no_caller_of_the_model():
+    def backend(gm, inputs):
+        return aot_autograd(fw_compiler=lambda gm, _: graphs.append(gm) or gm)(gm, inputs)
+
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda t: t.sin(), lambda t: t.cos(), (x,))
+
+    graphs = []
+    torch.compile(function, backend=backend)(torch.ones(2, requires_grad=True)).sum().backward()
+    stacks = [origin.stack for gm in graphs for origin in fft.origins(gm)]
+    assert {stack[0].name for stack in stacks} == {"function"}
+    backward = {origin.name: origin.stack[-1].name for origin in fft.origins(graphs[1])}
+    assert {at for name, at in backward.items() if ".mul" in name} == {"<lambda>"}
+
+
+def test_a_loaded_programs_symbols_are_not_the_loaders(tmp_path):
+    torch.export.save(nets.export_checked(), tmp_path / "m.pt2")
+    loaded = torch.export.load(tmp_path / "m.pt2")
+    assert ends(loaded, "symbol")["u0"] == "n = count.item()"
+    assert fft.nodes_without_stack(loaded.module()) == []
 
 
 def layer():

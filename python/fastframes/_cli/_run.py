@@ -8,14 +8,18 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from .._filter import FrameFilter
-from .._findings import Failure, Finding
+from .._findings import Failure, Report
 from .._on_import import ImportWatcher
 from ..report import _build
 from ._outputs import Outputs, UsageError
 from ._program import Program, hide_our_frames
 from ._termination import before_termination
+
+if TYPE_CHECKING:
+    from ..torch import Recording
 
 
 def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> int:
@@ -40,7 +44,7 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
     except SystemExit:
         raise
     except BaseException as error:
-        session.failure = Failure.of(error, frame_filter)
+        session.fail_with(error)
         hide_our_frames()
         raise
     return 0
@@ -68,7 +72,7 @@ class _Session:
             frame_filter,
             redact,
         )
-        self._findings: Callable[[], list[Finding]] = list
+        self._recording: Recording | None = None
         self._open = contextlib.ExitStack()
         self._finishing = threading.RLock()
         self._unfinished_in: int | None = os.getpid()
@@ -80,10 +84,15 @@ class _Session:
             from ..torch._hooks.registry import install, record
 
             install(frame_filter=self._frame_filter)
-            self._findings = self._open.enter_context(record())._findings
+            self._recording = self._open.enter_context(record())
         except Exception:  # The script's `import torch` must not fail for our sake.
             print("fastframes: cannot record with this torch:", file=sys.stderr)
             traceback.print_exc()
+
+    def fail_with(self, error: BaseException) -> None:
+        self.failure = Failure.of(error, self._frame_filter)
+        if self._recording is not None:
+            self._recording._fail_with(error)
 
     def save_draft(self) -> None:
         """Report what there is so far. If the script does end, `finish` reports again."""
@@ -104,9 +113,12 @@ class _Session:
                 exec("raise KeyboardInterrupt")
 
     def _write(self) -> None:
-        report = _build.build_report(
-            self._title, self._findings(), self.failure, redact=self._redact
-        )
+        if self._recording is None:
+            report = _build.completed(
+                Report(self._title, [], failure=self.failure), redact=self._redact
+            )
+        else:
+            report = self._recording._report(self._redact, self._title)
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # So that the table comes last where both streams meet.
         # The script's folder may hold a `rich.py`, and the script may have replaced the stream.

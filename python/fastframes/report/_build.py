@@ -6,15 +6,13 @@ import os
 from collections.abc import Iterator
 
 from .._core import Stack
-from .._findings import Failure, Finding, Report
+from .._findings import KINDS_WITH_MESSAGES, Failure, Report
 from .._redaction import Redactor
 from .._source import read_lines
 
 
-def build_report(
-    title: str, findings: list[Finding], failure: Failure | None, *, redact: bool = False
-) -> Report:
-    report = Report(title, findings, failure=failure, rank=torchrun_rank())
+def completed(report: Report, *, redact: bool = False) -> Report:
+    report.rank = torchrun_rank()
     if redact:
         return redacted(report)
     report.sources = quoted_lines(report)
@@ -33,7 +31,12 @@ def torchrun_rank() -> int | None:
 
 
 def stacks_in(report: Report) -> Iterator[Stack]:
-    yield from (finding.stack for finding in report.findings)
+    for finding in report.findings:
+        yield from finding.stacks
+    for each in report.compiles:
+        yield each.stack
+        yield from (part.stack for part in each.reasons)
+        yield from (part.stack for part in each._times)
     if report.failure:
         yield report.failure.stack
 
@@ -56,18 +59,34 @@ def redacted(report: Report) -> Report:
     originals = {id(stack): stack for stack in stacks_in(report)}
     stacks = {key: redactor.stack(stack) for key, stack in originals.items()}
     findings = [
-        Finding(
-            each.kind,
-            text(each.name),
-            stacks[id(each.stack)],
-            "" if each.kind in ("graph_break", "recompile") else text(each.detail),
-            text(each.graph),
+        each._replace(
+            name=text(each.name),
+            stack=stacks[id(each.stack)],
+            detail="" if each.kind in KINDS_WITH_MESSAGES else text(each.detail),
+            graph=text(each.graph),
+            other_stacks=tuple(stacks[id(stack)] for stack in each.other_stacks),
         )
         for each in report.findings
     ]
+    compiles = [
+        dataclasses.replace(
+            each,
+            stack=stacks[id(each.stack)],
+            reasons=[
+                r._replace(name=text(r.name), stack=stacks[id(r.stack)]) for r in each.reasons
+            ],
+            why="",
+            _times=[time._replace(stack=stacks[id(time.stack)]) for time in each._times],
+        )
+        for each in report.compiles
+    ]
     failure = report.failure and Failure(report.failure.type, "", stacks[id(report.failure.stack)])
     result = dataclasses.replace(
-        report, title=redactor.path(report.title), findings=findings, failure=failure
+        report,
+        title=redactor.path(report.title),
+        findings=findings,
+        failure=failure,
+        compiles=compiles,
     )
     result.sources = quoted_lines(result)
     return result

@@ -4,13 +4,15 @@ import json
 from typing import Any, TypeVar
 
 from .._core import Frame, Stack
-from .._findings import KINDS, Failure, Finding, Report
+from .._findings import KINDS, Compile, Failure, Finding, Origin, Report, StartingLine, Time
 from .._stack import FrameFields, fields_of
 from ._limits import ReportError
 
 FORMAT = "fastframes-report"
-VERSION = 1
+VERSION = 2
 
+_MAX_SECONDS = 1e9
+_COMPILE_TEXTS = ("id", "function", "outcome", "why")
 _T = TypeVar("_T")
 
 
@@ -18,32 +20,56 @@ class Tables:
     """Numbers the distinct frames and stacks. Unlike `==`, it tells columns apart."""
 
     def __init__(self) -> None:
-        self.frames: dict[FrameFields, int] = {}
-        self.stacks: dict[tuple[int, ...], int] = {}
+        self._frames: dict[FrameFields, int] = {}
+        self._stacks: dict[tuple[tuple[int, ...], bool], int] = {}
         self._seen: dict[int, tuple[Stack, int]] = {}
 
     def number(self, stack: Stack) -> int:
         if id(stack) not in self._seen:
-            frames = tuple(self.frames.setdefault(fields_of(f), len(self.frames)) for f in stack)
-            self._seen[id(stack)] = stack, self.stacks.setdefault(frames, len(self.stacks))
+            frames = tuple(self._frames.setdefault(fields_of(f), len(self._frames)) for f in stack)
+            key = frames, isinstance(stack, StartingLine)
+            self._seen[id(stack)] = stack, self._stacks.setdefault(key, len(self._stacks))
         return self._seen[id(stack)][1]
+
+    def as_fields(self) -> dict[str, list[Any]]:
+        return {
+            "stacks": [frames for frames, _ in self._stacks],
+            "starting_lines": [number for (_, starts), number in self._stacks.items() if starts],
+            "frames": list(self._frames),
+        }
+
+
+def run_fields(report: Report, tables: Tables) -> dict[str, Any]:
+    def numbered(item: Finding | Failure | Origin | Time) -> dict[str, Any]:
+        return {**item._asdict(), "stack": tables.number(item.stack)}
+
+    return {
+        "failure": report.failure and numbered(report.failure),
+        "compiles": [
+            {
+                **{key: getattr(each, key) for key in _COMPILE_TEXTS},
+                "stack": tables.number(each.stack),
+                "reasons": list(map(numbered, each.reasons)),
+                "times": list(map(numbered, each._times)),
+            }
+            for each in report.compiles
+        ],
+        "findings": [
+            {**numbered(each), "other_stacks": list(map(tables.number, each.other_stacks))}
+            for each in report.findings
+        ],
+    }
 
 
 def dumps(report: Report) -> str:
     tables = Tables()
-
-    def numbered(item: Finding | Failure) -> dict[str, Any]:
-        return {**item._asdict(), "stack": tables.number(item.stack)}
-
     document = {
         "format": FORMAT,
         "version": VERSION,
         "title": report.title,
         "rank": report.rank,
-        "failure": report.failure and numbered(report.failure),
-        "findings": [numbered(finding) for finding in report.findings],
-        "stacks": list(tables.stacks),
-        "frames": list(tables.frames),
+        **run_fields(report, tables),
+        **tables.as_fields(),
         "sources": report.sources,
     }
     return json.dumps(document, separators=(",", ":")) + "\n"
@@ -75,7 +101,7 @@ def loads(data: bytes) -> Report:
             f"format version {version} needs a newer fastframes; this reads {VERSION}"
         )
     try:
-        if version != VERSION:
+        if type(version) is not int or version < 1:
             raise ValueError(f"unknown format version {version!r}")
         return _read(document)
     except (LookupError, TypeError, ValueError) as error:
@@ -94,8 +120,22 @@ def expect(value: object, kind: type[_T]) -> _T:
 
 def _pick(table: list[_T], index: object) -> _T:
     if not 0 <= (number := expect(index, int)) < len(table):
-        raise IndexError(f"there is no frame or stack number {index}")
+        raise IndexError(f"there is no frame, stack or compile number {index}")
     return table[number]
+
+
+def _dicts(value: object) -> list[dict[str, Any]]:
+    return [expect(item, dict) for item in expect(value, list)]
+
+
+def _texts(item: dict[str, Any], *keys: str) -> list[str]:
+    return [expect(item[key], str) for key in keys]
+
+
+def _seconds(time: dict[str, Any]) -> float:
+    if not 0 <= time["seconds"] < _MAX_SECONDS:
+        raise ValueError(f"{time['seconds']!r} is no number of seconds")
+    return float(time["seconds"])
 
 
 def _read_frame(fields: list[Any]) -> Frame:
@@ -112,19 +152,49 @@ def _read(document: dict[str, Any]) -> Report:
         for indexes in expect(document["stacks"], list)
     ]
 
+    for number in expect(document.get("starting_lines", []), list):
+        stacks[number] = StartingLine(_pick(stacks, number))
+
+    def stack(item: dict[str, Any]) -> Stack:
+        return _pick(stacks, item["stack"])
+
+    def compile_of(item: dict[str, Any]) -> Compile:
+        name, function, outcome, why = _texts(item, *_COMPILE_TEXTS)
+        return Compile(
+            name,
+            function,
+            outcome=outcome,
+            why=why,
+            stack=stack(item),
+            reasons=[
+                Origin("recompile", expect(r["name"], str), stack(r))
+                for r in _dicts(item["reasons"])
+            ],
+            _times=[
+                Time(expect(t["phase"], str), stack(t), _seconds(t)) for t in _dicts(item["times"])
+            ],
+        )
+
+    compiles = list(map(compile_of, _dicts(document.get("compiles", []))))
+
     def finding(item: dict[str, Any]) -> Finding:
-        if item["kind"] not in KINDS:
-            raise ValueError(f"unknown kind {item['kind']!r}")
-        name, detail, graph = (expect(item[key], str) for key in ("name", "detail", "graph"))
-        return Finding(item["kind"], name, _pick(stacks, item["stack"]), detail, graph)
+        name, detail, graph = _texts(item, "name", "detail", "graph")
+        if (index := item.get("compile")) is not None:
+            _pick(compiles, index)
+        others = tuple(_pick(stacks, n) for n in expect(item.get("other_stacks", []), list))
+        return Finding(item["kind"], name, stack(item), detail, graph, index, others)
 
     def failure(item: dict[str, Any]) -> Failure:
-        kind, message = (expect(item[key], str) for key in ("type", "message"))
-        return Failure(kind, message, _pick(stacks, item["stack"]))
+        kind, message = _texts(item, "type", "message")
+        return Failure(kind, message, stack(item))
 
     return Report(
         title=expect(document["title"], str),
-        findings=[finding(expect(item, dict)) for item in expect(document["findings"], list)],
+        # A later release may add kinds.
+        findings=[
+            finding(f) for f in _dicts(document["findings"]) if expect(f["kind"], str) in KINDS
+        ],
+        compiles=compiles,
         sources={
             filename: {
                 int(number): expect(text, str) for number, text in expect(lines, dict).items()

@@ -43,10 +43,9 @@ def render(reports: list[Report]) -> str:
     }
     made = Counter(f.stack[-1].filename for report in reports for f in report.findings if f.stack)
     data = {
-        "kinds": KINDS,
+        "kinds": list(KINDS),
         "runs": runs,
-        "stacks": list(tables.stacks),
-        "frames": list(tables.frames),
+        **tables.as_fields(),
         "wholeFiles": [name for name, lines in sources.items() if _is_whole(lines)],
         "files": [
             (name, _highlighted(sources[name]))

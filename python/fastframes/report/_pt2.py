@@ -64,7 +64,9 @@ def _program(program: dict[str, Any], title: str) -> Iterator[Finding]:
     graph = program["graph_module"]["graph"]
     yield from _graph(graph, title, "", set())
     for guard in program.get("guards_code") or ():
-        yield Finding("guard", expect(guard, str), Stack(), "torch saves no line for a guard")
+        yield Finding(
+            "guard", expect(guard, str), Stack(), "torch saves no line for a guard", title
+        )
 
 
 def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) -> Iterator[Finding]:
@@ -78,15 +80,15 @@ def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) ->
         name = node.get("name") or next(iter(outputs), target)
         arguments = [entry["arg"] for entry in node["inputs"]]
         call = f"{target}({', '.join(map(_argument_text, arguments))})"
-        yield from (Finding("node", prefix + name, each, call, title) for each in stacks)
+        yield Finding("node", prefix + name, stack, call, title, other_stacks=stacks[1:])
 
         for symbol in _UNBACKED.findall(json.dumps([values.get(output) for output in outputs])):
             if symbol not in symbols:
                 symbols.add(symbol)
-                yield Finding("symbol", symbol, stack)
+                yield Finding("symbol", symbol, stack, graph=title)
         for argument in arguments:
             if asserted := _ASSERTED.fullmatch(argument.get("as_string", "")):
-                yield Finding("assert", asserted[1], stack)
+                yield Finding("assert", asserted[1], stack, graph=title)
             if body := argument.get("as_graph"):
                 yield from _graph(body["graph"], title, f"{prefix}{body['name']}.", symbols)
 

@@ -1,124 +1,146 @@
-"""The short table of source lines."""
+"""The summary for a terminal: what to act on first, then where the time and the nodes come from."""
 
-import contextlib
-import os
-import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from .._core import Frame
-from .._findings import Kind, Report
+from .._findings import KINDS, Finding, Kind, Report
+from ._lines import Line, Place, by_line, place_of
+from ._printer import Printer, clipped, counted, location
 from ._ranks import differences, labels_of
 
-# In the order of how much each is likely to cost.
-_NOTABLE: tuple[Kind, ...] = (
-    "graph_break",
-    "recompile",
-    "specialization",
-    "symbol",
-    "assert",
-    "guard",
-)
-_NOUNS = {"graph_break": "graph break", "symbol": "unbacked symbol", "assert": "runtime assert"}
-_MAX_NOTABLE_LINES = 20
-_MAX_NODE_LINES = 8
+_PROBLEMS: dict[Kind, str] = {
+    "failed": "Failed compiles",
+    "eager": "Fell back to eager",
+    "recompile": "Recompiles",
+    "graph_break": "Graph breaks",
+}
+_ABOUT_SIZES: tuple[Kind, ...] = ("specialization", "symbol", "assert", "guard")
+_MAX_LINES = 20
+_MAX_RANKED_LINES = 8
 _MAX_DIFFERENCES = 20
 _MAX_ITEMS = 4
-_SOURCE_WIDTH = 60
+_MIN_SECONDS = 0.001
+_REASON_WIDTH = 240
+_STYLES = ("cyan", "", "dim")
 
-
-class _Printer:
-    def __init__(self, file: TextIO | None) -> None:
-        self._file = file or sys.stderr
-        # So wide that rich never wraps or crops; a terminal folds long rows by itself.
-        self._console = Console(file=self._file, width=100_000, height=25, force_jupyter=False)
-
-    def say(self, text: str = "", style: str = "") -> None:
-        self._write(Text(_printable(text), style))
-
-    def table(self, title: str, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> None:
-        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-        for row in rows:
-            table.add_row(*map(Text, map(_printable, row), styles))
-        self.say()
-        self.say(title, "bold")
-        self._write(table)
-
-    def _write(self, renderable: Text | Table) -> None:
-        with self._console.capture() as capture:
-            self._console.print(renderable)
-        text = "".join(line.rstrip() + "\n" for line in capture.get().split("\n")[:-1])
-        encoding = self._console.encoding
-        self._file.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        self._file.flush()
-
-
-def _printable(text: str) -> str:
-    """Escape codes in a path or a line of source must not reach the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def _location(filename: str, lineno: int | None) -> str:
-    with contextlib.suppress(OSError):  # The script may have removed its working folder.
-        filename = filename.removeprefix(os.getcwd() + os.sep)
-    return f"{filename}:{lineno}"
-
-
-def _counted(counts: Counter[Kind], kinds: Iterable[Kind]) -> str:
-    return ", ".join(
-        f"{counts[kind]:,} {_NOUNS.get(kind, kind)}{'s' * (counts[kind] != 1)}"
-        for kind in kinds
-        if counts[kind]
-    )
+Lines = dict[Place | None, Line]
 
 
 def print_report(report: Report, file: TextIO | None = None) -> None:
-    printer = _Printer(file)
+    printer, lines = Printer(file), by_line(report)
     name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
-    totals = Counter(finding.kind for finding in report.findings)
-    summary = _counted(totals, ("node", *reversed(_NOTABLE))) or "nothing was traced"
-    printer.say(f"fastframes: {name}: {summary}", "bold")
+    printer.say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
     if report.failure:
-        last = report.failure.stack[-1:]
-        place = "".join(f" at {_location(frame.filename, frame.lineno)}" for frame in last)
-        printer.say(f"It ended with {report.failure.type}{place}", "red")
-
-    counts: dict[tuple[str, int | None], Counter[Kind]] = defaultdict(Counter)
-    sources = {}
-    for finding in report.findings:
-        for frame in finding.stack[-1:]:
-            counts[frame.filename, frame.lineno][finding.kind] += 1
-            sources[frame.filename, frame.lineno] = frame.line
-
-    def show(title: str, kinds: tuple[Kind, ...], limit: int) -> None:
-        lines = [line for line, made in counts.items() if any(made[kind] for kind in kinds)]
-        lines.sort(key=lambda line: [-counts[line][kind] for kind in kinds])
-        if lines:
-            rows = (
-                (_location(*line), _counted(counts[line], kinds), _clipped(sources[line]))
-                for line in lines[:limit]
-            )
-            shown = f" ({limit} of {len(lines):,})" if len(lines) > limit else ""
-            printer.table(title + shown, rows, ("cyan", "", "dim"))
-
-    show("Lines that made guards, symbols, breaks and recompiles", _NOTABLE, _MAX_NOTABLE_LINES)
-    show("Lines with the most nodes", ("node",), _MAX_NODE_LINES)
-    if unplaced := Counter(finding.kind for finding in report.findings if not finding.stack):
+        kind, message, stack = report.failure
+        place = f" at {_where(place_of(stack))}" if stack else ""
+        headline = clipped(message.partition("\n")[0], _REASON_WIDTH)
+        printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
+    for problem in _PROBLEMS:
+        _print_problems(printer, report, lines, problem)
+    _print_counts(printer, lines, "Lines that constrain sizes", _ABOUT_SIZES, _MAX_LINES)
+    _print_times(printer, lines)
+    _print_counts(
+        printer, lines, "Lines with the most nodes", ("node", "kernel"), _MAX_RANKED_LINES
+    )
+    if unplaced := _counts(lines.get(None, Line()).counts, (*_ABOUT_SIZES, "kernel", "node")):
         printer.say()
-        printer.say(f"With no known line: {_counted(unplaced, ('node', *_NOTABLE))}")
+        printer.say(f"With no known line: {unplaced}")
 
 
-def _clipped(source: str) -> str:
-    return source if len(source) <= _SOURCE_WIDTH else source[: _SOURCE_WIDTH - 3] + "..."
+def _totals(report: Report) -> str:
+    seconds = sum(each.seconds for each in report.compiles)
+    compiles = [f"{counted(len(report.compiles), 'compile')} in {seconds:.2f} s"]
+    counts = _counts(Counter(finding.kind for finding in report.findings), KINDS)
+    return ", ".join(filter(None, [*compiles[: bool(report.compiles)], counts]))
+
+
+def _counts(counts: Counter[Kind], kinds: Iterable[Kind]) -> str:
+    return ", ".join(counted(counts[kind], KINDS[kind]) for kind in kinds if counts[kind])
+
+
+def _where(place: Place | None) -> str:
+    if place is None:
+        return "no known line"
+    where = location(place.filename, place.lineno)
+    return f"no line of yours; traced from {where}" if place.only_started else where
+
+
+def _ranked(lines: Lines, kinds: tuple[Kind, ...]) -> list[tuple[Place | None, Line]]:
+    counts = {
+        place: [-len(line.findings.get(k, ())) for k in kinds] for place, line in lines.items()
+    }
+    places = sorted((place for place in lines if any(counts[place])), key=counts.__getitem__)
+    return [(place, lines[place]) for place in places]
+
+
+def _titled(title: str, limit: int, count: int) -> str:
+    return f"{title} ({limit} of {count:,} lines)" if count > limit else title
+
+
+def _print_problems(printer: Printer, report: Report, lines: Lines, kind: Kind) -> None:
+    if not (ranked := _ranked(lines, (kind,))):
+        return
+    printer.say()
+    printer.say(_titled(_PROBLEMS[kind], _MAX_LINES, len(ranked)), "bold")
+    for place, line in ranked[:_MAX_LINES]:
+        cells = (_where(place), _counts(line.counts, [kind]), clipped(line.source))
+        printer.row(cells, _STYLES)
+        reasons = dict.fromkeys(_reason(finding, report) for finding in line.findings[kind])
+        for reason in _at_most(list(reasons)):
+            printer.say(f"      {reason}")
+
+
+def _reason(finding: Finding, report: Report) -> str:
+    return clipped(finding.name, _REASON_WIDTH) + "".join(_context(finding, report))
+
+
+def _context(finding: Finding, report: Report) -> Iterator[str]:
+    made = None if finding.compile is None else report.compiles[finding.compile]
+    if finding.kind == "graph_break":
+        explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
+        yield explanation and f": {clipped(explanation, _REASON_WIDTH)}"
+        if len(finding.stack) > 1:
+            yield f" [called at {_where(place_of(finding.stack[:-1]))}]"
+        return
+    if finding.kind == "failed" or "suppressed" in finding.name:
+        message = finding.detail.partition(": ")[2].strip().split("\n\n")[0].replace("\n", " ")
+        yield message and f": {clipped(message, _REASON_WIDTH)}"
+    if made:
+        call = f", called at {_where(place_of(made.stack))}" if made.stack else ""
+        yield f" [{made.function}{call}]"
+
+
+def _print_times(printer: Printer, lines: Lines) -> None:
+    timed = [place for place, line in lines.items() if place and line.seconds >= _MIN_SECONDS]
+    timed.sort(key=lambda place: -lines[place].seconds)
+    rows = [(_where(place), lines[place]) for place in timed[:_MAX_RANKED_LINES]]
+    if None in lines and lines[None].seconds:
+        rows.append(("no line", lines[None]))
+    if rows:
+        cells = ((where, _time(line), clipped(line.source)) for where, line in rows)
+        printer.table(_titled("Slowest to compile", _MAX_RANKED_LINES, len(timed)), cells, _STYLES)
+
+
+def _time(line: Line) -> str:
+    phase = max(line.seconds_by_phase, key=line.seconds_by_phase.__getitem__)
+    return f"{line.seconds:6.3f} s, most in {phase}"
+
+
+def _print_counts(
+    printer: Printer, lines: Lines, title: str, kinds: tuple[Kind, ...], limit: int
+) -> None:
+    if ranked := [(place, line) for place, line in _ranked(lines, kinds) if place]:
+        rows = (
+            (_where(place), _counts(line.counts, kinds), clipped(line.source))
+            for place, line in ranked[:limit]
+        )
+        printer.table(_titled(title, limit, len(ranked)), rows, _STYLES)
 
 
 def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
-    printer = _Printer(file)
+    printer = Printer(file)
     found = differences(reports)
     verdict = (
         f"differ at {len(found):,} line{'s' * (len(found) != 1)}"
@@ -141,7 +163,7 @@ def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
 def _heading(frame: Frame | None) -> str:
     if frame is None:
         return "At no known line"
-    return f"{_location(frame.filename, frame.lineno)}  {_clipped(frame.line)}"
+    return f"{location(frame.filename, frame.lineno)}  {clipped(frame.line)}"
 
 
 def _at_most(items: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
+from .._findings import Compile
 from ._explain import explain
 from ._hooks.registry import enabled, install, record, status, uninstall
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
@@ -20,6 +21,7 @@ from ._redact import redact
 from ._stacks.node_text import stack_of, stacks_of
 
 __all__ = [
+    "Compile",
     "Origin",
     "Recording",
     "StackTraceMixin",

@@ -1,23 +1,15 @@
 """Lists what a graph, an exported program or a `ShapeEnv` holds, and where each thing came from."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.fx import Node
 
-from .._core import Stack
+from .._findings import Origin as Origin
 from . import _graphs
-from ._internals import shapes
+from ._internals import export, shapes
 from ._stacks.node_text import stack_of, stacks_of
 from ._stacks.shape_env import stack_of_captured, stack_of_location
-
-
-class Origin(NamedTuple):
-    """`kind` is "node", "symbol", "guard" or "assert". `stack` holds the user's frames."""
-
-    kind: str
-    name: str
-    stack: Stack
 
 
 def origins(obj: object) -> list[Origin]:
@@ -39,7 +31,8 @@ def nodes_without_stack(obj: object) -> list[Node]:
     For the authors of passes: `assert not nodes_without_stack(gm)`.
     """
     nodes = _graphs.named_nodes(_graphs.named_graphs(obj))
-    return [node for _, node in nodes if node.op.startswith("call_") and not stack_of(node)]
+    calls = (node for _, node in nodes if node.op.startswith("call_"))
+    return [node for node in calls if not stack_of(node) and not export.calls_input_guards(node)]
 
 
 def _shape_origins(shape_env: Any) -> Iterator[Origin]:

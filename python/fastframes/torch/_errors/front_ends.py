@@ -8,7 +8,8 @@ from typing import Any
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._core import Stack
-from .._internals import dynamo, shapes
+from .._internals import compiles, dynamo, shapes
+from .._recompiles import reasons
 from .._stacks import current, dynamo_frames
 from . import leaks, notes
 from .bodies import under_outer_call
@@ -45,12 +46,22 @@ def before_tracing(*args: object, **kwargs: object) -> tuple[BaseException | Non
 def gather_notes(error: BaseException, handled: tuple[BaseException | None]) -> None:
     """Torch raises new errors for old ones, often hiding those, so their notes move to the last."""
     leaks.note_leak(error)
+    if compiles.forbids_recompile(error):
+        _note_recompiles(error)
     for link in notes.chain_of(error, *handled):
         note_violation(link)
         for note in notes.notes_on(link):
             notes.add_note(error, note)
         if dynamo.is_simulated(link) and link in _raised_at:
             _note_raise(error, under_outer_call(current.simulated_frames(_raised_at.pop(link))))
+
+
+def _note_recompiles(error: BaseException) -> None:
+    origins = (reason.origin for reason in reasons.closest_first())
+    if parts := [
+        notes.located(f"Version {each.name}\nThat guard stands", each.stack) for each in origins
+    ]:
+        notes.add_note(error, "\n".join(parts))
 
 
 def remember_raise(translator: Any, raised_exception: Exception) -> None:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from .._errors import backward, front_ends, higher_order_ops, leaks, run_time
 from .._errors.shapes import note_data_dependence
-from .._internals import autograd, dynamo, export, fx, shapes, tracebacks
+from .._faults import Callback
+from .._internals import autograd, compiles, dynamo, export, fx, guards, shapes, tracebacks
 from .._internals.assumptions import Assumption
 from .._nodes import (
     dynamo_tracers,
@@ -15,7 +16,9 @@ from .._nodes import (
     serving,
     subgraph_calls,
 )
-from .._recorder import events
+from .._recompiles import reasons, versions
+from .._recorder import compiles as compile_events
+from .._recorder import events, timing
 from .._saving import folder, pickling
 from .._stacks import input_guards, node_text, shape_env, stand_ins
 from .patching import Patch
@@ -38,6 +41,7 @@ _COMPILE = "torch._dynamo.convert_frame:_compile"
 _EXPORT = "torch.export._trace:_export"
 _FX_TRACE = "torch.fx._symbolic_trace:Tracer.trace"
 _AOT = "torch._functorch._aot_autograd"
+_BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
 
 # What several hooks share. A patch that is listed twice applies once.
 
@@ -65,6 +69,24 @@ _RUN_TIME_ERRORS = Hook(
         Patch(f"{_OUTPUT_GRAPH}.install_global_unsafe", after=run_time.watch_compiled_graph),
     ),
     (*_USER_FRAMES, *dynamo.RUNNING, *export.INPUT_CHECKS, *shapes.SYMBOLS),
+)
+_RECOMPILES = Hook(
+    (
+        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=versions.note_first_uses),
+        Patch(
+            f"{_SHAPE_ENV}.produce_guards_verbose",
+            before=versions.before_printing_guards,
+            after=versions.after_printing_guards,
+            failed=versions.stop_printing_guards,
+        ),
+        Patch(_BUILD_GUARDS, after=versions.after_building_guards),
+    ),
+    (*guards.FAILURES, *compiles.OUTCOMES),
+)
+_MISSES = (
+    Patch("torch._dynamo.guards:get_guard_fail_reason", after=reasons.note_miss),
+    # After the patches that read them.
+    Patch(_COMPILE, after=reasons.forget_misses, failed=reasons.forget_misses),
 )
 
 _SHAPES = Hook(
@@ -105,8 +127,9 @@ _DYNAMO = Hook(
         ),
         Patch("torch._guards:GuardsSet.add", after=stand_ins.capture_for_guard),
         *_STAND_INS,
+        *_RECOMPILES.patches,
     ),
-    (*_USER_FRAMES, *tracebacks.CAPTURING),
+    (*_USER_FRAMES, *tracebacks.CAPTURING, *_RECOMPILES.assumptions),
 )
 
 _ERRORS = Hook(
@@ -146,9 +169,12 @@ _ERRORS = Hook(
         ),
         *_SHAPES.patches,
         *_RUN_TIME_ERRORS.patches,
+        *_RECOMPILES.patches,
+        *_MISSES,
     ),
     (
         *dynamo.ERRORS,
+        *_RECOMPILES.assumptions,
         *export.LEAKS,
         *fx.TRACING,
         *shapes.VIOLATIONS,
@@ -206,6 +232,76 @@ _PASSES = Hook(
     (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),
 )
 
+_COMPILES = (
+    Patch(
+        _COMPILE,
+        before=compile_events.before_compile,
+        after=compile_events.after_compile,
+        failed=compile_events.after_failed_compile,
+    ),
+    Patch(
+        _EXPORT,
+        before=compile_events.before_export,
+        after=compile_events.after_export,
+        failed=compile_events.after_export,
+    ),
+    Patch(
+        "torch._dynamo.convert_frame:ConvertFrame.__call__",
+        before=compile_events.before_converting_frame,
+        after=compile_events.after_converting_frame,
+        failed=compile_events.after_converting_frame,
+    ),
+    Patch(
+        "torch._dynamo.guards:get_and_maybe_log_recompilation_reasons",
+        after=compile_events.note_recompile,
+        failed=compile_events.note_recompile,
+    ),
+    # It is a method or a function, by release.
+    Patch(f"{_TRANSLATOR}.log_graph_break", before=compile_events.note_break, optional=True),
+    Patch(
+        "torch._dynamo.symbolic_convert:log_graph_break",
+        before=compile_events.note_break,
+        optional=True,
+    ),
+    Patch(
+        "torch._dynamo.metrics_context:MetricsContext.__enter__",
+        before=compile_events.start_measuring,
+    ),
+    Patch(
+        "torch._dynamo.metrics_context:MetricsContext.__exit__",
+        before=compile_events.stop_measuring,
+    ),
+)
+# What the clock is charged to while each of these runs.
+_TIMED: dict[str, Callback] = {
+    f"{_TRANSLATOR}.run": timing.before_translating,
+    f"{_OUTPUT_GRAPH}.compile_subgraph": timing.phase(None),
+    f"{_OUTPUT_GRAPH}.call_user_compiler": timing.phase("backend"),
+    "torch._functorch.aot_autograd:aot_module_simplified": timing.phase("aot_autograd"),
+    "torch._inductor.compile_fx:compile_fx": timing.phase("inductor"),
+    "torch._inductor.compile_fx:_recursive_joint_graph_passes": timing.phase("inductor"),
+    "torch._inductor.compile_fx:_compile_fx_inner": timing.phase("inductor"),
+    "torch._inductor.graph:GraphLowering.run_node": timing.before_node,
+    "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
+}
+_TIMES = (
+    *(
+        Patch(target, before=start, after=timing.resume, failed=timing.resume)
+        for target, start in _TIMED.items()
+    ),
+    # Torch imports much of itself on first use, and the line that comes first is not slow for that.
+    Patch(
+        "importlib._bootstrap:_find_and_load",
+        before=timing.phase(None),
+        after=timing.resume,
+        failed=timing.resume,
+        optional=True,
+    ),
+    Patch(f"{_TRANSLATOR}.starts_line", before=timing.before_line),
+    Patch("torch.fx.traceback:set_grad_fn_seq_nr", after=timing.after_derivative_starts),
+    Patch("torch.fx.traceback:reset_grad_fn_seq_nr", after=timing.after_derivative_ends),
+)
+
 _RECORDER = Hook(
     (
         *(Patch(target, after=events.after_symbol) for target in _NEW_SYMBOLS),
@@ -221,24 +317,23 @@ _RECORDER = Hook(
             after=events.after_trace,
             failed=events.after_trace,
         ),
-        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=events.before_backend),
-        Patch(f"{_OUTPUT_GRAPH}.compile_subgraph", before=events.before_ending_graph),
         Patch(
-            "torch._dynamo.guards:CheckFunctionManager.__init__", after=events.after_building_guards
+            f"{_OUTPUT_GRAPH}.call_user_compiler",
+            before=events.before_backend,
+            after=events.after_backend,
+            failed=events.after_backend,
         ),
+        Patch(_BUILD_GUARDS, after=events.after_building_guards),
         Patch(
             f"{_TRANSLATOR}.run",
             before=events.before_translating,
             failed=events.after_failed_translation,
         ),
-        Patch(_COMPILE, failed=events.after_failed_compile),
-        Patch(
-            "torch._dynamo.guards:get_and_maybe_log_recompilation_reasons",
-            after=events.after_finding_recompile_reasons,
-        ),
-        Patch(_EXPORT, before=events.before_export, after=events.after_export),
+        *_COMPILES,
+        *_TIMES,
+        *_MISSES,
     ),
-    (*_USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS),
+    (*_USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS, *_RECOMPILES.assumptions),
 )
 
 TABLES = {

@@ -1,9 +1,12 @@
 """Autograd: which forward operation the running derivative belongs to."""
 
-from types import CodeType, ModuleType
+import inspect
+from collections.abc import Iterable
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx import GraphModule, Node
 
 from .assumptions import assume
@@ -16,6 +19,8 @@ BACKWARD = (
 
 # `setup_stacktrace_preservation_hooks` appends this to the stack of a sum of gradients.
 SUM_OF_GRADIENTS = "Gradient addition node due to multiple use of tensor around:"
+
+_FUNCTIONALIZE = inspect.unwrap(FunctionalTensorMode.__torch_dispatch__).__code__
 
 # Autograd numbers its functions in the order in which it makes them.
 next_sequence_number = torch._C._autograd._get_sequence_nr
@@ -41,6 +46,13 @@ def handed_forward_text() -> str | None:
 
 def is_replayed_view(node: Node) -> bool:
     return "is_functional_regenerated" in node.meta
+
+
+def functionalizes_write(frames: Iterable[FrameType]) -> bool:
+    """Whether `FunctionalTensorMode` is at work on an in-place operator."""
+    frame = next((frame for frame in frames if frame.f_code is _FUNCTIONALIZE), None)
+    schema = frame and getattr(frame.f_locals.get("func"), "_schema", None)
+    return bool(schema and schema.is_mutable)
 
 
 def share_storage(first: object, second: object) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ..._core import Frame
+from . import files
 from .assumptions import MissingInTorchError, assume
 
 TRANSLATING = (
@@ -31,7 +33,7 @@ ERRORS = (
 )
 RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope"),)
 RECORDING = (
-    assume("torch._dynamo.exc:Unsupported", "RestartAnalysis", "SkipFrame", "real_stack"),
+    assume("torch._dynamo.exc:RestartAnalysis"),
     assume("torch._dynamo.output_graph:OutputGraph", "input_source_to_sizes_strides", "root_tx"),
     assume("torch._dynamo.symbolic_convert:generic_jump", "one_graph", "should_exit"),
     assume("torch._guards:Guard", "create_fn_name", "code_list", "originating_source"),
@@ -79,6 +81,10 @@ def running_translator(context: Any) -> Any:
     return None if root is None else root.output.current_tx
 
 
+def calls_backend(frame: Frame) -> bool:
+    return frame.name == "call_user_compiler" and frame.filename.startswith(files.TORCH)
+
+
 def translator_of(tracer: Any) -> Any:
     return tracer.output_graph.current_tx
 
@@ -94,6 +100,16 @@ def compile_of(translator: Any) -> object:
 
 def caller_of(translator: Any) -> Any:
     return getattr(translator, "parent", None)
+
+
+def code_of(translator: Any) -> CodeType:
+    code: CodeType = translator.f_code
+    return code
+
+
+def line_of(translator: Any) -> int:
+    lineno: int = translator.lineno
+    return lineno
 
 
 def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
@@ -158,6 +174,10 @@ def _exception_class(name: str) -> Any:
     return getattr(sys.modules.get("torch._dynamo.exc"), name, ())
 
 
+def is_a(error: BaseException, *class_names: str) -> bool:
+    return isinstance(error, tuple(map(_exception_class, class_names)))
+
+
 def is_simulated(error: BaseException) -> bool:
     """Whether `error` carries an exception that the traced code raised."""
     return isinstance(error, _exception_class("ObservedException"))
@@ -171,38 +191,10 @@ def is_restart(error: BaseException) -> bool:
     return isinstance(error, _exception_class("RestartAnalysis"))
 
 
-def is_skip(error: BaseException) -> bool:
-    return isinstance(error, _exception_class("SkipFrame"))
-
-
-def graph_break_in(error: Any) -> tuple[str, Any] | None:
-    """The reason and the frames, if `error` is a graph break."""
-    is_break = isinstance(error, _exception_class("Unsupported"))
-    return (error.msg, error.real_stack) if is_break else None
-
-
-def graph_break_for(compile_reason: Any) -> tuple[str, Any] | None:
-    """The same, for the reason why `compile_subgraph` ends a graph."""
-    is_break = compile_reason is not None and compile_reason.graph_break
-    return (compile_reason.reason, compile_reason.user_stack) if is_break else None
-
-
-def split_break_reason(reason: str) -> tuple[str, str]:
-    """Its headline and its explanation."""
-    headline, _, explanation = reason.strip().partition("\n")
-    if headline.startswith("generic_jump"):
-        headline = "Data-dependent branching"  # Torch's own name for it, everywhere but here.
-    return headline, explanation
-
-
 def unfinished_graph(translator: Any) -> torch.fx.Graph | None:
     """The graph of a failed `fullgraph` trace, which no backend will see."""
     is_lost = translator.one_graph and not translator.output.should_exit
     return translator.output.graph if is_lost else None
-
-
-def compiled_name(output_graph: Any) -> str:
-    return str(output_graph.root_tx.f_code.co_name)
 
 
 def is_compiled_graph(output_graph: Any, global_name: str) -> bool:
@@ -224,25 +216,3 @@ def guards_of(output_graph: Any) -> Iterator[tuple[str, str, Any]]:
         if check == "TENSOR_MATCH" and layout:
             detail = f"size {list(layout['size'])}"
         yield f"{check} {guard.name}".strip(), detail, guard.user_stack
-
-
-def split_recompile_reason(reason: str) -> tuple[str, str]:
-    """The failed condition and the comment on it (`get_guard_fail_reason_helper`)."""
-    condition, _, comment = reason.partition("\n")[0].partition("  # ")
-    return condition, comment
-
-
-def changed_tensor_in(condition: str) -> str | None:
-    tensor = re.search(r"tensor '(.*?)' ", condition)
-    return tensor[1] if tensor else None
-
-
-def guards_tensor(guard_name: str, tensor: str) -> bool:
-    # A recompile's reason drops the L['...'] around a local's name.
-    return re.sub(r"L\['(.*?)'\]", r"\1", guard_name) == f"TENSOR_MATCH {tensor}"
-
-
-def places_in(comment: str) -> list[tuple[str, int]]:
-    """The end of a path and a line, for each place that `format_frame` wrote."""
-    places = re.findall(r"(?:# |\()([^#(]*?):(\d+) in ", comment)
-    return [(path_end, int(lineno)) for path_end, lineno in places]

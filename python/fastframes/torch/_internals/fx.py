@@ -110,6 +110,11 @@ def is_view(node: Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
 
 
+def writes(node: Node) -> bool:
+    target: Any = node.target
+    return is_operator(target) and bool(target._schema.is_mutable)
+
+
 def matched_by_fuser(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Node]:
     """From the arguments of `DefaultFuseHandler.fuse`, which has them in nested lists."""
     pattern = kwargs["matched_node_pattern"] if "matched_node_pattern" in kwargs else args[6]

@@ -74,6 +74,10 @@ def symbol_stacks(shape_env: Any) -> dict[Any, Any]:
     return stacks
 
 
+def symbols_made_by(node: Node) -> list[Any]:
+    return list(node.meta.get("unbacked_bindings") or ())
+
+
 def runtime_asserts(shape_env: Any) -> Iterator[Any]:
     for asserts in shape_env.deferred_runtime_asserts.values():
         yield from asserts

@@ -14,6 +14,7 @@ from .._graphs import nodes_in
 from .._internals import export, fx, shapes
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
+from .._stacks.stand_ins import CapturedStack
 
 
 class _CheckIndex(NamedTuple):
@@ -67,8 +68,11 @@ def _relabel_assert(node: Node) -> None:
 
 
 def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None:
-    """A loaded program gets a new ShapeEnv. Only its nodes know where its checks were made."""
+    """A loaded program gets a new ShapeEnv. Only its nodes know the lines of what that holds."""
     for _, node in nodes_in(loaded.graph_module):
+        for symbol in shapes.symbols_made_by(node):
+            if (stack := stack_of(node)) and (shape_env := shapes.shape_env_of(node)):
+                shapes.symbol_stacks(shape_env)[symbol] = CapturedStack(stack)
         if node.target is shapes.ASSERT and isinstance(condition := node.args[0], Node):
             shape_env, expression = shapes.shape_env_of(condition), shapes.asserted_expression(node)
             if shape_env is not None and expression and node.stack_trace:

@@ -1,16 +1,19 @@
 """On the first use of a view whose base was written to, autograd makes that view again.
 
 The new one serves only for its derivative, and the operation goes on with the view that it was
-given. Both belong to the line of the first.
+given. It does so too right after a write through the view. Each belongs to the
+line of the first.
 """
 
 import collections
+import itertools
 from collections.abc import Iterator
 
 from torch.fx import Node
 
 from .._internals import autograd, fx
 from .._stacks.derivatives import ForwardTexts
+from .._stacks.source_map import running_frames
 
 _MAX_CHAIN = 16
 
@@ -21,39 +24,56 @@ class RecentViews:
     def __init__(self, forward_texts: ForwardTexts) -> None:
         self._forward_texts = forward_texts
         self._views: collections.deque[tuple[Node, int]] = collections.deque(maxlen=_MAX_CHAIN)
+        self._written: list[Node] = []  # The views that it has written through.
         self._text: str | None = None
 
     def see(self, node: Node) -> None:
-        if not fx.is_operator(node.target) or autograd.is_replayed_view(node):
+        if (
+            not fx.is_operator(node.target)
+            or autograd.is_replayed_view(node)
+            or autograd.running_derivative()
+        ):
             return
         text = node.meta.get("stack_trace")
         if text != self._text:
             self._text = text
             self._views.clear()
-        for first in _views_behind(node) if self._views else ():
-            first_text = first.meta.get("stack_trace")
-            for again, number in self._views:
-                if first_text and first_text != text and _repeats(again, first):
-                    again.meta["stack_trace"] = first_text
-                    self._forward_texts.correct(number, first_text)
+            self._written = []
+        used = [v for v in _views_behind(node) if v.meta.get("stack_trace", text) != text]
+        for first, (again, number) in itertools.product(used, self._views):
+            if _repeats(again, first):
+                self._give_back(again, number, first)
         if fx.is_view(node):
-            self._views.append((node, autograd.next_sequence_number() - 1))
+            number = autograd.next_sequence_number() - 1
+            self._views.append((node, number))
+            if written := next((each for each in self._written if _is_alike(node, each)), None):
+                self._give_back(node, number, written)
+        elif used and (fx.writes(node) or autograd.functionalizes_write(running_frames())):
+            self._written = used
+
+    def _give_back(self, again: Node, number: int, first: Node) -> None:
+        text = again.meta["stack_trace"] = first.meta["stack_trace"]
+        self._forward_texts.correct(number, text)
 
 
 def _views_behind(node: Node) -> Iterator[Node]:
     for source in node.all_input_nodes:
         for _ in range(_MAX_CHAIN):
-            if not fx.is_view(source) or not source.all_input_nodes:
+            if fx.is_view(source):
+                yield source
+            if not (fx.is_view(source) or fx.writes(source)) or not source.all_input_nodes:
                 break
-            yield source
             source = source.all_input_nodes[0]
+
+
+def _is_alike(again: Node, first: Node) -> bool:
+    return again.target is first.target and again.args[1:] == first.args[1:]
 
 
 def _repeats(again: Node, first: Node) -> bool:
     """Only a write to the base gives the same view of the same memory another source."""
     return (
-        again.target is first.target
-        and again.args[1:] == first.args[1:]
+        _is_alike(again, first)
         and (again.args[0] is not first.args[0] or autograd.is_replayed_view(first))
         and autograd.share_storage(fx.value_of(again), fx.value_of(first))
     )

@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..._core import Frame, Stack
-from ..._findings import Finding
+from ..._core import Frame, Stack, extract
+from ..._findings import Failure, Finding, Origin
 from .. import _settings
+from .._errors.notes import chain_of
 from .._graphs import NamedGraphs, named_nodes
-from .._internals import autograd, dynamo, fx, shapes
+from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import stacks_of
 
-_MAX_TEXT = 300
 # Addresses differ from process to process, and would make all ranks differ.
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|(?<=_)\d{9,}")
 
@@ -27,15 +27,11 @@ _input_names_by_env: "weakref.WeakKeyDictionary[object, tuple[int, dict[Any, str
 )
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "..."
-
-
-def nodes(title: str, graphs: NamedGraphs) -> Iterator[Finding]:
+def nodes(graphs: NamedGraphs) -> Iterator[Finding]:
     for name, node in named_nodes(graphs):
         if node.op not in fx.INPUT_AND_OUTPUT:
-            for stack in stacks_of(node) or [Stack()]:
-                yield Finding("node", name, stack, _call_text(node), title)
+            first, *others = stacks_of(node) or [Stack()]
+            yield Finding("node", name, first, _call_text(node), other_stacks=tuple(others))
 
 
 def _call_text(node: Node) -> str:
@@ -48,7 +44,7 @@ def _call_text(node: Node) -> str:
         *map(_argument, node.args),
         *(f"{k}={_argument(v)}" for k, v in node.kwargs.items()),
     ]
-    text = _clipped(f"{'self.' * (node.op == 'call_module')}{target}({', '.join(arguments)})")
+    text = f"{'self.' * (node.op == 'call_module')}{target}({', '.join(arguments)})"
     value = fx.value_of(node)
     if isinstance(value, torch.Tensor) and (described := autograd.type_and_shape(value)):
         dtype, shape = described
@@ -108,39 +104,65 @@ def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
             seen.add((name, detail, places))
             if places not in stacks:
                 stacks[places] = _simulated_stack(summaries)
-            yield Finding("guard", name, stacks[places], _clipped(_ADDRESS.sub("...", detail)))
+            yield Finding("guard", name, stacks[places], _ADDRESS.sub("...", detail))
 
 
-def graph_break(reason: str, summaries: Iterable[FrameSummary] | None) -> Finding:
-    headline, explanation = dynamo.split_break_reason(reason)
-    return Finding("graph_break", _clipped(headline), _simulated_stack(summaries), explanation)
+def graph_break(reason: str, summaries: Iterable[FrameSummary]) -> Finding:
+    return Finding("graph_break", compiles.headline_of(reason), _simulated_stack(summaries), reason)
 
 
-def recompile(code: CodeType, reasons: list[str], earlier: list[Finding]) -> Finding:
-    """At the failed guard's line, if it is among the `earlier`; or else at the function."""
-    condition, comment = dynamo.split_recompile_reason(reasons[0] if reasons else "no reason given")
-    function = Frame(code.co_filename, code.co_firstlineno, code.co_name)
-    guards = [
-        finding
-        for finding in reversed(earlier)
-        if finding.kind in ("guard", "specialization")
-        and finding.stack
-        and (finding.stack[0].filename, finding.stack[0].name) == (function.filename, function.name)
-    ]
-    stack = (
-        _stack_of_failed_guard(condition, comment, guards)
-        or Stack([function]).filter(_settings.frame_filter)
-        or current.starting_line()
-    )
-    return Finding("recompile", _clipped(_ADDRESS.sub("...", condition.strip())), stack)
+def call_site(summaries: Iterable[FrameSummary]) -> tuple[tuple[str, int | None], ...]:
+    """The way from the outermost compiled call to a graph break, however much of it is traced."""
+    real = extract()
+    start = next((i for i, f in enumerate(real) if compiles.enters_compiled_code(f)), len(real))
+    traced = dynamo_frames.from_summaries(summaries)
+    frames = compiles.without_resumed([*real[start:].filter(_settings.frame_filter), *traced])
+    # Torch's frames count only for where the break is, since really running adds others.
+    way = [*Stack(frames[:-1]).filter(_settings.frame_filter), *frames[-1:]]
+    return tuple((frame.filename, frame.lineno) for frame in way)
 
 
-def _stack_of_failed_guard(condition: str, comment: str, guards: list[Finding]) -> Stack | None:
-    if tensor := dynamo.changed_tensor_in(condition):
-        return next((g.stack for g in guards if dynamo.guards_tensor(g.name, tensor)), None)
-    # A range's lower end, named first, is often torch's own rule.
-    for path_end, lineno in reversed(dynamo.places_in(comment)):
-        for guard in guards:
-            if any(f.lineno == lineno and f.filename.endswith(path_end) for f in guard.stack):
-                return guard.stack
-    return None
+def call_of(code: CodeType) -> Stack:
+    """For the rest of a function after a graph break, that of the function."""
+    called = Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    return Stack(compiles.without_resumed([*current.calling_frames(), called])[:-1])
+
+
+def recompile(reason: Origin, message: str) -> Finding:
+    return Finding("recompile", _ADDRESS.sub("...", reason.name), reason.stack, message)
+
+
+def origin_of(finding: Finding) -> Origin:
+    return Origin(finding.kind, finding.name, finding.stack)
+
+
+def traced_stack(error: BaseException) -> Stack:
+    """The user's frames that Dynamo was tracing when it raised `error`, or one that led to it."""
+    frames = next(filter(None, map(compiles.traced_frames, chain_of(error, None))), None)
+    return current.simulated_frames(dynamo_frames.position_in(frames))
+
+
+def failure(error: BaseException) -> Failure:
+    ended = Failure.of(error, _settings.frame_filter)
+    frames = compiles.without_resumed([*ended.stack, *traced_stack(error)])
+    return ended._replace(stack=Stack(frames))
+
+
+def failed(error: BaseException, call: Stack, reasons: list[Origin]) -> Finding:
+    if reasons and compiles.forbids_recompile(error):
+        stack = reasons[0].stack
+    else:
+        ran = Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter)
+        stack = traced_stack(error) or Stack(ran) or call
+    kind = type(error).__name__
+    return Finding("failed", kind, stack, f"{kind}: {compiles.message_of(error)}")
+
+
+def fallback(error: BaseException, failed: Finding) -> Finding:
+    if compiles.hits_recompile_limit(error):
+        cause = "the recompile limit was hit"
+    elif compiles.skips_frame(error):
+        cause = f"the frame was skipped: {compiles.headline_of(compiles.message_of(error))}"
+    else:
+        cause = f"an error was suppressed: {failed.name}"
+    return failed._replace(kind="eager", name=f"It runs eagerly, because {cause}")

@@ -3,78 +3,90 @@
 import collections
 import itertools
 import threading
-from collections.abc import Container
+from collections.abc import Container, Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..._findings import Finding
-from .._graphs import NamedGraphs
-from . import describe
+from .jobs import Job, running
 
 
 class Entry(NamedTuple):
     serial: int
-    thread: int
+    job: Job | None
     finding: Finding
+
+
+@dataclass(eq=False)
+class Pages:
+    """One recording's share."""
+
+    entries: list[Entry] = field(default_factory=list)
+    compiles: list[Job] = field(default_factory=list)
+    seen: set[Hashable] = field(default_factory=set)
 
 
 class Journal:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._open: dict[int, list[Entry]] = {}
+        self._open: list[Pages] = []
         self._serials = itertools.count()
-        self._titles: collections.Counter[str] = collections.Counter()
-        self._added_once: set[Finding] = set()
+        self._names: collections.Counter[str] = collections.Counter()
 
-    def open(self, entries: list[Entry]) -> None:
+    def open(self, pages: Pages) -> None:
         with self._lock:
-            self._open[id(entries)] = entries
-            self._added_once.clear()
+            self._open.append(pages)
 
-    def close(self, entries: list[Entry]) -> None:
+    def close(self, pages: Pages) -> None:
         with self._lock:
-            del self._open[id(entries)]
+            self._open.remove(pages)
             if not self._open:
-                self._titles.clear()
-                self._added_once.clear()
+                self._names.clear()
 
-    def add(self, *findings: Finding) -> None:
+    def add(self, *findings: Finding, job: Job | None = None) -> None:
+        """They belong to `job`, or by default to the running one."""
         with self._lock:
-            new = [Entry(self.mark(), threading.get_ident(), finding) for finding in findings]
-            for entries in self._open.values():
-                entries += new
+            new = [Entry(self.mark(), job or running.job, finding) for finding in findings]
+            for pages in self._open:
+                pages.entries += new
 
-    def add_once(self, finding: Finding) -> None:
-        """Dynamo meets one graph break again in each function on the way to it."""
-        key = finding._replace(stack=finding.stack[-1:], detail="")
+    def add_once(self, key: Hashable, finding: Finding) -> None:
         with self._lock:
-            if key not in self._added_once:
-                self._added_once.add(key)
-                self.add(finding)
+            for pages in self._open:
+                if key not in pages.seen:
+                    pages.seen.add(key)
+                    pages.entries.append(Entry(self.mark(), running.job, finding))
 
-    def add_graph(self, title: str, graphs: NamedGraphs) -> None:
+    def add_compile(self, job: Job) -> None:
         with self._lock:
-            self._titles[title] += 1
-            count = self._titles[title]
-        self.add(*describe.nodes(title if count == 1 else f"{title} #{count}", graphs))
+            for pages in self._open:
+                if job not in pages.compiles:
+                    pages.compiles.append(job)
 
-    def findings(self) -> list[Finding]:
-        """All that the oldest open recording holds."""
+    def count(self, name: str) -> int:
+        """How often this has been asked of `name` before."""
         with self._lock:
-            return [entry.finding for entry in next(iter(self._open.values()), [])]
+            self._names[name] += 1
+            return self._names[name] - 1
+
+    def new_title(self, title: str) -> str:
+        earlier = self.count(title)
+        return f"{title} #{earlier + 1}" if earlier else title
 
     def mark(self) -> int:
         return next(self._serials)
 
     def discard(self, mark: int, kinds: Container[str]) -> None:
-        """Forget what this thread has added since `mark`, in an attempt that torch gave up."""
-        thread = threading.get_ident()
+        """Forget what the running job has added since `mark`, in an attempt that torch gave up."""
         with self._lock:
-            for entries in self._open.values():
+            for entries in (pages.entries for pages in self._open):
                 start = len(entries)
                 while start and entries[start - 1].serial > mark:
                     start -= 1
                 entries[start:] = [
-                    e for e in entries[start:] if e.thread != thread or e.finding.kind not in kinds
+                    entry
+                    for entry in entries[start:]
+                    if entry.job is not running.job or entry.finding.kind not in kinds
                 ]
 
 

@@ -1,23 +1,24 @@
 """Every origin made inside a `record()` block, and the reports on them."""
 
+import collections
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from ..._findings import Failure, Finding, Report
-from .. import _settings
-from .._origins import Origin
-from .journal import Entry, journal
+from ..._findings import Compile, Failure, Finding, Origin, Report, StartingLine
+from . import describe, timing
+from .journal import Pages, journal
 
 _ORIGIN_KINDS = ("node", "symbol", "guard", "assert")
+_KINDS_AT_LINES = (*_ORIGIN_KINDS, "graph_break", "recompile")
 
 
 class Recording:
     """What was traced inside one `record()` block. It holds only text and stacks."""
 
     def __init__(self) -> None:
-        self._entries: list[Entry] = []
+        self._pages = Pages()
         self._failure: Failure | None = None
 
     @property
@@ -32,8 +33,22 @@ class Recording:
 
     @property
     def recompiles(self) -> list[Origin]:
-        """Of kind "recompile", each named by the guard that failed."""
+        """Of kind "recompile", each named by the guard that the closest cached version failed."""
         return [origin for origin in self._all() if origin.kind == "recompile"]
+
+    @property
+    def compiles(self) -> list[Compile]:
+        """Dynamo's compiles and the exports, in order, failed and abandoned ones too."""
+        return [job.as_compile() for job in self._pages.compiles]
+
+    def seconds_by_line(self) -> dict[tuple[str, int], float]:
+        """Compile time by innermost line, the slowest first. Time of no line is left out."""
+        seconds: dict[tuple[str, int], float] = collections.defaultdict(float)
+        for each in self.compiles:
+            for time in each._times:
+                for frame in () if isinstance(time.stack, StartingLine) else time.stack:
+                    seconds[frame.filename, frame.lineno or 0] += time.seconds
+        return dict(sorted(seconds.items(), key=lambda item: -item[1]))
 
     def at(
         self, file: str | os.PathLike[str], line: int | None = None, *, callees: bool = False
@@ -49,7 +64,8 @@ class Recording:
         return [
             origin
             for origin in self._all()
-            if any(
+            if origin.kind in _KINDS_AT_LINES
+            and any(
                 line in (None, frame.lineno)
                 and (frame.filename in exact or frame.filename.endswith(ending))
                 for frame in (origin.stack if callees else origin.stack[-1:])
@@ -86,26 +102,41 @@ class Recording:
         return f"<Recording of {len(self.origins)} origins>"
 
     def _findings(self) -> list[Finding]:
-        return [entry.finding for entry in self._entries]
+        indexes = {job: index for index, job in enumerate(self._pages.compiles)}
+        return [
+            finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
+            for _, job, finding in list(self._pages.entries)
+        ]
 
     def _all(self) -> Iterator[Origin]:
-        for kind, name, stack, *_ in self._findings():
-            yield Origin("guard" if kind == "specialization" else kind, name, stack)
+        return origins_in(entry.finding for entry in list(self._pages.entries))
 
-    def _report(self, redact: bool) -> Report:
+    def _report(self, redact: bool, title: str = "recording") -> Report:
         from ...report import _build
 
-        return _build.build_report("recording", self._findings(), self._failure, redact=redact)
+        report = Report(title, self._findings(), failure=self._failure, compiles=self.compiles)
+        return _build.completed(report, redact=redact)
+
+    def _fail_with(self, error: BaseException) -> None:
+        self._failure = describe.failure(error)
+
+
+def origins_in(findings: Iterable[Finding]) -> Iterator[Origin]:
+    for finding in findings:
+        kind = "guard" if finding.kind == "specialization" else finding.kind
+        yield from (Origin(kind, finding.name, stack) for stack in finding.stacks)
 
 
 @contextlib.contextmanager
 def open_recording() -> Iterator[Recording]:
     recording = Recording()
-    journal.open(recording._entries)
+    journal.open(recording._pages)
+    stop_watching = timing.watch_collector()
     try:
         yield recording
     except Exception as error:
-        recording._failure = Failure.of(error, _settings.frame_filter)
+        recording._fail_with(error)
         raise
     finally:
-        journal.close(recording._entries)
+        stop_watching()
+        journal.close(recording._pages)

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from ..._core import Stack, extract
+from ..._core import Stack
 from ..._filter import FrameFilter, is_operator_library
 from ..._findings import StartingLine
 from .. import _settings
@@ -33,7 +33,7 @@ def user_stack(captured: Stack | None = None) -> Stack:
     """
     captured = capture(1, dynamo.tracing_context()) if captured is None else captured
     stack = Stack(captured)
-    root = next((index for index, frame in enumerate(stack) if fx.starts_trace(frame)), None)
+    root = _root_in(stack)
     if root is not None and (inside := stack[root:].filter(_settings.frame_filter)):
         return inside
     if root is not None and indirect.runs_graph(stack[root:]):
@@ -42,6 +42,16 @@ def user_stack(captured: Stack | None = None) -> Stack:
         return next(iter(stacks_in(text)), inside)
     frames = stack.filter(_settings.frame_filter)
     return frames if root is None else StartingLine(frames[-1:])
+
+
+def _root_in(stack: Stack) -> int | None:
+    """A backend of the user's that traces Dynamo's graph again is no caller of that graph."""
+    root, is_under_backend = None, False
+    for index, frame in enumerate(stack):
+        if fx.starts_trace(frame) and (root is None or is_under_backend):
+            root, is_under_backend = index, False
+        is_under_backend |= dynamo.calls_backend(frame)
+    return root
 
 
 def user_frames(innermost: Stack, frame_filter: FrameFilter) -> tuple[Stack, str | None]:
@@ -60,9 +70,13 @@ def simulated_frames(position: Position | None) -> Stack:
     return indirect.simulated_stack(position, _settings.frame_filter)
 
 
+def calling_frames() -> Stack:
+    """The user's frames that really run. They hold no code."""
+    return Stack._capture_without_code(0).filter(_settings.frame_filter)
+
+
 def starting_line() -> Stack:
-    """The innermost of the user's frames that really run."""
-    return StartingLine(extract().filter(_settings.frame_filter)[-1:])
+    return StartingLine(calling_frames()[-1:])
 
 
 def is_under_operator_library() -> bool:

@@ -7,7 +7,7 @@ from traceback import FrameSummary
 from typing import Any, NamedTuple
 
 from ..._core import Frame, Stack
-from ..._exec_frames import EXEC, TORCHS_STRING, owner_by_globals
+from ..._exec_frames import EXEC, HIDDEN_STRING, owner_of
 from .. import _settings
 from .._internals import dynamo
 from . import source_map
@@ -66,11 +66,11 @@ def _position(translator: Any, caller: Position | None, known: dict[object, Fram
 
 def filename_of(translator: Any) -> str:
     """Code that `exec` made gets a name that filters hide, unless it is the user's."""
-    filename = dynamo.position_of(translator)[0].co_filename
-    if filename != EXEC:
-        return filename
-    owner = owner_by_globals(dynamo.globals_of(translator))
-    return filename if _settings.frame_filter._verdicts[owner] else TORCHS_STRING
+    code = dynamo.code_of(translator)
+    if code.co_filename != EXEC:
+        return code.co_filename
+    owner = owner_of(code, dynamo.globals_of(translator))
+    return EXEC if _settings.frame_filter._verdicts[owner] else HIDDEN_STRING
 
 
 def position_in(summaries: Iterable[FrameSummary] | None) -> Position | None:

@@ -1,12 +1,21 @@
 """The location of a shape guard or a symbol's range, with its stack and the user's line."""
 
 import functools
+import threading
 from typing import Any
 
 from .. import _settings
 from .._internals import shapes
 from .._internals.shapes import SLoc
 from .stand_ins import CapturedStack, SplicedStack
+
+
+class _Printing(threading.local):
+    # While it is a list, each location adds itself and its text when it is printed.
+    locations: "list[tuple[UserLocation, str]] | None" = None
+
+
+printing = _Printing()
 
 
 class UserLocation(SLoc):
@@ -35,6 +44,12 @@ class UserLocation(SLoc):
         return shapes.simulated_location(self._noted)
 
     def __str__(self) -> str:
+        text = self._text()
+        if printing.locations is not None:
+            printing.locations.append((self, text))
+        return text
+
+    def _text(self) -> str:
         """The user's line, then all that torch says."""
         original = SLoc(self.framework_loc, self.maybe_user_loc)
         if not (frames := self.stack.filter(_settings.frame_filter)):

@@ -1,7 +1,10 @@
 """The stacks of a `ShapeEnv`: takes ours, and reads both ours and torch's."""
 
+import contextlib
 import sys
 import traceback
+from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 from ..._core import Stack
@@ -21,8 +24,19 @@ def capture_for_assert(_: None, runtime_assert: Any, *args: object, **kwargs: ob
     stack = current.capture(1, tracing_context())
     if type(stack) is CapturedStack and (message := shapes.message_of_check(sys._getframe(1))):
         stack = CheckStack(stack)
-        stack.message = message
+        stack.message = _as_it_is_now(message)
     object.__setattr__(runtime_assert, "stack", stack)
+
+
+def _as_it_is_now(function: Callable[[], object]) -> Callable[[], object]:
+    """The variables that it closes over will move on, as a loop's does."""
+    if not isinstance(function, FunctionType) or not function.__closure__:
+        return function
+    cells = tuple(CellType() for _ in function.__closure__)
+    for copy, cell in zip(cells, function.__closure__, strict=True):
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            copy.cell_contents = cell.cell_contents
+    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
 
 
 def capture_location(

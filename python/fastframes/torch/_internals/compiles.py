@@ -1,0 +1,85 @@
+"""How a compile goes: its id, its graph breaks, and the ways in which Dynamo gives up."""
+
+import re
+from collections.abc import Sequence
+from traceback import FrameSummary
+from typing import Any
+
+import torch
+
+from ..._core import Frame
+from . import dynamo, files
+from .assumptions import assume
+
+_LIMIT = "Dynamo recompile limit exceeded"
+_RESUME = "torch_dynamo_resume_in_"
+
+OUTCOMES = (
+    assume("torch._dynamo.convert_frame:_compile", "compile_id: CompileId", "guarded_code"),
+    assume("torch._dynamo.convert_frame:ConvertFrame.__call__", "config.suppress_errors"),
+    assume("torch._dynamo.exc:Unsupported", "UserError", "FailOnRecompileLimitHit", "real_stack"),
+    assume("torch._dynamo.symbolic_convert:log_graph_break"),
+    assume("torch._dynamo.resume_execution:TORCH_DYNAMO_RESUME_IN_PREFIX", _RESUME[:-1]),
+    assume("torch._guards:CompileContext.try_get"),
+)
+
+
+def compile_context() -> object:
+    """One object for each compile. Torch enters it again when it compiles the backward graph."""
+    return torch._guards.CompileContext.try_get()
+
+
+def compiled_anything(result: Any) -> bool:
+    return result.guarded_code is not None
+
+
+def hits_recompile_limit(error: BaseException) -> bool:
+    kinds = ("FailOnRecompileLimitHit", "RecompileLimitExceeded")
+    return dynamo.is_a(error, *kinds) or getattr(error, "gb_type", None) == _LIMIT
+
+
+def forbids_recompile(error: BaseException) -> bool:
+    return hits_recompile_limit(error) or dynamo.is_a(error, "RecompileError")
+
+
+def is_graph_break(error: BaseException) -> bool:
+    return dynamo.is_a(error, "Unsupported") and not hits_recompile_limit(error)
+
+
+def skips_frame(error: BaseException) -> bool:
+    """`ConvertFrame` passes over these without `suppress_errors`."""
+    return dynamo.is_a(error, "Unsupported", "UserError")
+
+
+def traced_frames(error: object) -> list[FrameSummary]:
+    """Where Dynamo stood when it raised `error`."""
+    return list(getattr(error, "real_stack", None) or ())
+
+
+def message_of(error: BaseException) -> str:
+    """Without the traceback and the advice that Dynamo appends on the way out."""
+    return str(getattr(error, "msg", None) or error).partition("\n\nfrom user code:")[0].strip()
+
+
+def logged_break(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, list[FrameSummary]]:
+    """From the arguments of `log_graph_break`. Older releases pass it no exception."""
+    reason = kwargs.get("reason") or next(arg for arg in args if isinstance(arg, str))
+    frames = traced_frames(kwargs.get("exc")) or kwargs.get("user_stack")
+    return reason, frames or torch._guards.TracingContext.extract_stack()
+
+
+def headline_of(reason: str) -> str:
+    """A break's message has its kind on the line before the explanation."""
+    kind = re.search(r"(.*)\n  Explanation: ", reason)
+    return kind[1].strip() if kind else reason.strip().partition("\n")[0]
+
+
+def enters_compiled_code(frame: Frame) -> bool:
+    return frame.filename == files.COMPILED_CALL
+
+
+def without_resumed(frames: Sequence[Frame]) -> list[Frame]:
+    """After a graph break a function calls its own rest, and is no caller of that."""
+    callees = [*frames[1:], None]
+    pairs = zip(frames, callees, strict=False)
+    return [frame for frame, callee in pairs if not (callee and callee.name.startswith(_RESUME))]

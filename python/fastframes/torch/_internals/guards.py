@@ -1,0 +1,119 @@
+"""The guards of a cached version, and what torch says when one of them fails."""
+
+import re
+from collections.abc import Iterator
+from traceback import FrameSummary
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from .assumptions import assume
+
+FAILURES = (
+    assume(
+        "torch._dynamo.guards:get_guard_fail_reason",
+        *("check_verbose", "verbose_code_parts", "closure_vars", "BACKEND_MATCH"),
+        *("get_leaf_guards", "get_child_managers", "get_key_value_managers", "get_source"),
+    ),
+    assume("torch._dynamo.output_graph:OutputGraph", '"grapharg"', "def shape_env"),
+    assume("torch.fx.experimental.symbolic_shapes:ShapeEnv", '"verbose_python"'),
+)
+
+# These keep no state, so asking one of them alone changes nothing.
+_PLAIN_CHECKS = frozenset(
+    {"TENSOR_MATCH", "EQUALS_MATCH", "ID_MATCH", "TYPE_MATCH", "LENGTH_CHECK", "DICT_LENGTH"}
+    | {"TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH", "GLOBAL_STATE"}
+)
+
+
+def sourced_inputs(graph: Graph) -> Iterator[tuple[str, Node]]:
+    """The inputs of Dynamo's graph, under names such as `L['x']`."""
+    for node in graph.find_nodes(op="placeholder", sort=False):
+        if source := node.meta.get("grapharg") and node.meta["grapharg"].source:
+            yield source.name if isinstance(source.name, str) else source.name(), node
+
+
+def shape_env_of_compile(output_graph: Any) -> object:
+    return getattr(output_graph, "shape_env", None)
+
+
+def manager_of(check_function_manager: Any) -> object:
+    return check_function_manager.guard_manager
+
+
+def verbose_shape_guards(produced: list[Any], kwargs: dict[str, Any]) -> list[str]:
+    """From the result of `produce_guards_verbose`: each condition, with its locations after it."""
+    by_language = dict(zip(kwargs.get("langs", ()), produced, strict=False))
+    return by_language["verbose_python"].exprs if "verbose_python" in by_language else []
+
+
+def max_printings(code: str) -> int:
+    """For a range, torch prints the location of the lower end, and then both."""
+    return 3 if re.fullmatch(r"-?[\d.]+ <= .* <= -?[\d.]+", condition_in(code)) else 1
+
+
+def is_about_new_symbol(location: Any) -> bool:
+    """Such a location explains torch's own rule, and lies where a tensor is first seen."""
+    return isinstance(location.framework_loc, str)
+
+
+def failed_check(manager: Any, f_locals: dict[str, Any]) -> tuple[list[str], list[FrameSummary]]:
+    """The conditions of the first guard that fails, and its frames."""
+    if manager.global_scope is None:  # An object that it guards is gone.
+        return [], []
+    failure = manager.check_verbose(f_locals)
+    return list(failure.verbose_code_parts), list(getattr(failure, "user_stack", None) or ())
+
+
+def scope_of(manager: Any, f_locals: dict[str, Any]) -> dict[str, Any]:
+    """What the names in a guard's code stand for."""
+    return {**(manager.global_scope or {}), **(manager.closure_vars or {}), "L": f_locals}
+
+
+def as_in_reason(code: str) -> str:
+    """`strip_local_scope`."""
+    return re.sub(r"""L\[\s*['"](.*?)['"]\s*\]""", r"\1", code)
+
+
+def condition_in(reason_or_code: str) -> str:
+    return reason_or_code.partition("\n")[0].partition("  # ")[0].strip()
+
+
+def without_remark(condition: str) -> str:
+    return re.sub(r", type=<.*", "", condition)
+
+
+def is_helper(function: str) -> bool:
+    """Whether it is one of those that check their first argument."""
+    return function.startswith("___check_")
+
+
+def hint_in(reason: str) -> str:
+    hint = re.search(r" \(HINT: .*\)$", reason.partition("\nUser stack trace:")[0])
+    return hint[0] if hint and hint[0] not in condition_in(reason) else ""
+
+
+def changed_tensor_in(code: str) -> str | None:
+    tensor = re.match(r"(?:tensor|expected type of) '(.*?)' (?!\])", code)
+    return tensor[1] if tensor else None
+
+
+def is_other_backend(reason: str) -> bool:
+    return "BACKEND_MATCH failure" in reason
+
+
+def plain_checks(manager: Any) -> list[Any]:
+    """Each takes the value that the manager guards, and says whether it still fits."""
+    return [leaf for leaf in manager.get_leaf_guards() if type(leaf).__name__ in _PLAIN_CHECKS]
+
+
+def root_of(manager: Any) -> Any:
+    return manager.root
+
+
+def children_of(manager: Any) -> Iterator[tuple[str, Any]]:
+    """The managers of a value's parts, each with the code that gives that part."""
+    pairs: Any = getattr(manager, "get_key_value_managers", dict)().values()
+    for child in (*manager.get_child_managers(), *(each for pair in pairs for each in pair)):
+        if child is not None:
+            yield child.get_source(), child

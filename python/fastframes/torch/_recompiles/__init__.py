@@ -1,0 +1,1 @@
+"""Finds the line behind the guard that a cached version failed on."""

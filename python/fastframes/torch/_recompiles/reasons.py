@@ -1,0 +1,104 @@
+"""Why each cached version of a function missed, for the compile that is under way."""
+
+import threading
+from typing import Any, NamedTuple
+
+from ..._core import Stack
+from ..._findings import Origin, StartingLine
+from .._internals import compiles, guards
+from .._stacks import current, dynamo_frames
+from .._stacks.node_text import stacks_in
+from .._stacks.shape_env import stack_of_location
+from .values import Values, lower_bound_in
+from .versions import Version, version_of
+
+
+class Reason(NamedTuple):
+    origin: Origin
+    message: str  # All that torch says.
+
+
+class _Miss(NamedTuple):
+    message: str
+    manager: Any
+    f_locals: dict[str, Any]
+
+
+class _Compiling(threading.local):
+    def __init__(self) -> None:
+        self.misses: list[_Miss] = []
+
+
+_compiling = _Compiling()
+
+
+def note_miss(
+    message: str,
+    guard_manager: object,
+    code: object,
+    f_locals: dict[str, Any],
+    *args: object,
+    **kwargs: object,
+) -> None:
+    # The stance "fail_on_recompile" asks for reasons too, and no compile would forget those.
+    if compiles.compile_context() is not None:
+        _compiling.misses.append(_Miss(message, guard_manager, f_locals))
+
+
+def forget_misses(*args: object, **kwargs: object) -> None:
+    _compiling.misses.clear()
+
+
+def closest_first() -> list[Reason]:
+    """The closest version is the one that the fewest values have changed for."""
+    values, misses = Values(), _compiling.misses
+
+    def distance(miss: _Miss) -> int:
+        if guards.is_other_backend(miss.message):
+            return 0
+        scope = guards.scope_of(miss.manager, miss.f_locals)
+        return max(1, values.count_misses(guards.root_of(miss.manager), miss.f_locals, scope))
+
+    ordered = sorted(misses, key=distance) if len(misses) > 1 else misses
+    return [_reason(miss, values) for miss in ordered]
+
+
+def _reason(miss: _Miss, values: Values) -> Reason:
+    codes, frames = guards.failed_check(miss.manager, miss.f_locals)
+    scope, version = guards.scope_of(miss.manager, miss.f_locals), version_of(miss.manager)
+    # One guard checks all the conditions on sizes.
+    code = next((each for each in codes if guards.as_in_reason(each) in miss.message), "")
+    condition = guards.condition_in(code)
+
+    if tensor := guards.changed_tensor_in(code):
+        stack = _first_use(version, tensor)
+    elif code in version.shape_guards:
+        stack = _stack_of_shape_guard(version, code, values, scope)
+    elif frames:
+        stack = current.simulated_frames(dynamo_frames.position_in(frames))
+        stack = stack or StartingLine(current.calling_frames()[-1:])
+    else:
+        stack = Stack()
+    name = guards.condition_in(miss.message) + values.news(condition, scope)
+    origin = Origin(
+        "recompile", name + guards.hint_in(miss.message), stack or current.calling_frames()
+    )
+    return Reason(origin, miss.message)
+
+
+def _first_use(version: Version, tensor: str) -> Stack:
+    return next(iter(stacks_in(version.first_uses.get(tensor))), Stack())
+
+
+def _stack_of_shape_guard(
+    version: Version, code: str, values: Values, scope: dict[str, Any]
+) -> Stack:
+    condition, locations = guards.condition_in(code), version.shape_guards[code]
+    lower_bound = lower_bound_in(condition)
+    is_too_low = lower_bound is not None and values.of(lower_bound, scope) is False
+    location = locations[0 if is_too_low else -1] if locations else None
+    if location is not None and not guards.is_about_new_symbol(location):
+        return stack_of_location(location)
+    # No line asked for this. It is how torch treats a tensor's sizes, such as 1 or two equal ones.
+    named = [tensor for tensor in version.first_uses if f"{tensor}." in condition]
+    return _first_use(version, min(named, key=condition.index)) if named else Stack()

@@ -1,0 +1,82 @@
+"""Looks at the values that a cached version's guards were asked about."""
+
+import ast
+from typing import Any
+
+import torch
+
+from .._internals import guards
+
+_MISSING = object()
+_MAX_SHOWN = 200
+
+
+class Values:
+    """Those of one call. The code that gives them is Dynamo's, which its guards run too."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, object] = {}
+
+    def of(self, code: str, scope: dict[str, Any]) -> object:
+        if code not in self._known:
+            try:
+                self._known[code] = eval(code, scope)
+            except Exception:  # That is one way for a guard to fail.
+                self._known[code] = _MISSING
+        return self._known[code]
+
+    def count_misses(self, manager: Any, value: object, scope: dict[str, Any]) -> int:
+        """How many values have changed. Torch stops at the first."""
+        if value is _MISSING:
+            return 0
+        misses = sum(not check(value) for check in guards.plain_checks(manager))
+        if misses and value is not scope["L"]:
+            return 1
+        return misses + sum(
+            self.count_misses(child, self.of(code, scope), scope)
+            for code, child in guards.children_of(manager)
+        )
+
+    def news(self, condition: str, scope: dict[str, Any]) -> str:
+        """Such as " (now 0.5)", for a condition that has the old value."""
+        subject = subject_of(condition)
+        value = _MISSING if subject is None else self.of(subject, scope)
+        if value is _MISSING or (isinstance(value, torch.Tensor) and " is " in condition):
+            return ""
+        if _is_plain(value) and len(text := repr(value)) <= _MAX_SHOWN:
+            return f" (now {text})"
+        return f" (now a {type(value).__name__})"
+
+
+def _is_plain(value: object) -> bool:
+    """Whether `repr` runs no code of the user's."""
+    if type(value) in (tuple, list, torch.Size):
+        return all(map(_is_plain, value))  # type: ignore[call-overload]
+    return value is None or type(value) in (bool, int, float, str, torch.dtype, torch.device)
+
+
+def _parsed(condition: str) -> ast.expr | None:
+    try:
+        return ast.parse(condition, mode="eval").body
+    except (SyntaxError, ValueError):  # Some reasons are sentences.
+        return None
+
+
+def subject_of(condition: str) -> str | None:
+    """The `x` in `x == 1`, `2 <= x <= 4` or `___check_obj_id(x, 123)`."""
+    expression = _parsed(guards.without_remark(condition))
+    operands: list[ast.expr] = []
+    if isinstance(expression, ast.Compare):
+        operands = [expression.left, *expression.comparators]
+    elif isinstance(expression, ast.Call) and guards.is_helper(ast.unparse(expression.func)):
+        operands = expression.args
+    variable = (each for each in operands if any(isinstance(n, ast.Name) for n in ast.walk(each)))
+    return next(map(ast.unparse, variable), None)
+
+
+def lower_bound_in(condition: str) -> str | None:
+    """The `2 <= x` in `2 <= x <= 4`."""
+    expression = _parsed(condition)
+    if not isinstance(expression, ast.Compare) or len(expression.ops) != 2:
+        return None
+    return ast.unparse(ast.Compare(expression.left, expression.ops[:1], expression.comparators[:1]))

@@ -1,0 +1,64 @@
+"""What we note about each version that Dynamo compiles, in case one of its guards fails later."""
+
+import weakref
+from typing import Any, NamedTuple
+
+from torch.fx import GraphModule
+
+from .._internals import guards
+from .._stacks.guard_location import UserLocation, printing
+
+
+class Version(NamedTuple):
+    """It holds no node or model, and lives as long as the version's guards."""
+
+    first_uses: dict[str, str]  # By input, the text of the first operation on it.
+    shape_guards: dict[str, list[UserLocation]]  # By the text that torch keeps for each.
+
+
+_by_shape_env: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDictionary()
+_by_manager: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDictionary()
+
+
+def version_of(manager: object) -> Version:
+    return _by_manager.get(manager) or Version({}, {})
+
+
+def _in_the_making(shape_env: object) -> Version:
+    return _by_shape_env.setdefault(shape_env, Version({}, {}))
+
+
+def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
+    """A tensor's guard is made where Dynamo first sees it, which may be far from any use."""
+    first_uses = _in_the_making(guards.shape_env_of_compile(output_graph)).first_uses
+    for source, node in guards.sourced_inputs(gm.graph):
+        if node.users and (text := min(node.users).meta.get("stack_trace")):
+            first_uses[source] = text
+
+
+def before_printing_guards(shape_env: object, *args: object, **kwargs: Any) -> tuple[Any, ...]:
+    printing.locations = []
+    return shape_env, kwargs
+
+
+def after_printing_guards(produced: list[Any], state: tuple[Any, ...]) -> None:
+    """Equal texts may stand for different callers, so pair them up in the order of printing."""
+    shape_env, kwargs = state
+    printed, printing.locations = (printing.locations or [])[::-1], None
+    for code in guards.verbose_shape_guards(produced, kwargs):
+        locations: list[UserLocation] = []
+        while printed and printed[-1][1] in code and len(locations) < guards.max_printings(code):
+            locations.append(printed.pop()[0])
+        _in_the_making(shape_env).shape_guards[code] = locations
+
+
+def stop_printing_guards(error: BaseException, state: object) -> None:
+    printing.locations = None
+
+
+def after_building_guards(
+    _: None, manager: object, f_code: object, output_graph: Any, *args: object, **kwargs: object
+) -> None:
+    shape_env = guards.shape_env_of_compile(output_graph)
+    if shape_env is not None and (version := _by_shape_env.pop(shape_env, None)):
+        _by_manager[guards.manager_of(manager)] = version

@@ -1,0 +1,179 @@
+"""A recompile names the guard that really failed."""
+
+import pytest
+import torch
+from torch import nn
+
+import fastframes.torch as fft
+from support import lines, notes
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="guards do not keep frames")
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="eager", **options)
+
+
+def last_recompile(function, *calls, **options):
+    function = compiled(function, **options)
+    with fft.record() as recording:
+        for arguments in calls:
+            function(*arguments)
+    return recording.compiles[-1]
+
+
+class Encoder(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+class Decoder(nn.Module):
+    def forward(self, x):
+        return x.cos()
+
+
+def test_another_class_is_not_blamed():
+    encoder, decoder = compiled(Encoder()), compiled(Decoder())
+    with fft.record() as recording:
+        for size in (2, 3):
+            encoder(torch.ones(size))
+            decoder(torch.ones(7))
+    first, other, again = recording.compiles
+    assert [each.id for each in recording.compiles] == ["0/0", "1/0", "0/1"]
+    assert (first.function, other.function) == ("Encoder.forward", "Decoder.forward")
+    assert lines(again.stack)[-1] == "encoder(torch.ones(size))"
+    assert again.reasons == recording.recompiles
+    assert lines(again.reasons[0].stack) == ["return x.sin()"]
+    assert "expected 2, actual 3" in fft.explain(recording, "0/1")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_reason_with_the_closest_first(order):
+    def function(a, b, c):
+        return a + b + c
+
+    def inputs(*dtypes):
+        return [torch.ones(2, dtype=dtype) for dtype in dtypes]
+
+    plain, wide = torch.float, torch.double
+    close, far = inputs(plain, plain, plain), inputs(wide, wide, plain)
+    calls = (*[close, far][::order], inputs(plain, plain, torch.half))
+    reasons = last_recompile(function, *calls).reasons
+    assert [reason.name[:3] for reason in reasons] == ["0/0", "0/1"][::order]
+    assert "tensor 'c' dtype mismatch" in reasons[0].name
+
+
+def test_a_tensor_stands_at_its_first_use():
+    def inner(ids):
+        return ids + 1
+
+    def wrapper(options):
+        present = {key: value is not None for key, value in options.items()}
+        return inner(**options), present
+
+    made = last_recompile(wrapper, [{"ids": torch.ones(4)}], [{"ids": torch.ones(5)}])
+    assert lines(made.reasons[0].stack) == ["return inner(**options), present", "return ids + 1"]
+
+
+def is_large(x):
+    return x.shape[0] % 4 == 0
+
+
+def two_callers(x, y):
+    z = x + y.sum()
+    if is_large(x):
+        z = z * 2
+    if is_large(y):
+        z = z * 3
+    if x.shape[0] > 10:
+        z = z * 4
+    if x.shape[0] < 50:
+        z = z * 5
+    return z
+
+
+@pytest.mark.parametrize(
+    ("sizes", "caller", "news"),
+    [
+        ((24, 9), "if is_large(y):", "(now 1)"),
+        ((21, 12), "if is_large(x):", "(now 1)"),
+        ((4, 12), "if x.shape[0] > 10:", "(now 4)"),
+        ((60, 12), "if x.shape[0] < 50:", "(now 60)"),
+    ],
+)
+def test_a_shape_guard_keeps_its_own_callers(sizes, caller, news):
+    calls = [[torch.ones(size) for size in each] for each in ((20, 8), sizes)]
+    (reason,) = last_recompile(two_callers, *calls, dynamic=True).reasons
+    assert lines(reason.stack)[0] == caller
+    assert reason.name.endswith(news)
+
+
+def test_a_size_of_one_is_the_tensors_doing():
+    def function(x, scale):
+        factor = len(x.shape) * scale
+        return x * factor
+
+    calls = (torch.ones(5), 2), (torch.ones(1), 2)
+    assert lines(last_recompile(function, *calls, dynamic=True).reasons[0].stack) == [
+        "return x * factor"
+    ]
+
+
+def test_an_attribute_stands_where_it_is_read():
+    class Net(nn.Module):
+        def forward(self, x):
+            y = x + 1
+            if self.training:
+                y = y * 2
+            return y
+
+    model = Net()
+    with fft.record() as recording:
+        compiled(model)(torch.ones(2))
+        compiled(model.eval())(torch.ones(2))
+    (reason,) = recording.recompiles
+    assert lines(reason.stack) == ["if self.training:"]
+    assert reason.name.endswith("(now False)")
+
+
+def test_global_state_and_backends_stand_at_the_call():
+    x = torch.ones(2)
+    with fft.record() as recording:
+        compiled(Encoder.forward)(None, x)
+        with torch.no_grad():
+            compiled(Encoder.forward)(None, x)  # no grad
+        torch.compile(Encoder.forward, backend="aot_eager")(None, x)
+    mode, backend = recording.recompiles
+    assert "grad_mode" in mode.name
+    assert mode.stack[-1].line.endswith("# no grad")
+    assert "BACKEND_MATCH" in backend.name
+    assert "aot_eager" in backend.stack[-1].line
+
+
+def test_a_first_compile_before_the_recording(hooks):
+    function = compiled(two_callers, dynamic=True)
+    function(torch.ones(20), torch.ones(8))
+    with (
+        fft.record() as recording,
+        torch._dynamo.config.patch(error_on_recompile=True),
+        pytest.raises(torch._dynamo.exc.RecompileError) as caught,
+    ):
+        function(torch.ones(60), torch.ones(8))
+    assert lines(recording.recompiles[0].stack) == ["if x.shape[0] < 50:"]
+    assert [each.outcome for each in recording.compiles] == ["failed"]
+    assert "if x.shape[0] < 50:" in notes(caught.value)
+
+
+def test_the_error_for_too_many_recompiles(hooks):
+    function = compiled(Encoder(), fullgraph=True, dynamic=False)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        function(torch.ones(2))
+        function(torch.ones(3))
+        with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit) as caught:
+            function(torch.ones(4))
+    assert notes(caught.value).count("return x.sin()") == 2
+
+
+def test_a_long_value_is_stored_whole():
+    made = last_recompile(lambda x, s: x + len(s), *[(torch.ones(2), c * 400) for c in "ab"])
+    assert "a" * 400 in made.reasons[0].name
