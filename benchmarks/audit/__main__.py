@@ -9,8 +9,7 @@ from pathlib import Path
 import fastframes.torch as fft
 
 from .judge import Verdict
-from .run import audit
-from .stages import STAGES
+from .run import AUDITS, audit
 
 
 def cell(verdicts: list[Verdict], kind: str) -> str:
@@ -21,7 +20,7 @@ def cell(verdicts: list[Verdict], kind: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: 3)")
-    parser.add_argument("stages", nargs="*", default=STAGES, help="as in the table (default: all)")
+    parser.add_argument("stages", nargs="*", default=AUDITS, help="as in the table (default: all)")
     options = parser.parse_args()
 
     print("| stage | nodes, torch | nodes, fastframes | guards, torch | guards, fastframes |")
@@ -29,7 +28,7 @@ def main() -> int:
     found: list[Verdict] = []
     for stage in options.stages:
         with tempfile.TemporaryDirectory() as folder:
-            plain = audit(stage, range(options.seeds), Path(folder))
+            plain = audit(stage, range(options.seeds * AUDITS[stage].in_plain_torch), Path(folder))
         with tempfile.TemporaryDirectory() as folder, fft.enabled():
             ours = audit(stage, range(options.seeds), Path(folder))
         cells = [cell(verdicts, kind) for kind in ("node", "guard") for verdicts in (plain, ours)]
@@ -37,10 +36,10 @@ def main() -> int:
         found += ours
 
     print(f"\nThe truth is a single line for {sum(v.is_pinned for v in found) / len(found):.0%}.")
-    wrong = [verdict for verdict in found if verdict.outcome == "wrong"]
-    for verdict in wrong:
-        print(f"wrong: {verdict.kind} {verdict.about}")
-    return 1 if wrong else 0
+    for verdict in found:
+        if verdict.outcome != "right":
+            print(f"{verdict.outcome}: {verdict.kind} {verdict.about}")
+    return int(any(verdict.outcome == "wrong" for verdict in found))
 
 
 if __name__ == "__main__":

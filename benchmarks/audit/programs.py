@@ -50,6 +50,11 @@ class Program:
         spec.loader.exec_module(module)
         return module.Net()
 
+    def moved(self) -> "Program":
+        path = self.path.with_stem(f"{self.path.stem}_moved")
+        path.write_text("\n\n\n" + self.path.read_text())
+        return Program(path, {})
+
     def inputs(self) -> tuple[torch.Tensor, ...]:
         return tuple(torch.randn(rows, 4) for rows in self.truths)
 

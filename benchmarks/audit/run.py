@@ -1,18 +1,46 @@
 """Sends generated programs through one stage."""
 
-from collections.abc import Iterable
+import functools
+import itertools
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+from . import downstream, stages
 from .judge import Verdict, judge
-from .programs import generate
-from .stages import STAGES
+from .programs import Program, generate
 
 
-def audit(stage: str, seeds: Iterable[int], folder: Path) -> list[Verdict]:
-    run, able = STAGES[stage]
+class Audit(NamedTuple):
+    judge: Callable[[Program], Iterable[Verdict]]
+    able: set[str]
+    in_plain_torch: bool = True  # Whether there is anything to compare with.
+
+
+def _judge_graphs(stage: stages.Stage, program: Program) -> Iterable[Verdict]:
+    return judge(program, stage.run(program.model(), program.inputs()))
+
+
+_COMPILABLE = stages.STAGES["Dynamo"].able
+AUDITS = {
+    **{
+        name: Audit(functools.partial(_judge_graphs, stage), stage.able)
+        for name, stage in stages.STAGES.items()
+    },
+    "Inductor's kernels": Audit(
+        functools.partial(downstream.judge_kernels, warm=False), _COMPILABLE, in_plain_torch=False
+    ),
+    "Inductor's kernels, warm cache": Audit(
+        functools.partial(downstream.judge_kernels, warm=True), _COMPILABLE, in_plain_torch=False
+    ),
+    "ONNX, optimized": Audit(downstream.judge_onnx, {"values", "unbacked", "region", "autograd"}),
+}
+
+
+def audit(name: str, seeds: Iterable[int], folder: Path, limit: int | None = None) -> list[Verdict]:
+    """`limit` is on the number of programs."""
+    judge_program, able, _ = AUDITS[name]
+    programs = (program for seed in seeds for program in generate(seed, folder, able))
     return [
-        verdict
-        for seed in seeds
-        for program in generate(seed, folder, able)
-        for verdict in judge(program, run(program.model(), program.inputs()))
+        each for program in itertools.islice(programs, limit) for each in judge_program(program)
     ]

@@ -8,8 +8,8 @@ from typing import Any
 EXEC = "<string>"
 # The filter hides names that start like this.
 HIDDEN_STRING = "<hidden string>"
-# Torch evaluates shape guards in a copy of `SYMPY_INTERP`, and other guards among its helpers.
-_IN_TORCHS_GLOBALS = ("IsNonOverlappingAndDenseIndicator", "___check_type_id")
+# In the globals of torch's shape guards (`SYMPY_INTERP`), its other guards, and a named tuple.
+_MARKS = ("IsNonOverlappingAndDenseIndicator", "___check_type_id", "_tuple_new")
 # Inductor runs code of its own making in bare globals, and never calls the model.
 _INDUCTOR = re.compile(r"[/\\]torch[/\\]_inductor[/\\]")
 
@@ -17,7 +17,7 @@ _INDUCTOR = re.compile(r"[/\\]torch[/\\]_inductor[/\\]")
 def owner_of(code: CodeType, namespace: dict[str, Any]) -> str:
     """The file that code with these globals counts as."""
     is_of_dataclass = getattr(code, "co_qualname", "").startswith("__create_fn__.")
-    if is_of_dataclass or any(name in namespace for name in _IN_TORCHS_GLOBALS):
+    if is_of_dataclass or any(name in namespace for name in _MARKS):
         return HIDDEN_STRING
     file = namespace.get("__file__")
     return file if isinstance(file, str) else EXEC

@@ -67,6 +67,13 @@ class Finding(NamedTuple):
         return (self.stack, *self.other_stacks)
 
 
+class Kernel(NamedTuple):
+    """One call in Inductor's code. `stacks` has one for each line whose work it does."""
+
+    name: str
+    stacks: list[Stack]
+
+
 class Time(NamedTuple):
     phase: str
     stack: Stack  # One frame, or none for time that belongs to no line.

@@ -12,6 +12,8 @@ from ._core import Stack
 from ._filter import FrameFilter
 from ._findings import StartingLine
 
+# Where the exporter leaves the text among the `metadata_props` of an ONNX node.
+ONNX_KEY = "pkg.torch.onnx.stack_trace"
 TRACED_FROM = "No line of yours made this node. It was traced from:\n"
 _BETWEEN_STACKS = re.compile(r'\n\n(?=  File ")')
 

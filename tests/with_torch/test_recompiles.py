@@ -95,8 +95,8 @@ def two_callers(x, y):
 @pytest.mark.parametrize(
     ("sizes", "caller", "news"),
     [
-        ((24, 9), "if is_large(y):", "(now 1)"),
-        ((21, 12), "if is_large(x):", "(now 1)"),
+        ((24, 9), "if is_large(y):", "(now y.size()[0] = 9)"),
+        ((21, 12), "if is_large(x):", "(now x.size()[0] = 21)"),
         ((4, 12), "if x.shape[0] > 10:", "(now 4)"),
         ((60, 12), "if x.shape[0] < 50:", "(now 60)"),
     ],
@@ -177,3 +177,49 @@ def test_the_error_for_too_many_recompiles(hooks):
 def test_a_long_value_is_stored_whole():
     made = last_recompile(lambda x, s: x + len(s), *[(torch.ones(2), c * 400) for c in "ab"])
     assert "a" * 400 in made.reasons[0].name
+
+
+def equal_sizes(a, b):
+    c = b.sin() + a.sum()
+    if a.shape[0] == b.shape[0]:
+        c = c + 1
+    return c
+
+
+def unrolled(a, b):
+    c = a.sin().sum() + b
+    for _ in range(a.shape[0]):
+        c = c + 1
+    return c
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [(equal_sizes, "if a.shape[0] == b.shape[0]:"), (unrolled, "for _ in range(a.shape[0]):")],
+)
+def test_a_dynamic_size_stands_where_it_was_fixed(function, line):
+    calls = ([torch.ones(n) for n in sizes] for sizes in ((3, 3), (4, 4), (5, 6)))
+    reasons = last_recompile(function, *calls).reasons
+    assert [lines(each.stack) for each in reasons if each.name.startswith("0/1")] == [[line]]
+
+
+def test_changes_to_one_tensor_add_up():
+    x = torch.ones(2, 3)
+    calls = [x.clone().requires_grad_()], [x.double().requires_grad_()], [x]
+    assert last_recompile(Encoder(), *calls).reasons[0].name.startswith("0/0")
+
+
+def test_a_dictionary_stands_where_it_is_read():
+    def function(x, options):
+        y = x + 1
+        return y + sum(options.values())
+
+    x = torch.ones(2)
+    (reason,) = last_recompile(function, (x, {"a": 1}), (x, {"a": 1, "b": 2})).reasons
+    assert lines(reason.stack) == ["return y + sum(options.values())"]
+    assert reason.name.endswith("= 2)")
+
+
+def test_a_string_that_looks_like_a_comment():
+    made = last_recompile(lambda x, s: x + len(s), (torch.ones(2), "p  # q"), (torch.ones(2), "r"))
+    assert made.reasons[0].name == "0/0: s == 'p  # q' (now 'r')"

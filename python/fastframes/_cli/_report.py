@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from .._findings import Report
-from ..report import _build, _json_format, _limits, _pt2, _terminal
+from ..report import _build, _json_format, _limits, _onnx, _pt2, _terminal
 from ._outputs import Outputs, UsageError
 
 
@@ -34,6 +34,8 @@ def _show(files: list[str], outputs: Outputs, redact: bool) -> int:
 
 def _load(path: Path) -> Report:
     try:
+        if path.suffix.lower() == ".onnx":  # The format has no mark of its own.
+            return _onnx.load(path)
         with path.open("rb") as file:
             start = file.read(4096)
             if start.startswith(b"PK"):

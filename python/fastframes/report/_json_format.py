@@ -78,7 +78,7 @@ def dumps(report: Report) -> str:
 def check_start(data: bytes) -> None:
     """Refuses a file of another kind by its first bytes, however large it is."""
     if not _decoded(data[:4096]).lstrip().startswith("{"):
-        raise ReportError("not a JSON report or a .pt2 archive")
+        raise ReportError("not a JSON report, a .pt2 archive or a file named .onnx")
 
 
 def _decoded(data: bytes) -> str:

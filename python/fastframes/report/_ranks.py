@@ -30,7 +30,8 @@ def differences(reports: list[Report]) -> list[Difference]:
         lambda: [Counter() for _ in reports]
     )
     for index, report in enumerate(reports):
-        for finding in report.findings:
+        # Kernels follow from the graphs, and one rank may have had them in its cache.
+        for finding in (each for each in report.findings if each.kind != "kernel"):
             by_line[_place(finding)][index][_signature(finding)] += 1
 
     found = []

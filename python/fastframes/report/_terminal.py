@@ -41,12 +41,13 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
         _print_problems(printer, report, lines, problem)
     _print_counts(printer, lines, "Lines that constrain sizes", _ABOUT_SIZES, _MAX_LINES)
     _print_times(printer, lines)
-    _print_counts(
-        printer, lines, "Lines with the most nodes", ("node", "kernel"), _MAX_RANKED_LINES
-    )
+    _print_kernels(printer, report)
+    _print_counts(printer, lines, "Lines with the most nodes", ("node",), _MAX_RANKED_LINES)
     if unplaced := _counts(lines.get(None, Line()).counts, (*_ABOUT_SIZES, "kernel", "node")):
         printer.say()
         printer.say(f"With no known line: {unplaced}")
+        for advice in {kernel.detail for kernel in lines[None].findings["kernel"]} - {""}:
+            printer.say(advice)
 
 
 def _totals(report: Report) -> str:
@@ -102,10 +103,11 @@ def _context(finding: Finding, report: Report) -> Iterator[str]:
         explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
         yield explanation and f": {clipped(explanation, _REASON_WIDTH)}"
         if len(finding.stack) > 1:
-            yield f" [called at {_where(place_of(finding.stack[:-1]))}]"
+            callers = (location(frame.filename, frame.lineno) for frame in finding.stack[:-1])
+            yield f" [called through {', '.join(_at_most(list(callers)))}]"
         return
     if finding.kind == "failed" or "suppressed" in finding.name:
-        message = finding.detail.partition(": ")[2].strip().split("\n\n")[0].replace("\n", " ")
+        message = " ".join(finding.detail.partition(": ")[2].split())
         yield message and f": {clipped(message, _REASON_WIDTH)}"
     if made:
         call = f", called at {_where(place_of(made.stack))}" if made.stack else ""
@@ -126,6 +128,21 @@ def _print_times(printer: Printer, lines: Lines) -> None:
 def _time(line: Line) -> str:
     phase = max(line.seconds_by_phase, key=line.seconds_by_phase.__getitem__)
     return f"{line.seconds:6.3f} s, most in {phase}"
+
+
+def _print_kernels(printer: Printer, report: Report) -> None:
+    kernels = [each for each in report.findings if each.kind == "kernel" and each.stack]
+    kernels.sort(key=lambda kernel: -len(kernel.stacks))
+    rows = [
+        (
+            clipped(kernel.name),
+            ", ".join(_at_most([*dict.fromkeys(map(_where, map(place_of, kernel.stacks)))])),
+        )
+        for kernel in kernels[:_MAX_RANKED_LINES]
+    ]
+    if rows:
+        shown = f" ({len(rows)} of {len(kernels):,})" if len(kernels) > len(rows) else ""
+        printer.table(f"Kernels with the most lines{shown}", rows, ("", "cyan"))
 
 
 def _print_counts(

@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-from .._findings import Compile
+from .._findings import Compile, Kernel
 from ._explain import explain
 from ._hooks.registry import enabled, install, record, status, uninstall
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
@@ -22,6 +22,7 @@ from ._stacks.node_text import stack_of, stacks_of
 
 __all__ = [
     "Compile",
+    "Kernel",
     "Origin",
     "Recording",
     "StackTraceMixin",

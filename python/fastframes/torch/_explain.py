@@ -10,10 +10,10 @@ from .._core import Stack
 from .._findings import Compile, Finding
 from . import _graphs
 from ._errors.notes import located
-from ._internals import shapes
+from ._internals import onnx, shapes
 from ._origins import Origin, origins
 from ._recorder.recording import Recording, origins_in
-from ._stacks.node_text import stack_of
+from ._stacks.node_text import stack_of, stacks_in
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -34,6 +34,10 @@ def explain(obj: object, name: str | Node) -> str:
     if isinstance(obj, Recording):
         parts, names = _in_recording(obj, name), [origin.name for origin in obj._all()]
         names += [each.id for each in obj.compiles]
+    elif onnx.is_onnx_program(obj):
+        bare = (node for node in onnx.nodes_in(obj) if not stacks_in(onnx.text_of(node)))
+        known = origins(obj) + [Origin("node", node.name or "", Stack()) for node in bare]
+        parts, names = _about(name, known, []), [origin.name for origin in known]
     else:
         known, inputs = origins(obj) + _stackless(obj), _input_symbols(obj)
         parts = _about(name, known, inputs.get(name, []))
@@ -52,6 +56,7 @@ def _in_recording(recording: Recording, name: str) -> list[str]:
     for graph, findings in by_graph.items():
         if about := _about(name, list(origins_in(findings)), []):
             parts += [f"In {graph}:", *about] if graph and len(by_graph) > 1 else about
+            parts += {f.detail for f in findings if f[:2] == ("kernel", name) and f.detail}
     return parts
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ._internals.fx import graph_of, submodule
+from ._internals.fx import delegated_module, graph_of, submodule
 from ._internals.shapes import is_shape_env, shape_env_of
 
 NamedGraphs = list[tuple[str, Graph]]
@@ -19,8 +19,12 @@ def named_graphs(obj: object) -> NamedGraphs:
         return named_graphs(module) if graph_of(module) is obj else [("", obj)]
     if isinstance(obj, torch.export.ExportedProgram):
         obj = obj.graph_module
-    modules = obj.named_modules() if isinstance(obj, torch.nn.Module) else ()
-    graphs = [(path, graph) for path, module in modules if (graph := graph_of(module))]
+    graphs = []
+    for path, module in obj.named_modules() if isinstance(obj, torch.nn.Module) else ():
+        if graph := graph_of(module):
+            graphs.append((path, graph))
+        elif delegated := delegated_module(module):
+            graphs += [(f"{path}.{p}".strip("."), inner) for p, inner in named_graphs(delegated)]
     if not graphs:
         raise TypeError(
             f"expected a GraphModule, a Graph or an ExportedProgram, not {type(obj).__name__}"

@@ -7,17 +7,20 @@ from torch.fx import Node
 
 from .._findings import Origin as Origin
 from . import _graphs
-from ._internals import export, shapes
-from ._stacks.node_text import stack_of, stacks_of
+from ._internals import export, onnx, shapes
+from ._stacks.node_text import stack_of, stacks_in, stacks_of
 from ._stacks.shape_env import stack_of_captured, stack_of_location
 
 
 def origins(obj: object) -> list[Origin]:
-    """The origins in a GraphModule, Graph, ExportedProgram or ShapeEnv.
+    """The origins in a GraphModule, Graph, ExportedProgram, ONNXProgram or ShapeEnv.
 
     A subgraph's nodes are named like `true_graph_0.exp`. A node has an origin for each of its
     stacks, so one without a stack is left out.
     """
+    if onnx.is_onnx_program(obj):
+        texts = ((node.name or node.op_type, onnx.text_of(node)) for node in onnx.nodes_in(obj))
+        return [Origin("node", name, stack) for name, text in texts for stack in stacks_in(text)]
     nodes = _graphs.nodes_in(obj)
     found = [Origin("node", name, stack) for name, node in nodes for stack in stacks_of(node)]
     for shape_env in _graphs.shape_envs_in(obj):

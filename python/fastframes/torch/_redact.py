@@ -6,10 +6,11 @@ from traceback import FrameSummary
 from typing import Any, TypeVar
 
 from .._core import Frame, Stack, stack_for_node_text
+from .._node_text import ONNX_KEY
 from .._redaction import Redactor, filenames_in
 from . import _settings
 from ._graphs import modules_in, named_graphs, named_nodes, shape_envs_in
-from ._internals import dynamo
+from ._internals import dynamo, onnx
 from ._nodes.runtime_asserts import remember_redaction
 from ._stacks.node_text import text_of
 
@@ -19,25 +20,34 @@ _Traced = TypeVar("_Traced")
 def redact(
     obj: _Traced, *, relative_to: str | os.PathLike[str] | None = None, keep_source: bool = True
 ) -> _Traced:
-    """Rewrite the stacks of a GraphModule, Graph or ExportedProgram in place, and return it.
+    """Rewrite the stacks of a graph, its module, or an exported or ONNX program, and return it.
 
     Paths shrink to file names. With `relative_to`, those under that folder or under site-packages
     stay, as relative paths. `keep_source=False` also drops the text of each line.
     """
-    nodes = [node for _, node in named_nodes(named_graphs(obj))]
-    texts = {node: text for node in nodes if isinstance(text := node.meta.get("stack_trace"), str)}
+    exported: Any = obj
+    onnx_nodes = []
+    if onnx.is_onnx_program(obj):
+        exported, onnx_nodes = exported.exported_program, list(onnx.nodes_in(obj))
+    nodes = [] if exported is None and onnx_nodes else named_nodes(named_graphs(exported))
+    # Each place that holds a text, and the key that it has there.
+    places = [(node.meta, "stack_trace") for _, node in nodes]
+    places += [(node.metadata_props, ONNX_KEY) for node in onnx_nodes]
+    texts = [(held, key, text) for held, key in places if isinstance(text := held.get(key), str)]
     # By identity: equal texts may stand for stacks with different columns.
-    distinct = {id(text): text for text in texts.values()}
+    distinct = {id(text): text for _, _, text in texts}
     filenames = {name for text in distinct.values() for name in filenames_in(text)}
     is_users = _settings.frame_filter._verdicts
     redactor = Redactor(filter(is_users.__getitem__, filenames), relative_to, keep_source)
 
     rewritten = {key: _redacted_text(text, redactor) for key, text in distinct.items()}
-    for node, text in texts.items():
-        node.meta["stack_trace"] = rewritten[id(text)]
-    for shape_env in shape_envs_in(obj):
+    for held, key, text in texts:
+        held[key] = rewritten[id(text)]
+    if exported is None:
+        return obj
+    for shape_env in shape_envs_in(exported):
         remember_redaction(shape_env, rewritten.values(), redactor)
-    for module in modules_in(obj):
+    for module in modules_in(exported):
         attributes = vars(module)
         for name in attributes.keys() & dynamo.ATTRIBUTES_WITH_STACKS:
             attributes[name] = _with_frames_redacted(attributes[name], redactor)

@@ -22,7 +22,7 @@ from . import patching
 from .patching import Patch
 from .tables import TABLES
 
-HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes")
+HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes", "inductor", "onnx")
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ def enabled(
 @contextlib.contextmanager
 def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     """Gather every origin made inside the block, on any thread. It turns on the hooks it needs."""
-    claim = _checked_claim(("shapes", "fx", "dynamo"), frame_filter)
+    claim = _checked_claim(("shapes", "fx", "dynamo", "inductor"), frame_filter)
     claim.hooks += ("recorder",)
     with _holding(claim), open_recording() as recording:
         yield recording

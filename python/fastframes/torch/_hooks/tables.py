@@ -2,10 +2,23 @@
 
 from typing import NamedTuple
 
+from .._downstream import codegen, compiled, kernel_errors
+from .._downstream import onnx as onnx_export
 from .._errors import backward, front_ends, higher_order_ops, leaks, run_time
 from .._errors.shapes import note_data_dependence
 from .._faults import Callback
-from .._internals import autograd, compiles, dynamo, export, fx, guards, shapes, tracebacks
+from .._internals import (
+    autograd,
+    compiles,
+    dynamo,
+    export,
+    fx,
+    guards,
+    inductor,
+    onnx,
+    shapes,
+    tracebacks,
+)
 from .._internals.assumptions import Assumption
 from .._nodes import (
     dynamo_tracers,
@@ -18,7 +31,7 @@ from .._nodes import (
 )
 from .._recompiles import reasons, versions
 from .._recorder import compiles as compile_events
-from .._recorder import events, timing
+from .._recorder import events, kernels, timing
 from .._saving import folder, pickling
 from .._stacks import input_guards, node_text, shape_env, stand_ins
 from .patching import Patch
@@ -42,6 +55,11 @@ _EXPORT = "torch.export._trace:_export"
 _FX_TRACE = "torch.fx._symbolic_trace:Tracer.trace"
 _AOT = "torch._functorch._aot_autograd"
 _BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
+_COMPILE_FX = "torch._inductor.compile_fx"
+_LOWERING = "torch._inductor.graph:GraphLowering"
+_SCHEDULER = "torch._inductor.scheduler:Scheduler"
+_COMPILED_GRAPH = "torch._inductor.output_code:CompiledFxGraph"
+_ASYNC_COMPILE = "torch._inductor.async_compile:AsyncCompile"
 
 # What several hooks share. A patch that is listed twice applies once.
 
@@ -232,6 +250,82 @@ _PASSES = Hook(
     (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),
 )
 
+_INDUCTOR = Hook(
+    (
+        Patch(
+            f"{_COMPILE_FX}:compile_fx",
+            before=compiled.before_backend,
+            after=compiled.after_backend,
+            failed=compiled.after_backend,
+        ),
+        Patch(
+            f"{_COMPILE_FX}:_compile_fx_inner",
+            before=codegen.before_graph,
+            after=codegen.after_graph,
+            failed=codegen.after_graph,
+        ),
+        Patch(
+            "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
+            before=fusion.before_replacing_match,
+        ),
+        Patch(
+            "torch._inductor.pattern_matcher:LoweringPatternEntry.apply",
+            before=fusion.before_lowering_match,
+        ),
+        Patch(f"{_LOWERING}.run_node", after=codegen.after_lowering),
+        Patch(
+            f"{_LOWERING}.codegen", before=codegen.before_generating, after=codegen.after_generating
+        ),
+        Patch(
+            "torch._inductor.debug:set_kernel_post_grad_provenance_tracing",
+            before=codegen.note_kernel,
+        ),
+        Patch(
+            f"{_SCHEDULER}.codegen_extern_call",
+            before=codegen.before_library_call,
+            after=codegen.after_library_call,
+        ),
+        Patch(f"{_COMPILED_GRAPH}.post_compile", before=compiled.before_first_use),
+        Patch(f"{_COMPILED_GRAPH}.__call__", failed=kernel_errors.note_failed_call),
+        Patch(
+            "torch._inductor:_aoti_compile_and_package_inner",
+            before=kernel_errors.before_packaging,
+            after=kernel_errors.after_packaging,
+        ),
+        Patch(
+            "torch._inductor.package.package:load_package",
+            after=kernel_errors.after_loading_package,
+        ),
+        Patch(
+            "torch.export.pt2_archive._package:AOTICompiledModel.__call__",
+            failed=kernel_errors.note_failed_package,
+        ),
+        *_SHAPES.patches,
+    ),
+    (*inductor.KERNELS, *compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+)
+
+_ONNX = Hook(
+    (
+        Patch(
+            f"{onnx.EXPORTER}:_handle_call_function_node_with_lowering",
+            failed=onnx_export.note_unconverted,
+        ),
+        Patch(f"{onnx.EXPORTER}:export", failed=onnx_export.gather_notes),
+        Patch(
+            "onnx_ir._convenience:replace_nodes_and_values",
+            before=onnx_export.before_replacing,
+            optional=True,
+        ),
+        Patch(
+            "onnxscript.utils.metadata_merger:MetadataMerger.copy_merged_metadata",
+            after=onnx_export.after_rewriting,
+            optional=True,
+        ),
+    ),
+    onnx.EXPORTING,
+)
+
 _COMPILES = (
     Patch(
         _COMPILE,
@@ -278,10 +372,19 @@ _TIMED: dict[str, Callback] = {
     f"{_OUTPUT_GRAPH}.compile_subgraph": timing.phase(None),
     f"{_OUTPUT_GRAPH}.call_user_compiler": timing.phase("backend"),
     "torch._functorch.aot_autograd:aot_module_simplified": timing.phase("aot_autograd"),
-    "torch._inductor.compile_fx:compile_fx": timing.phase("inductor"),
-    "torch._inductor.compile_fx:_recursive_joint_graph_passes": timing.phase("inductor"),
-    "torch._inductor.compile_fx:_compile_fx_inner": timing.phase("inductor"),
-    "torch._inductor.graph:GraphLowering.run_node": timing.before_node,
+    f"{_COMPILE_FX}:compile_fx": timing.phase("inductor"),
+    f"{_COMPILE_FX}:_recursive_joint_graph_passes": timing.phase("inductor"),
+    f"{_COMPILE_FX}:_compile_fx_inner": timing.phase("inductor"),
+    f"{_LOWERING}.run_node": timing.before_node,
+    f"{_SCHEDULER}._codegen": timing.phase("codegen"),
+    f"{_SCHEDULER}.flush": timing.phase(None),
+    f"{_LOWERING}._compile_to_module_lines": timing.phase("kernel_compiler"),
+    f"{_ASYNC_COMPILE}.cpp_pybinding": kernels.before_compiling,
+    f"{_ASYNC_COMPILE}.triton": kernels.before_compiling,
+    "torch._inductor.codecache:LambdaFuture.result": kernels.before_waiting,
+    # The first kernel sets these off, and they serve all.
+    "torch._inductor.codecache:_precompile_header": timing.phase("kernel_compiler"),
+    "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
     "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
 }
 _TIMES = (
@@ -297,6 +400,8 @@ _TIMES = (
         failed=timing.resume,
         optional=True,
     ),
+    Patch(f"{_SCHEDULER}.enter_context", before=kernels.before_generating),
+    Patch(f"{_ASYNC_COMPILE}._wait_futures", before=kernels.before_waiting_for_all),
     Patch(f"{_TRANSLATOR}.starts_line", before=timing.before_line),
     Patch("torch.fx.traceback:set_grad_fn_seq_nr", after=timing.after_derivative_starts),
     Patch("torch.fx.traceback:reset_grad_fn_seq_nr", after=timing.after_derivative_ends),
@@ -329,6 +434,7 @@ _RECORDER = Hook(
             before=events.before_translating,
             failed=events.after_failed_translation,
         ),
+        Patch(f"{_COMPILED_GRAPH}.post_compile", after=kernels.after_first_use),
         *_COMPILES,
         *_TIMES,
         *_MISSES,
@@ -343,5 +449,7 @@ TABLES = {
     "errors": _ERRORS,
     "saving": _SAVING,
     "passes": _PASSES,
+    "inductor": _INDUCTOR,
+    "onnx": _ONNX,
     "recorder": _RECORDER,
 }

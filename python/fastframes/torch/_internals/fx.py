@@ -145,6 +145,12 @@ def graph_of(module: object) -> Graph | None:
     return graph if isinstance(graph, Graph) else None
 
 
+def delegated_module(module: object) -> GraphModule | None:
+    """The graph that one of ExecuTorch's `LoweredBackendModule`s was made from."""
+    program = getattr(module, "__dict__", {}).get("_original_exported_program")
+    return program.graph_module if isinstance(program, torch.export.ExportedProgram) else None
+
+
 def submodule(module: object, path: Any) -> object:
     for name in path.split("."):
         module = getattr(module, "_modules", {}).get(name)

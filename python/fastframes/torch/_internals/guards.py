@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from traceback import FrameSummary
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from .assumptions import assume
@@ -16,7 +17,9 @@ FAILURES = (
         *("get_leaf_guards", "get_child_managers", "get_key_value_managers", "get_source"),
     ),
     assume("torch._dynamo.output_graph:OutputGraph", '"grapharg"', "def shape_env"),
-    assume("torch.fx.experimental.symbolic_shapes:ShapeEnv", '"verbose_python"'),
+    assume(
+        "torch.fx.experimental.symbolic_shapes:ShapeEnv", '"verbose_python"', "replacements_slocs"
+    ),
 )
 
 # These keep no state, so asking one of them alone changes nothing.
@@ -76,7 +79,56 @@ def as_in_reason(code: str) -> str:
 
 
 def condition_in(reason_or_code: str) -> str:
-    return reason_or_code.partition("\n")[0].partition("  # ")[0].strip()
+    """Up to the comment, which a `#` inside a string does not start."""
+    line = reason_or_code.partition("\n")[0]
+    tokens = re.finditer(r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|  # """, line)
+    comment = next((token.start() for token in tokens if token[0] == "  # "), None)
+    return line[:comment].strip()
+
+
+def sizes_in(condition: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"[LG]\[[^ ]*?\.(?:size|stride)\(\)\[\d+\]", condition)))
+
+
+def changed_size_in(code: str) -> str | None:
+    size = re.match(r"tensor '(.*?)' size mismatch at index (\d+)", code)
+    return f"{size[1]}.size()[{size[2]}]" if size else None
+
+
+def pinned_sizes(shape_env: Any) -> dict[str, Any]:
+    """Where each input's size was made equal to a number or to another size."""
+    locations = shape_env.replacements_slocs
+    sources = shape_env.source_to_var.items() if locations else ()
+    return {source: locations[symbol] for source, symbol in sources if symbol in locations}
+
+
+def frames_by_source(output_graph: Any) -> dict[str, Any]:
+    """Where each guarded value was first read."""
+    return {guard.name: guard.user_stack for guard in output_graph.guards if guard.user_stack}
+
+
+def expected_of_tensor(check: Any) -> dict[str, str]:
+    """What a `TENSOR_MATCH` wants, as `get_tensor_guard_code_part` wrote it."""
+    code = "".join(check.verbose_code_parts()[:1]) if type(check).__name__ == "TENSOR_MATCH" else ""
+    wanted = re.search(
+        r"(?P<dtype>torch\.\w+), device=\S+ requires_grad=(?P<requires_grad>\w+), "
+        r"size=\[(?P<size>.*?)\], stride=\[(?P<stride>.*?)\]",
+        code,
+    )
+    return wanted.groupdict() if wanted else {}
+
+
+def facts_of_tensor(value: Any) -> dict[str, str]:
+    """The same for a tensor, read without a mode or a subclass noticing."""
+    with torch._C.DisableTorchFunction():
+        if not isinstance(value, torch.Tensor) or value.is_nested or value.layout != torch.strided:
+            return {}
+        return {
+            "dtype": str(value.dtype),
+            "requires_grad": str(value.requires_grad),
+            "size": ", ".join(map(str, value.shape)),
+            "stride": ", ".join(map(str, value.stride())),
+        }
 
 
 def without_remark(condition: str) -> str:

@@ -93,6 +93,25 @@ def message_of_check(frame: FrameType | None) -> Callable[[], object] | None:
     return None
 
 
+def traced_shape_env(tracing_context: Any) -> Any:
+    return getattr(getattr(tracing_context, "fake_mode", None), "shape_env", None)
+
+
+def located_facts(shape_env: Any) -> Iterator[tuple[object, object]]:
+    """Each guard, each end of a range and each replacement, with its location."""
+    yield from ((guard.expr, guard.sloc) for guard in shape_env.guards)
+    for symbol, ends in range_locations(shape_env).items():
+        if (bounds := shape_env.var_to_range.get(symbol)) is not None:
+            yield f"{bounds.lower} <= {symbol}", ends.lower
+            yield f"{symbol} <= {bounds.upper}", ends.upper
+    yield from ((f"{symbol} is fixed", at) for symbol, at in shape_env.replacements_slocs.items())
+
+
+def symbols_in_order(shape_env: Any) -> list[Any]:
+    """Their names come from those of the user's variables, and their order does not."""
+    return list(shape_env.var_to_range)
+
+
 def range_locations(shape_env: Any) -> dict[Any, Any]:
     """For each symbol, the locations of the `lower` and the `upper` end of its range."""
     locations: dict[Any, Any] = shape_env.var_to_range_sloc

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
 
-from .._internals import fx
+from .._internals import fx, inductor
 from .._stacks.node_text import lacks_stack, stacks_of, text_of_all
 
 # Without a bound, a pass that erases nothing until its end could take quadratic time.
@@ -69,6 +69,19 @@ def after_replacing_pattern(
                 _written.setdefault(gm.graph, []).append((weakref.ref(node), id(node.meta), text))
             else:
                 node.meta.pop("stack_trace", None)
+
+
+def before_replacing_match(match: Any, *args: object, **kwargs: object) -> None:
+    """Inductor's patterns. The replacement inherits from the outputs, which are then erased."""
+    matched, outputs = inductor.nodes_of_match(match)
+    inner = sorted(node for node in matched if node not in outputs and node.op.startswith("call_"))
+    for output in outputs:
+        if text := text_of_nodes([output, *inner]):
+            output.meta["stack_trace"] = text
+
+
+def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
+    before_replacing_match(match)
 
 
 def restore_overwritten(graph: Graph) -> None:

@@ -48,7 +48,7 @@ def _relabel_assert(node: Node) -> None:
     if expression is None or not isinstance(condition := node.args[0], Node):
         return
     shape_env = shapes.shape_env_of(condition)
-    if shape_env is None or not (text := _text_of_check(node.graph, shape_env, expression)):
+    if shape_env is None or not (text := text_of_check(node.graph, shape_env, expression)):
         return
 
     original_text = node.meta.get("stack_trace")
@@ -79,7 +79,7 @@ def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None
                 _loaded_texts.setdefault(shape_env, {})[expression] = node.stack_trace
 
 
-def _text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
+def text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
     if text := _loaded_texts.get(shape_env, {}).get(expression):
         return text
     stack = _stack_of_check(graph, shape_env, expression)

@@ -26,14 +26,18 @@ def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs
         for user in attribute.users:
             references.setdefault(user, []).append(attribute)
     for call, named in references.items():
+        callees = [fx.submodule(module, reference.target) for reference in named]
+        delegated = list(filter(None, map(fx.delegated_module, callees)))
         # Not an empty text: Dynamo leaves that on an op whose line only its caller knows.
-        if call.meta.get("stack_trace") is None:
-            callees = (fx.submodule(module, reference.target) for reference in named)
-            bodies = [c.graph for c in callees if isinstance(c, torch.fx.GraphModule)]
-            inner = [node for body in bodies for node, _ in _stacks_in(body.nodes)]
-            if text := text_of_nodes(inner[-1:] + inner):
-                inherit_stack([call, *named], text)
-                _label_unpackings(call, bodies[-1])
+        if not delegated and call.meta.get("stack_trace") is not None:
+            continue
+        bodies = [c.graph for c in delegated or callees if isinstance(c, torch.fx.GraphModule)]
+        inner = [node for body in bodies for node, _ in _stacks_in(body.nodes)]
+        if text := text_of_nodes(inner[-1:] + inner):
+            if delegated:  # ExecuTorch gives the call of a delegate just its last line.
+                call.meta["stack_trace"] = text
+            inherit_stack([call, *named], text)
+            _label_unpackings(call, bodies[-1])
 
 
 def _label_unpackings(call: Node, body: Graph) -> None:

@@ -1,6 +1,7 @@
 """Why each cached version of a function missed, for the compile that is under way."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..._core import Stack
@@ -9,7 +10,7 @@ from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import stacks_in
 from .._stacks.shape_env import stack_of_location
-from .values import Values, lower_bound_in
+from .values import Values, lower_bound_in, subject_of
 from .versions import Version, version_of
 
 
@@ -70,8 +71,12 @@ def _reason(miss: _Miss, values: Values) -> Reason:
     code = next((each for each in codes if guards.as_in_reason(each) in miss.message), "")
     condition = guards.condition_in(code)
 
+    # The guard on a dictionary's length comes without frames.
+    subject = (subject_of(condition) or "").removeprefix("len(").removesuffix(")")
+    frames = frames or version.first_reads.get(subject, [])
+
     if tensor := guards.changed_tensor_in(code):
-        stack = _first_use(version, tensor)
+        stack = _pinned_at(version, [guards.changed_size_in(code)]) or _first_use(version, tensor)
     elif code in version.shape_guards:
         stack = _stack_of_shape_guard(version, code, values, scope)
     elif frames:
@@ -84,6 +89,12 @@ def _reason(miss: _Miss, values: Values) -> Reason:
         "recompile", name + guards.hint_in(miss.message), stack or current.calling_frames()
     )
     return Reason(origin, miss.message)
+
+
+def _pinned_at(version: Version, sizes: Iterable[str | None]) -> Stack:
+    locations = (version.pinned_sizes[size] for size in sizes if size in version.pinned_sizes)
+    stacks = map(stack_of_location, locations)
+    return next((stack for stack in stacks if not isinstance(stack, StartingLine)), Stack())
 
 
 def _first_use(version: Version, tensor: str) -> Stack:
@@ -99,6 +110,8 @@ def _stack_of_shape_guard(
     location = locations[0 if is_too_low else -1] if locations else None
     if location is not None and not guards.is_about_new_symbol(location):
         return stack_of_location(location)
+    if location is None and (stack := _pinned_at(version, guards.sizes_in(condition))):
+        return stack
     # No line asked for this. It is how torch treats a tensor's sizes, such as 1 or two equal ones.
     named = [tensor for tensor in version.first_uses if f"{tensor}." in condition]
     return _first_use(version, min(named, key=condition.index)) if named else Stack()

@@ -1,6 +1,8 @@
 """Looks at the values that a cached version's guards were asked about."""
 
 import ast
+import re
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
@@ -29,10 +31,10 @@ class Values:
         """How many values have changed. Torch stops at the first."""
         if value is _MISSING:
             return 0
-        misses = sum(not check(value) for check in guards.plain_checks(manager))
-        if misses and value is not scope["L"]:
-            return 1
-        return misses + sum(
+        failed = [check for check in guards.plain_checks(manager) if not check(value)]
+        if failed and value is not scope["L"]:
+            return 1 + sum(_differences(guards.expected_of_tensor(each), value) for each in failed)
+        return len(failed) + sum(
             self.count_misses(child, self.of(code, scope), scope)
             for code, child in guards.children_of(manager)
         )
@@ -40,12 +42,35 @@ class Values:
     def news(self, condition: str, scope: dict[str, Any]) -> str:
         """Such as " (now 0.5)", for a condition that has the old value."""
         subject = subject_of(condition)
-        value = _MISSING if subject is None else self.of(subject, scope)
-        if value is _MISSING or (isinstance(value, torch.Tensor) and " is " in condition):
+        subjects = guards.sizes_in(condition) or ([subject] if subject else [])
+        shown = {each: text for each in subjects if (text := _shown(self.of(each, scope)))}
+        if not shown or re.search(r" is (?!None|not None)", condition):
             return ""
-        if _is_plain(value) and len(text := repr(value)) <= _MAX_SHOWN:
-            return f" (now {text})"
-        return f" (now a {type(value).__name__})"
+        if list(shown) == [subject] and " != " not in condition:
+            return f" (now {shown[subject or '']})"
+        pairs = (f"{guards.as_in_reason(each)} = {text}" for each, text in shown.items())
+        return f" (now {', '.join(pairs)})"
+
+
+def _shown(value: object) -> str:
+    if value is _MISSING:
+        return ""
+    if _is_plain(value) and len(text := repr(value)) <= _MAX_SHOWN:
+        return text
+    if type(value) in (FunctionType, BuiltinFunctionType, type):
+        return str(value.__name__)  # type: ignore[attr-defined]
+    return f"of type {type(value).__name__}"
+
+
+def _differences(expected: dict[str, str], value: object) -> int:
+    """In how many ways a tensor differs from what its guard wants."""
+    if not expected or not (found := guards.facts_of_tensor(value)):
+        return 0
+
+    def differs(key: str) -> bool:  # A dynamic size or stride is None.
+        return not re.fullmatch(re.escape(expected[key]).replace("None", r"\d+"), found[key])
+
+    return differs("dtype") + differs("requires_grad") + (differs("size") or differs("stride"))
 
 
 def _is_plain(value: object) -> bool:

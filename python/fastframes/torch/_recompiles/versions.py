@@ -14,6 +14,8 @@ class Version(NamedTuple):
 
     first_uses: dict[str, str]  # By input, the text of the first operation on it.
     shape_guards: dict[str, list[UserLocation]]  # By the text that torch keeps for each.
+    pinned_sizes: dict[str, object]  # By size, such as `L['x'].size()[0]`, where it was fixed.
+    first_reads: dict[str, Any]  # By value, Dynamo's frames.
 
 
 _by_shape_env: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDictionary()
@@ -21,11 +23,11 @@ _by_manager: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDicti
 
 
 def version_of(manager: object) -> Version:
-    return _by_manager.get(manager) or Version({}, {})
+    return _by_manager.get(manager) or Version({}, {}, {}, {})
 
 
 def _in_the_making(shape_env: object) -> Version:
-    return _by_shape_env.setdefault(shape_env, Version({}, {}))
+    return _by_shape_env.setdefault(shape_env, Version({}, {}, {}, {}))
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
@@ -60,5 +62,9 @@ def after_building_guards(
     _: None, manager: object, f_code: object, output_graph: Any, *args: object, **kwargs: object
 ) -> None:
     shape_env = guards.shape_env_of_compile(output_graph)
-    if shape_env is not None and (version := _by_shape_env.pop(shape_env, None)):
-        _by_manager[guards.manager_of(manager)] = version
+    if shape_env is not None:
+        _by_manager[guards.manager_of(manager)] = _in_the_making(shape_env)._replace(
+            pinned_sizes=guards.pinned_sizes(shape_env),
+            first_reads=guards.frames_by_source(output_graph),
+        )
+        del _by_shape_env[shape_env]

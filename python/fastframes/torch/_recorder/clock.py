@@ -8,8 +8,8 @@ from ..._core import Frame, Stack
 from ..._findings import StartingLine, Time
 from .._stacks.node_text import stacks_in
 
-# A file, line and function; or a node's text; or None for no line. Frames are made at the end.
-Subject = tuple[str, int, str] | str | None
+# A file, line and function; or the texts of nodes; or None for no line. Frames are made at the end.
+Subject = tuple[str, int, str] | str | frozenset[str] | None
 Account = tuple[str, Subject]
 # The user's own code is running, and only a sampler can tell where.
 UNSEEN = ""
@@ -53,6 +53,8 @@ class Clock:
 def _lines_of(subject: Subject) -> Iterator[Stack]:
     if isinstance(subject, tuple):
         yield Stack([Frame(*subject)])
+    elif isinstance(subject, frozenset):
+        yield from (line for text in subject for line in _lines_of(text))
     elif subject:
         for stack in stacks_in(subject):
             yield stack if isinstance(stack, StartingLine) else stack[-1:]

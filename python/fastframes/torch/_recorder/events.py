@@ -32,7 +32,14 @@ def before_evaluating(shape_env: Any, *args: object, **kwargs: object) -> tuple[
 def after_evaluating(_: object, state: tuple[Any, int]) -> None:
     shape_env, count = state
     for guard in shape_env.guards[count : count + 1]:
-        journal.add(describe.shape_guard(shape_env, guard.expr, stack_of_location(guard.sloc)))
+        if running.backends_guards is None:
+            _add_guard(shape_env, guard)
+        else:
+            running.backends_guards.append((shape_env, guard))
+
+
+def _add_guard(shape_env: Any, guard: Any) -> None:
+    journal.add(describe.shape_guard(shape_env, guard.expr, stack_of_location(guard.sloc)))
 
 
 def before_trace(tracer: Any, *args: object, **kwargs: object) -> Any:
@@ -61,13 +68,16 @@ def before_backend(
 ) -> bool | None:
     if not jobs.is_in_own_compile():
         return None
-    running.in_backend = True
+    running.in_backend, running.backends_guards = True, []
     journal.add(*describe.nodes(named_graphs(gm)))
     return True
 
 
 def after_backend(_: object, state: bool) -> None:
-    running.in_backend = False
+    """After a cache hit, the guards that it added get their lines last."""
+    guards, running.backends_guards, running.in_backend = running.backends_guards, None, False
+    for shape_env, guard in guards or ():
+        _add_guard(shape_env, guard)
 
 
 def after_building_guards(

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..._core import Stack
 from ..._findings import Compile, Origin
@@ -31,6 +32,7 @@ class _Thread(threading.local):
     job: Job | None = None
     depth = 0  # Of compiles, exports and traces inside one another.
     in_backend = False
+    backends_guards: list[tuple[Any, Any]] | None = None  # Each with its ShapeEnv.
     # The last graphs that were traced inside an export, in case it fails.
     unfinished: NamedGraphs | None = None
 

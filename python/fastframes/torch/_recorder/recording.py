@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from ..._findings import Compile, Failure, Finding, Origin, Report, StartingLine
+from ..._findings import Compile, Failure, Finding, Kernel, Origin, Report, StartingLine
 from . import describe, timing
 from .journal import Pages, journal
 
@@ -40,6 +40,12 @@ class Recording:
     def compiles(self) -> list[Compile]:
         """Dynamo's compiles and the exports, in order, failed and abandoned ones too."""
         return [job.as_compile() for job in self._pages.compiles]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Inductor's kernels, forward and backward, under their names in its generated code."""
+        findings = (each for each in self._findings() if each.kind == "kernel")
+        return [Kernel(each.name, list(filter(None, each.stacks))) for each in findings]
 
     def seconds_by_line(self) -> dict[tuple[str, int], float]:
         """Compile time by innermost line, the slowest first. Time of no line is left out."""

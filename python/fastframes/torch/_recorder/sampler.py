@@ -7,6 +7,7 @@ from time import perf_counter
 from types import FrameType
 
 from ..._core import Stack, frame_at
+from ..._exec_frames import EXEC, owner_of
 from .. import _settings
 from .._stacks import source_map
 from .clock import UNSEEN, Account, Clock, Subject
@@ -48,7 +49,9 @@ class Sampler:
             if source_map.is_generated(place.filename):
                 text = source_map.text_at(place.filename, place.lineno)
                 break
-            frames.append(place)
+            owner = owner_of(frame.f_code, frame.f_globals) if place.filename == EXEC else None
+            if owner is None or _settings.frame_filter._verdicts[owner]:
+                frames.append(place)
             frame = frame.f_back
         users = Stack(reversed(frames)).filter(_settings.frame_filter)
         if frame is None or not users:

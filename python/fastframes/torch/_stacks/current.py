@@ -32,6 +32,8 @@ def user_stack(captured: Stack | None = None) -> Stack:
     They are taken from an earlier capture, or by default from the running code.
     """
     captured = capture(1, dynamo.tracing_context()) if captured is None else captured
+    if isinstance(captured, StartingLine):
+        return captured
     stack = Stack(captured)
     root = _root_in(stack)
     if root is not None and (inside := stack[root:].filter(_settings.frame_filter)):

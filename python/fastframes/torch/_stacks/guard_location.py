@@ -4,6 +4,7 @@ import functools
 import threading
 from typing import Any
 
+from ..._core import Stack
 from .. import _settings
 from .._internals import shapes
 from .._internals.shapes import SLoc
@@ -24,15 +25,17 @@ class UserLocation(SLoc):
     Torch works out its own two fields for every location, and reads few. Here that waits.
     """
 
-    stack: CapturedStack
-    _running: CapturedStack  # The same, except for a guard that an earlier trace made first.
+    stack: Stack
+    _running: CapturedStack
     _noted: shapes.NotedLocation
 
-    def __init__(
-        self, stack: CapturedStack, running: CapturedStack, noted: shapes.NotedLocation
-    ) -> None:
+    def __init__(self, stack: CapturedStack, noted: shapes.NotedLocation) -> None:
         attributes = self.__dict__  # The class is frozen.
-        attributes["stack"], attributes["_running"], attributes["_noted"] = stack, running, noted
+        attributes["stack"], attributes["_running"], attributes["_noted"] = stack, stack, noted
+
+    def move_to(self, stack: Stack) -> None:
+        """For a guard whose line is not among the frames that ran when it was made."""
+        self.__dict__["stack"] = stack
 
     @functools.cached_property
     def framework_loc(self) -> Any:

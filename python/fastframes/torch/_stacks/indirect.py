@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._core import HIDDEN, INDIRECT, Frame, Selector, Stack, frame_at
+from ..._core import BY_OWNER, HIDDEN, INDIRECT, Frame, Selector, Stack, frame_at
+from ..._exec_frames import EXEC
 from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
 from ..._findings import StartingLine
 from .._internals import autograd, dynamo, files
@@ -17,10 +18,16 @@ from .dynamo_frames import Position
 from .node_text import stacks_in
 
 _RUNS_GRAPH = (files.INTERPRETER, files.AUTOGRAD_ENGINE, *GENERATED_BY_FX)
+
+
+def _verdict_for_capture(filename: str) -> int:
+    if filename == EXEC:  # Whose it is can be found out only while it runs.
+        return BY_OWNER
+    return INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN
+
+
 # Gives the running frames, and the depths of those that run a graph.
-capture_with_depths = Selector(
-    Verdicts(lambda filename: INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN), (), ()
-).capture_function()
+capture_with_depths = Selector(Verdicts(_verdict_for_capture), (), ()).capture_function()
 
 
 class Behind(NamedTuple):

@@ -8,10 +8,11 @@ from types import CellType, FunctionType
 from typing import Any
 
 from ..._core import Stack
-from .._internals import shapes
+from .._internals import inductor, shapes
 from .._internals.dynamo import tracing_context
 from . import current, dynamo_frames, input_guards
 from .guard_location import UserLocation
+from .node_text import stack_of
 from .stand_ins import CapturedStack, CheckStack, SplicedStack
 
 
@@ -46,9 +47,14 @@ def capture_location(
         return NotImplemented
     context = tracing_context()
     stack = current.capture(1, context)
-    first = input_guards.first_location(context) if isinstance(stack, SplicedStack) else None
     noted = shapes.note_location(framework_loc, context)
-    return UserLocation(first.stack if isinstance(first, UserLocation) else stack, stack, noted), ""
+    location = UserLocation(stack, noted)
+    if context and (node := inductor.node_being_generated()) and (made := stack_of(node)):
+        location.move_to(made)
+    elif isinstance(stack, SplicedStack):
+        first = input_guards.first_location(context)
+        location.move_to(first.stack if isinstance(first, UserLocation) else stack)
+    return location, ""
 
 
 def stack_of_location(location: object) -> Stack:

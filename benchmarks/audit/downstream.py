@@ -1,0 +1,117 @@
+"""Inductor's kernels and ONNX nodes. Their truth comes from the generated code and the ONNX graph."""
+
+import contextlib
+import re
+import uuid
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor.graph import GraphLowering
+
+import fastframes.torch as fft
+from fastframes import Stack
+
+from .judge import Verdict, verdict
+from .lanes import UNARY
+from .programs import Program, Truth
+
+# How each function shows in a C++ kernel.
+_IN_CPP = {name: rf"\b{name}\(" for name in UNARY} | {
+    "sigmoid": r"\bexp\(",
+    "relu": r"clamp_min|std::max\(|max_propagate",
+}
+_FROM_ONNX = {
+    **{name.title(): name for name in UNARY},
+    "Conv": "conv2d", "Gemm": "linear", "MaxPool": "max_pool2d",
+    "LayerNormalization": "layer_norm",
+}
+
+
+@contextlib.contextmanager
+def _own_cache_entries() -> Iterator[None]:
+    with (
+        torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+        torch._dynamo.config.patch(capture_scalar_outputs=True, automatic_dynamic_shapes=False),
+    ):
+        yield
+
+
+def _compile(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[Any, str]:
+    torch.compiler.reset()
+    codes: list[str] = []
+    with (
+        mock.patch.object(GraphLowering, "save_output_code", codes.append),
+        fft.record() as recording,
+        torch.no_grad(),
+    ):
+        torch.compile(model, fullgraph=True)(*inputs)
+    return recording, "\n".join(codes)
+
+
+def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
+    """On a warm cache, which a copy of the program has filled from other lines of another file."""
+    with _own_cache_entries():
+        if warm:
+            _compile(program.moved().model(), program.inputs())
+        hits = counters["inductor"]["fxgraph_cache_hit"]
+        recording, code = _compile(program.model(), program.inputs())
+        assert (counters["inductor"]["fxgraph_cache_hit"] > hits) == warm
+    sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
+    for name, stacks in recording.kernels:
+        if name in sources:
+            yield _judge_generated(program, name, sources[name], stacks)
+        else:
+            clues = {part.rstrip("_") for part in name.split(".")}
+            truths = list(program.truths.values())
+            yield verdict(
+                program,
+                "node",
+                name,
+                [t for t in truths if t.claims(clues)] or truths,
+                clues,
+                stacks,
+            )
+
+
+def _judge_generated(program: Program, name: str, source: str, stacks: list[Stack]) -> Verdict:
+    """Each line must be of a lane whose size the loops hold, and have its function in the code."""
+    numbers = {int(number) for number in re.findall(r"\b(\d+)L\b", source)} - {0}
+    looped = [t for rows, t in program.truths.items() if any(n % rows == 0 for n in numbers)]
+    present = {function for function, spelt in _IN_CPP.items() if re.search(spelt, source)}
+    truths = []
+    for truth in program.truths.values():
+        lines = {
+            line: own
+            for line, own in truth.lines.items()
+            # What works on a scalar or on an unbacked size shows no size of its lane.
+            if (truth in looped or truth.name in ("item", "mask", "cond", "loop"))
+            and (own.isdisjoint(UNARY) or own & present)
+        }
+        truths.append(Truth(truth.name, lines, truth.callers | {n: set() for n in truth.lines}))
+    found = verdict(program, "node", name, truths, set(), stacks)
+    named = {f for t in truths for s in stacks for f in t.lines.get(s[-1].lineno, ()) if f in UNARY}
+    is_whole = present - {"exp", "sigmoid", "relu"} <= named  # Those three show in others too.
+    return found._replace(outcome="none") if found.outcome == "right" and not is_whole else found
+
+
+def judge_onnx(program: Program) -> Iterator[Verdict]:
+    exported = torch.onnx.export(program.model().eval(), program.inputs(), verbose=False)
+    stacks: dict[str, list[Stack]] = {}
+    for origin in fft.origins(exported):
+        stacks.setdefault(origin.name, []).append(origin.stack)
+    graph = exported.model.graph
+    lanes = {value: {rows} for value, rows in zip(graph.inputs, program.truths, strict=True)}
+    for node in graph:
+        inner = [
+            n for each in node.attributes.values() if each.type.name == "GRAPH" for n in each.value
+        ]
+        used = (value for each in (node, *inner) for value in each.inputs)
+        rows = {lane for value in used for lane in lanes.get(value, ())}
+        lanes.update((value, rows) for value in node.outputs)
+        truths = [truth for key, truth in program.truths.items() if key in rows or not rows]
+        for each in (node, *inner):
+            clues = {_FROM_ONNX.get(each.op_type, "")}
+            yield verdict(program, "node", each.name, truths, clues, stacks.get(each.name, []))

@@ -1,0 +1,1 @@
+"""Follows the line past the graph: into Inductor's kernels and ONNX."""

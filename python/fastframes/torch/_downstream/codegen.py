@@ -1,0 +1,119 @@
+"""Notes the lines of each kernel and statement while Inductor generates code."""
+
+import collections
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from .._internals import inductor
+from .._nodes.runtime_asserts import text_of_check
+from .rows import Row, Source, texts_of
+from .work import Lowered, nodes_behind
+
+
+@dataclass
+class Build:
+    """One graph on its way through Inductor."""
+
+    source: Source
+    lowered: Lowered = field(default_factory=dict)
+    kernels: list[tuple[str, list[Node]]] = field(default_factory=list)
+    asserts: list[Row] = field(default_factory=list)
+    rows: list[Row] | None = None  # None if the code comes from the cache.
+
+    def texts_of_kernel(self, name: str | None) -> tuple[str, ...]:
+        return texts_of(node for each, nodes in self.kernels if each == name for node in nodes)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.builds: list[Build] = []
+        self.last_rows: list[Row] = []
+
+
+_thread = _Thread()
+
+
+def running_build() -> Build | None:
+    return _thread.builds[-1] if _thread.builds else None
+
+
+def take_last_rows() -> list[Row]:
+    rows, _thread.last_rows = _thread.last_rows, []
+    return rows
+
+
+def before_graph(gm: GraphModule, *args: object, **kwargs: object) -> Build:
+    _thread.builds.append(Build(Source(gm)))
+    return _thread.builds[-1]
+
+
+def after_graph(_: object, build: Build) -> None:
+    _thread.last_rows = _thread.builds.pop().rows or []
+
+
+def after_lowering(result: object, graph: object, n: Node) -> None:
+    if build := running_build():
+        build.lowered[n] = result
+
+
+def nodes_of(scheduled: object) -> list[Node]:
+    lowered = build.lowered if (build := running_build()) else {}
+    operations = inductor.operations_in(scheduled)
+    return list(dict.fromkeys(node for each in operations for node in nodes_behind(each, lowered)))
+
+
+def note_kernel(node_schedule: object, kernel_name: str, is_extern: bool = False) -> None:
+    """Inductor calls this for C++ and Triton kernels alike, just before it writes their call."""
+    if (build := running_build()) and kernel_name:
+        nodes = inductor.origins_of(node_schedule)[-1:] if is_extern else nodes_of(node_schedule)
+        build.kernels.append((kernel_name, nodes))
+
+
+def before_library_call(scheduler: object, scheduler_node: object) -> tuple[Any, ...] | None:
+    build = running_build()
+    return (build, len(build.kernels), scheduler, scheduler_node) if build else None
+
+
+def after_library_call(_: None, state: tuple[Build, int, object, object]) -> None:
+    build, known, scheduler, scheduled = state
+    for operation in inductor.operations_in(scheduled):
+        nodes = nodes_behind(operation, build.lowered)
+        if check := inductor.assert_in(operation):
+            # Inductor makes these anew from the ShapeEnv, and gives them no origin of their own.
+            message, expression = check
+            shape_env = inductor.shape_env_of_scheduler(scheduler)
+            text = text_of_check(next(iter(build.lowered)).graph, shape_env, expression)
+            build.asserts.append(Row("assert", message, (text,) if text else ()))
+        elif len(build.kernels) == known and (name := inductor.library_function_of(operation)):
+            build.kernels.append(
+                (name, nodes)
+            )  # Such as a scatter, which Inductor does not report.
+
+
+def before_generating(graph: object) -> Build | None:
+    """AOTInductor may generate a graph's code twice."""
+    if build := running_build():
+        build.kernels.clear()
+        build.asserts.clear()
+    return build
+
+
+def after_generating(result: tuple[object, object], build: Build) -> None:
+    build.rows = [Row("kernel", name, texts_of(nodes)) for name, nodes in build.kernels]
+    build.rows += build.asserts
+    calls: dict[str, collections.deque[list[Node]]] = collections.defaultdict(collections.deque)
+    for name, nodes in build.kernels:
+        calls[name].append(nodes)
+    for statement, node in inductor.statements_in(result[0]):
+        # Equal Triton kernels share a name, so the calls of one are matched in order.
+        if waiting := calls.get(inductor.function_called_by(statement)):
+            nodes = waiting.popleft()
+            if indexing := texts_of(filter(inductor.checks_an_index, nodes)):
+                build.rows.append(Row("indexing", statement, indexing))
+        else:
+            nodes = [node] if node else []
+        if texts := texts_of(nodes):
+            build.rows.append(Row("statement", statement, texts))

@@ -1,0 +1,117 @@
+"""Gives each of Inductor's compiled graphs its rows: fresh ones, or those kept beside the cache."""
+
+import re
+import threading
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import GraphModule
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..._findings import StartingLine
+from .._internals import compiles, dynamo, inductor, shapes
+from .._stacks.guard_location import UserLocation
+from .._stacks.node_text import stacks_in, text_of
+from .._stacks.shape_env import stack_of_location
+from . import codegen
+from .rows import Row, Source
+
+HOW_TO_GET_LINES = (
+    "Inductor took this code from its cache, and its lines are not known. Run with "
+    f"{inductor.WITHOUT_CACHE}, or empty the cache and run with fastframes."
+)
+
+
+@dataclass
+class _Call:
+    """One call of Inductor as a backend, with Dynamo's graph."""
+
+    source: Source
+    shape_env: Any
+    known_locations: list[object]  # Of the guards and ranges that it found.
+    code_keys: list[str] = field(default_factory=list)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[_Call] = []
+
+
+_thread = _Thread()
+# For a backward graph, which is compiled after its call has ended.
+_sources_by_compile: "weakref.WeakKeyDictionary[object, list[Source]]" = weakref.WeakKeyDictionary()
+_rows = WeakIdKeyDictionary()
+
+
+def rows_of(compiled: object) -> list[Row] | None:
+    """None if they are not known."""
+    rows: list[Row] | None = _rows.get(compiled)
+    return rows
+
+
+def before_backend(model_: object, *args: object, **kwargs: object) -> _Call | None:
+    """It calls itself again for each option that it has dealt with."""
+    if _thread.calls or not isinstance(model_, GraphModule):
+        return None
+    shape_env = shapes.traced_shape_env(dynamo.tracing_context())
+    call = _Call(
+        Source(model_),
+        shape_env,
+        [at for _, at in shapes.located_facts(shape_env)] if shape_env else [],
+    )
+    if context := compiles.compile_context():
+        _sources_by_compile.setdefault(context, []).append(call.source)
+    _thread.calls.append(call)
+    return call
+
+
+def after_backend(result: object, call: _Call) -> None:
+    _thread.calls.pop()
+    if call.shape_env and call.code_keys and not isinstance(result, BaseException):
+        _keep_or_restore_guards(call)
+
+
+def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
+    """A hit of AOTAutograd's cache has only Dynamo's graph. One of Inductor's own has both."""
+    build, code_key = codegen.running_build(), inductor.code_key_of(compiled)
+    sources = [build.source] if build else []
+    if _thread.calls:
+        sources.append(_thread.calls[-1].source)
+        _thread.calls[-1].code_keys.append(code_key)
+    elif context := compiles.compile_context():
+        sources += _sources_by_compile.get(context, [])
+
+    rows = build.rows if build else None
+    lacking = []
+    for source in sources:
+        if rows is not None or (rows := source.load(code_key)) is None:
+            lacking.append(source)
+    if rows is not None:
+        _rows[compiled] = rows
+        for source in lacking:
+            source.save(code_key, rows)
+
+
+def _keep_or_restore_guards(call: _Call) -> None:
+    """A cache hit adds the guards of the compile that filled it, all from one expression."""
+    known = set(map(id, call.known_locations))
+    added = [(fact, at) for fact, at in shapes.located_facts(call.shape_env) if id(at) not in known]
+    if not added:
+        return
+    order = {str(s): f"#{n}" for n, s in enumerate(shapes.symbols_in_order(call.shape_env))}
+    placed, unplaced = [], []
+    for fact, location in added:
+        key = re.sub(r"\w+", lambda word: order.get(word[0], word[0]), str(fact))
+        stack = stack_of_location(location)
+        if stack and not isinstance(stack, StartingLine) and (text := text_of(stack)):
+            placed.append(Row("guard", key, (text,)))
+        elif isinstance(location, UserLocation):
+            unplaced.append((key, location))
+    code_key = f"guards of {call.code_keys[0]}"
+    if (saved := call.source.load(code_key)) is None:
+        call.source.save(code_key, placed)
+    texts = {row.key: row.texts[0] for row in saved or () if row.texts}
+    for key, location in unplaced:
+        for stack in stacks_in(texts.get(key))[:1]:
+            location.move_to(stack)

@@ -1,0 +1,89 @@
+"""Notes for errors in Inductor's generated code. A call that succeeds runs no Python of ours."""
+
+import os
+import traceback
+from collections.abc import Iterable
+
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..._core import Stack
+from .._errors.notes import add_note, located, notes_on
+from .._internals import inductor
+from .._stacks.node_text import stacks_in
+from . import codegen
+from .compiled import HOW_TO_GET_LINES, rows_of
+from .rows import Row
+
+
+def stacks_in_rows(rows: Iterable[Row], kind: str, key: str) -> list[Stack]:
+    texts = (text for row in rows if row[:2] == (kind, key) for text in row.texts)
+    return list(dict.fromkeys(stack for text in texts for stack in stacks_in(text)))
+
+
+def note_failed_call(
+    error: BaseException, compiled: object, /, *args: object, **kw: object
+) -> None:
+    if not isinstance(error, Exception) or notes_on(error):
+        return
+    frames = traceback.walk_tb(error.__traceback__)
+    statements = [inductor.statement_of(compiled, f.f_code.co_filename, line) for f, line in frames]
+    if statement := next(filter(None, reversed(statements)), None):
+        rows = rows_of(compiled)
+        note = HOW_TO_GET_LINES if rows is None else _note_for(error, statement, rows)
+        if note:
+            add_note(error, note)
+
+
+def _note_for(error: Exception, statement: str, rows: list[Row]) -> str | None:
+    if statement.startswith("raise "):
+        return _note_for_assert(error, rows)
+    name = inductor.function_called_by(statement)
+    is_kernel = any(row[:2] == ("kernel", name) for row in rows)
+    stacks = stacks_in_rows(rows, "statement", statement)
+    if inductor.is_bad_index(error):
+        stacks = stacks_in_rows(rows, "indexing", statement) or stacks
+    if len(stacks) > 1:
+        what = f"the kernel {name}" if is_kernel else "this step"
+        return located(
+            f"The failing operation cannot be singled out. It is one of {what}, made", *stacks
+        )
+    if not stacks:
+        return HOW_TO_GET_LINES if is_kernel else None
+    return located(f"The failing operation{f', in {name},' * is_kernel} was made", *stacks)
+
+
+def _note_for_assert(error: BaseException, rows: list[Row]) -> str | None:
+    stacks = stacks_in_rows(rows, "assert", inductor.failed_assert_in(error))
+    return located("The failing assert was made", *stacks) if stacks else None
+
+
+# AOTInductor. A package is known by its file, as long as that stays as it was written.
+_asserts_by_file: dict[tuple[int, ...], list[Row]] = {}
+_asserts_by_model = WeakIdKeyDictionary()
+
+
+def _identity_of(path: object) -> tuple[int, ...] | None:
+    if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def before_packaging(*args: object, **kwargs: object) -> bool:
+    codegen.take_last_rows()
+    return True
+
+
+def after_packaging(path: object, _: bool) -> None:
+    if identity := _identity_of(path):
+        _asserts_by_file[identity] = [r for r in codegen.take_last_rows() if r.kind == "assert"]
+
+
+def after_loading_package(model: object, path: object, *args: object, **kwargs: object) -> None:
+    if rows := _asserts_by_file.get(_identity_of(path) or ()):
+        _asserts_by_model[model] = rows
+
+
+def note_failed_package(error: BaseException, model: object, /, *a: object, **kw: object) -> None:
+    if note := _note_for_assert(error, _asserts_by_model.get(model, [])):
+        add_note(error, note)

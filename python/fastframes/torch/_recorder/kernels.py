@@ -1,0 +1,67 @@
+"""Records Inductor's kernels, and charges generating and compiling them to their lines."""
+
+import linecache
+import sys
+import threading
+from typing import Any
+
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..._core import Stack
+from ..._findings import Finding
+from .._downstream import codegen
+from .._downstream.compiled import HOW_TO_GET_LINES, rows_of
+from .._downstream.kernel_errors import stacks_in_rows
+from .._downstream.rows import Row, texts_of
+from .._internals import inductor
+from . import timing
+from .journal import journal
+
+_recorded = WeakIdKeyDictionary()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.names_by_future_id: dict[int, str] = {}
+
+
+_thread = _Thread()
+
+
+def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> None:
+    if _recorded.get(compiled):
+        return
+    _recorded[compiled] = True
+    rows = rows_of(compiled)
+    if rows is None:
+        rows = [Row("kernel", name, ()) for name in inductor.kernel_names_in(compiled)]
+    is_fresh = (build := codegen.running_build()) and build.rows is not None
+    for row in rows:
+        if row.kind == "kernel":
+            first, *others = stacks_in_rows([row], *row[:2]) or [Stack()]
+            detail = "" if first or is_fresh else HOW_TO_GET_LINES
+            journal.add(Finding("kernel", row.key, first, detail, other_stacks=tuple(others)))
+
+
+def before_generating(scheduler: object, node: object) -> None:
+    timing.charge(frozenset(texts_of(codegen.nodes_of(node))))
+
+
+def _charge_kernel(name: str | None) -> timing.Paused | None:
+    build = codegen.running_build()
+    return timing.charge(frozenset(build.texts_of_kernel(name) if build else ()), "kernel_compiler")
+
+
+def before_compiling(*args: object, **kwargs: object) -> timing.Paused | None:
+    """The generated module asks for each kernel on the line that names it."""
+    frame = sys._getframe(1)
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return _charge_kernel(inductor.kernel_defined_by(line))
+
+
+def before_waiting_for_all(compiler: object, scope: dict[str, object]) -> None:
+    _thread.names_by_future_id = {id(value): name for name, value in scope.items()}
+
+
+def before_waiting(future: object, *args: object, **kwargs: object) -> timing.Paused | None:
+    return _charge_kernel(_thread.names_by_future_id.get(id(future)))
