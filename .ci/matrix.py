@@ -17,7 +17,7 @@ WORK = ROOT / "build" / "matrix"
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 MIXIN_ONLY_TORCH = "torch-2.4.1"
 TORCHES = [MIXIN_ONLY_TORCH, "torch-2.9.1", "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
-TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "packages"]
+TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "executorch", "packages"]
 
 
 def run(*command: object, cwd: Path = ROOT, **env: str) -> None:
@@ -94,6 +94,14 @@ def test_torch(target: str) -> None:
         run(python, "-m", "pytest", "-q", "-n", "auto", "--ignore=tests/core")
 
 
+def test_executorch() -> None:
+    python = environment("executorch")
+    run(python, "-m", "pip", "install", "-q", "torch==2.13.0", "executorch==1.5.1")
+    install(python, "torch,test-core")
+    run(python, "-c", "import executorch.exir")  # Or the tests would be skipped.
+    run(python, "-m", "pytest", "-q", "tests/with_torch/test_executorch.py")
+
+
 def test_packages() -> None:
     python = environment("packages")
     install_torch(python, "2.13.0")
@@ -120,6 +128,8 @@ def test(target: str) -> None:
         test_core(environment(target), "PUBLIC_API_ONLY")
     elif target == "sanitizers":
         test_sanitizers()
+    elif target == "executorch":
+        test_executorch()
     elif target == "packages":
         test_packages()
     else:

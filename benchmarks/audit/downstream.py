@@ -25,7 +25,9 @@ _IN_CPP = {name: rf"\b{name}\(" for name in UNARY} | {
 }
 _FROM_ONNX = {
     **{name.title(): name for name in UNARY},
-    "Conv": "conv2d", "Gemm": "linear", "MaxPool": "max_pool2d",
+    "Conv": "conv2d",
+    "Gemm": "linear",
+    "MaxPool": "max_pool2d",
     "LayerNormalization": "layer_norm",
 }
 
@@ -56,9 +58,10 @@ def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
     with _own_cache_entries():
         if warm:
             _compile(program.moved().model(), program.inputs())
-        hits = counters["inductor"]["fxgraph_cache_hit"]
+        counters.clear()
         recording, code = _compile(program.model(), program.inputs())
-        assert (counters["inductor"]["fxgraph_cache_hit"] > hits) == warm
+        # Torch caches no graph with certain operators, and compiles that again.
+        assert not counters["inductor"]["fxgraph_cache_miss" if warm else "fxgraph_cache_hit"]
     sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
     for name, stacks in recording.kernels:
         if name in sources:

@@ -63,7 +63,8 @@ LANES = {
         v = a.transpose(0, 1).unsqueeze(0)  # transpose permute unsqueeze squeeze
         a.{f}_()  # {F}
         b = x.{h}()  # {H}
-        r = v.{g}() + b.sum()  # {G}
+        c = v.{g}()  # {G}
+        r = c + b.sum()
     """),
     "write through and under a view": Lane("""
         a = x.clone()
@@ -135,7 +136,8 @@ LANES = {
         a = x.{f}()  # {F}
         torch._check(n != 4003)  # 4003
         b = torch.arange(n + 2)  # arange
-        r = a.sum() + b.{g}().sum()  # {G}
+        c = b.{g}()  # {G}
+        r = a.sum() + c.sum()
         """,
         needs="unbacked",
     ),

@@ -74,23 +74,22 @@ def note_kernel(node_schedule: object, kernel_name: str, is_extern: bool = False
 
 def before_library_call(scheduler: object, scheduler_node: object) -> tuple[Any, ...] | None:
     build = running_build()
-    return (build, len(build.kernels), scheduler, scheduler_node) if build else None
+    return (build, len(build.kernels), scheduler_node) if build else None
 
 
-def after_library_call(_: None, state: tuple[Build, int, object, object]) -> None:
-    build, known, scheduler, scheduled = state
+def after_library_call(_: None, state: tuple[Build, int, object]) -> None:
+    build, known, scheduled = state
     for operation in inductor.operations_in(scheduled):
         nodes = nodes_behind(operation, build.lowered)
         if check := inductor.assert_in(operation):
             # Inductor makes these anew from the ShapeEnv, and gives them no origin of their own.
             message, expression = check
-            shape_env = inductor.shape_env_of_scheduler(scheduler)
+            shape_env = inductor.shape_env_being_lowered()
             text = text_of_check(next(iter(build.lowered)).graph, shape_env, expression)
             build.asserts.append(Row("assert", message, (text,) if text else ()))
         elif len(build.kernels) == known and (name := inductor.library_function_of(operation)):
-            build.kernels.append(
-                (name, nodes)
-            )  # Such as a scatter, which Inductor does not report.
+            # Such as a scatter, which Inductor does not report.
+            build.kernels.append((name, nodes))
 
 
 def before_generating(graph: object) -> Build | None:

@@ -36,6 +36,10 @@ def _ir() -> Any:
     return sys.modules["torch._inductor.ir"]
 
 
+def _lowering() -> Any:
+    return sys.modules["torch._inductor.virtualized"].V.graph
+
+
 def _unboxed(value: object) -> Any:
     while isinstance(value, _ir().MutableBox):
         value = value.data
@@ -69,8 +73,12 @@ def is_generated(operation: Any) -> bool:
 
 
 def origins_of(buffer: Any) -> list[Node]:
-    """In order. They include nodes that were stored only after it was lowered."""
-    return sorted(buffer.get_origins())
+    """In order. They include nodes that were stored only after it was lowered.
+
+    In the body of a higher-order op, Inductor adds the op and its inputs, which are left out.
+    """
+    origins, graph = buffer.get_origins(), _lowering().module.graph
+    return sorted([node for node in origins if node.graph is graph] or origins)
 
 
 def buffer_of(operation: Any) -> Any:
@@ -106,8 +114,8 @@ def failed_assert_in(error: BaseException) -> str:
     return sentence[1] if sentence else str(error)
 
 
-def shape_env_of_scheduler(scheduler: object) -> Any:
-    return sys.modules["torch._inductor.virtualized"].V.graph.sizevars.shape_env
+def shape_env_being_lowered() -> Any:
+    return _lowering().sizevars.shape_env
 
 
 def node_being_generated() -> Node | None:

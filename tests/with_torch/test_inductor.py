@@ -1,0 +1,213 @@
+"""Inductor's kernels, and the errors and guards that come from them."""
+
+import io
+import re
+
+import pytest
+import torch
+from torch._inductor.utils import run_and_get_code
+
+import architectures
+import fastframes.torch as fft
+from support import notes
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="the hook needs this release")
+
+
+@pytest.fixture(autouse=True)
+def _generate_anew():
+    """The kernels' binaries still come from the cache."""
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def lines_by_kernel(recording):
+    return [(name, [stack[-1].line for stack in stacks]) for name, stacks in recording.kernels]
+
+
+def around_a_product(x, weight):
+    before = x.sin()
+    doubled = before * 2
+    product = doubled @ weight
+    return product.relu()
+
+
+def test_a_kernel_lists_the_lines_whose_work_it_does_and_no_others():
+    with fft.record() as recording:
+        compiled = torch.compile(around_a_product)
+        _, (code,) = run_and_get_code(compiled, torch.ones(8, 8), torch.ones(8, 8))
+    assert lines_by_kernel(recording) == [
+        ("cpp_fused_mul_sin_0", ["before = x.sin()", "doubled = before * 2"]),
+        ("extern_kernels.mm", ["product = doubled @ weight"]),
+        ("cpp_fused_relu_1", ["return product.relu()"]),
+    ]
+    assert all(f"{kernel.name}(" in code for kernel in recording.kernels)
+    explained = fft.explain(recording, "cpp_fused_mul_sin_0")
+    assert re.findall(r"^    (.*)", explained, re.M) == ["before = x.sin()", "doubled = before * 2"]
+    recording.print_summary(summary := io.StringIO())
+    assert re.search(r"cpp_fused_mul_sin_0 +\S+test_inductor.py:\d+, \S+:\d+\n", summary.getvalue())
+
+
+def test_backward_and_fallback_kernels():
+    def function(x):
+        wave = x.sin()
+        return wave.cumsum(0)
+
+    with fft.record() as recording:
+        torch.compile(function)(torch.ones(8, requires_grad=True)).sum().backward()
+    wave, total = "wave = x.sin()", "return wave.cumsum(0)"
+    found = [(re.sub(r"_\d+$", "", name), set(made)) for name, made in lines_by_kernel(recording)]
+    assert found == [
+        ("cpp_fused_sin", {wave}),
+        ("torch.ops.aten.cumsum.default", {total}),
+        ("cpp_fused_flip", {total}),
+        ("torch.ops.aten.cumsum.default", {total}),
+        ("cpp_fused_cos_flip_mul", {wave, total}),
+    ]
+
+
+def test_a_kernel_in_a_branch_has_only_that_branchs_lines():
+    def upward(t):
+        return t.exp()
+
+    def function(x):
+        wave = x.sin()
+        return torch.cond(wave.sum() > 0, upward, upward, (wave,))
+
+    with fft.record() as recording:
+        torch.compile(function)(torch.ones(8))
+    branches = [made for name, made in lines_by_kernel(recording) if "exp" in name]
+    assert branches == [["return t.exp()"]] * 2
+
+
+def test_every_kernel_of_a_llama_has_lines():
+    model, inputs = architectures.build("llama")
+    with fft.record() as recording, torch.no_grad():
+        _, codes = run_and_get_code(torch.compile(model), **inputs)
+    called = re.findall(r"^ +(?:\w+ = )?(cpp_\w+|extern_kernels\.\w+)\(", "".join(codes), re.M)
+    names = [kernel.name for kernel in recording.kernels]
+    assert [name for name in names if not name.startswith("torch.ops.")] == called
+    for name, stacks in recording.kernels:
+        assert stacks
+        assert all("transformers" in stack[-1].filename for stack in stacks)
+        if name == "extern_kernels.mm":
+            (stack,) = stacks
+            assert "_proj(" in stack[-1].line
+
+
+@torch.library.custom_op("test_inductor::refuse", mutates_args=())
+def refuse(x: torch.Tensor) -> torch.Tensor:
+    raise ValueError("no")
+
+
+@torch.library.custom_op("test_inductor::transposed", mutates_args=())
+def transposed(x: torch.Tensor) -> torch.Tensor:
+    return x.t().contiguous().t()
+
+
+refuse.register_fake(torch.empty_like)
+transposed.register_fake(torch.empty_like)
+
+
+def bad_index(x, index):
+    wave = x.sin()
+    picked = wave[index]
+    return picked + 1
+
+
+def failed_check(x, index):
+    found = x.nonzero()
+    torch._check(found.shape[0] <= 2)
+    return found
+
+
+def raising_op(x, index):
+    refused = refuse(x.sin())
+    return refused + 1
+
+
+def wrong_strides(x, index):
+    turned = transposed(x.sin())
+    return turned + 1
+
+
+def note_of(function, *inputs):
+    with pytest.raises((AssertionError, RuntimeError, ValueError)) as caught:
+        torch.compile(function, fullgraph=True)(*inputs)
+    note = notes(caught.value)
+    return note, re.findall(r"^    (.*)", note, re.M)
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        (bad_index, "picked = wave[index]"),
+        (failed_check, "torch._check(found.shape[0] <= 2)"),
+        (raising_op, "refused = refuse(x.sin())"),
+        (wrong_strides, "turned = transposed(x.sin())"),
+    ],
+)
+def test_a_run_time_error_names_its_line(hooks, function, line):
+    note, named = note_of(function, torch.ones(4, 3), torch.tensor([9]))
+    assert named == [line]
+    assert "singled out" not in note
+
+
+def test_two_indexes_in_one_kernel_cannot_be_told_apart(hooks):
+    def function(x, good, bad):
+        first = x[good]
+        second = x[bad]
+        return first + second
+
+    note, named = note_of(function, torch.ones(4), torch.tensor([1]), torch.tensor([9]))
+    assert named == ["first = x[good]", "second = x[bad]"]
+    assert "cannot be singled out" in note
+
+
+def summed(x):
+    wave = x.sin()
+    return wave.sum()
+
+
+def test_a_guard_of_inductors_and_its_recompile_name_the_operation():
+    with fft.record() as recording:
+        for length in (100, 5000):
+            torch.compile(summed, dynamic=True)(torch.ones(length))
+    found = [o for o in recording.origins + recording.recompiles if "4096" in o.name]
+    assert {o.kind for o in found} == {"guard", "recompile"}
+    assert {o.stack[-1].line for o in found} == {"return wave.sum()"}
+
+
+def test_generating_and_compiling_a_kernel_is_charged_to_its_lines():
+    with fft.record() as recording:
+        torch.compile(around_a_product)(torch.ones(8, 8), torch.ones(8, 8))
+    (made,) = recording.compiles
+    for phase in ("codegen", "kernel_compiler"):
+        charged = {frame.line for t in made._times if t.phase == phase for frame in t.stack}
+        assert charged >= {"before = x.sin()", "doubled = before * 2", "return product.relu()"}
+    assert "product = doubled @ weight" not in charged
+
+
+class Limited(torch.nn.Module):
+    def forward(self, x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        torch._check(n <= 2)
+        return x[:n].sin()
+
+
+def test_a_failed_assert_in_an_aot_package(hooks, tmp_path):
+    program = torch.export.export(Limited(), (torch.ones(3), torch.tensor(1)))
+    path = torch._inductor.aoti_compile_and_package(
+        program,
+        package_path=str(tmp_path / "limited.pt2"),
+        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+    )
+    model = torch._inductor.aoti_load_package(path)
+    for count, line in ((5, "torch._check(n <= 2)"), (-1, "torch._check(n >= 0)")):
+        with pytest.raises(RuntimeError) as caught:
+            model(torch.ones(3), torch.tensor(count))
+        assert re.findall(r"^    (.*)", notes(caught.value), re.M) == [line]
