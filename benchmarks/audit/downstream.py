@@ -1,4 +1,4 @@
-"""Inductor's kernels and ONNX nodes. Their truth comes from the generated code and the ONNX graph."""
+"""Inductor's kernels and ONNX nodes, judged by the generated code and the ONNX graph."""
 
 import contextlib
 import re
@@ -63,7 +63,8 @@ def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
         # Torch caches no graph with certain operators, and compiles that again.
         assert not counters["inductor"]["fxgraph_cache_miss" if warm else "fxgraph_cache_hit"]
     sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
-    for name, stacks in recording.kernels:
+    unlisted = sources.keys() - {kernel.name for kernel in recording.kernels}
+    for name, stacks in (*recording.kernels, *((name, []) for name in unlisted)):
         if name in sources:
             yield _judge_generated(program, name, sources[name], stacks)
         else:

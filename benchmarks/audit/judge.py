@@ -84,6 +84,8 @@ def _clues(node: Node) -> set[str]:
         return _clues(node.args[0])
     if getattr(node.target, "is_view", False) and _copies_gradient(node.args[0]):
         return {"copy"}
+    if _operator(node) == "select" and node.args[0].name.startswith("select_scatter"):
+        return {"select", "copy"}  # The view again, as the result of the write through it.
     if node.op == "call_module":
         return {re.sub(r"\d+$", "", node.target.rpartition(".")[2])}
     constants = (arg for arg in node.args if isinstance(arg, int | str))

@@ -73,14 +73,20 @@ def test_a_kernel_in_a_branch_has_only_that_branchs_lines():
     def upward(t):
         return t.exp()
 
+    def downward(t):
+        return -t.exp()
+
     def function(x):
         wave = x.sin()
-        return torch.cond(wave.sum() > 0, upward, upward, (wave,))
+        return torch.cond(wave.sum() > 0, upward, downward, (wave,))
 
     with fft.record() as recording:
         torch.compile(function)(torch.ones(8))
-    branches = [made for name, made in lines_by_kernel(recording) if "exp" in name]
-    assert branches == [["return t.exp()"]] * 2
+    assert [made for _, made in lines_by_kernel(recording)] == [
+        ["wave = x.sin()", "return torch.cond(wave.sum() > 0, upward, downward, (wave,))"],
+        ["return t.exp()"],
+        ["return -t.exp()"],
+    ]
 
 
 def test_every_kernel_of_a_llama_has_lines():
@@ -134,6 +140,20 @@ def wrong_strides(x, index):
     return turned + 1
 
 
+def pick(x, index):
+    return x[index]
+
+
+def in_a_branch(x, index):
+    first = x[index - 9]
+    return torch.cond(first.sum() > 0, pick, lambda x, i: x[i - 9] * 2, (x, index))
+
+
+def after_a_branch(x, index):
+    chosen = torch.cond(x.sum() > 0, pick, lambda x, i: x[i] * 2, (x, index - 9))
+    return refuse(chosen)
+
+
 def note_of(function, *inputs):
     with pytest.raises((AssertionError, RuntimeError, ValueError)) as caught:
         torch.compile(function, fullgraph=True)(*inputs)
@@ -147,6 +167,7 @@ def note_of(function, *inputs):
         (bad_index, "picked = wave[index]"),
         (failed_check, "torch._check(found.shape[0] <= 2)"),
         (raising_op, "refused = refuse(x.sin())"),
+        (after_a_branch, "return refuse(chosen)"),
         (wrong_strides, "turned = transposed(x.sin())"),
     ],
 )
@@ -154,6 +175,11 @@ def test_a_run_time_error_names_its_line(hooks, function, line):
     note, named = note_of(function, torch.ones(4, 3), torch.tensor([9]))
     assert named == [line]
     assert "singled out" not in note
+
+
+def test_a_run_time_error_in_a_branch(hooks):
+    _, (call, failed) = note_of(in_a_branch, torch.ones(4, 3), torch.tensor([9]))
+    assert (call[:18], failed) == ("return torch.cond(", "return x[index]")
 
 
 def test_two_indexes_in_one_kernel_cannot_be_told_apart(hooks):

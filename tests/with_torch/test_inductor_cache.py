@@ -40,7 +40,8 @@ print(json.dumps({
     "guards": places(o.stack for o in recording.origins if "4096" in o.name),
     "note": "".join(vars(error)["_origin_notes"]),
     "summary": summary.getvalue(),
-    "hits": [counters["aot_autograd"]["autograd_cache_hit"], counters["inductor"]["fxgraph_cache_hit"]],
+    "hits": [counters["aot_autograd"]["autograd_cache_hit"],
+             counters["inductor"]["fxgraph_cache_hit"]],
 }))
 """
 ADVICE = "TORCHINDUCTOR_FORCE_DISABLE_CACHES=1"

@@ -120,9 +120,10 @@ def test_callbacks_take_the_arguments_however_they_are_passed(patch):
     for target in patch.targets():
         owner, name = owner_and_name(target)
         parameters = inspect.signature(getattr(owner, name)).parameters.values()
-        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        unnamed = sum(p.kind is p.POSITIONAL_ONLY or p.name == "self" for p in parameters)
         keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        for count in range(positional[:1] == ["self"], len(positional) + 1):
+        for count in range(unnamed, len(positional) + 1):
             by_name = dict.fromkeys(positional[count:] + keywords)
             for role, leading in first.items():
                 if inspect.isfunction(callback := getattr(patch, role)):  # Native ones take any.

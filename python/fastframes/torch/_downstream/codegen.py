@@ -14,17 +14,25 @@ from .work import Lowered, nodes_behind
 
 
 @dataclass
+class Call:
+    name: str
+    nodes: list[Node]
+    is_matched: bool = False  # With its statement in the generated code.
+
+
+@dataclass
 class Build:
     """One graph on its way through Inductor."""
 
     source: Source
     lowered: Lowered = field(default_factory=dict)
-    kernels: list[tuple[str, list[Node]]] = field(default_factory=list)
+    kernels: list[Call] = field(default_factory=list)
+    statements: list[Row] = field(default_factory=list)
     asserts: list[Row] = field(default_factory=list)
     rows: list[Row] | None = None  # None if the code comes from the cache.
 
     def texts_of_kernel(self, name: str | None) -> tuple[str, ...]:
-        return texts_of(node for each, nodes in self.kernels if each == name for node in nodes)
+        return texts_of(node for call in self.kernels if call.name == name for node in call.nodes)
 
 
 class _Thread(threading.local):
@@ -69,7 +77,7 @@ def note_kernel(node_schedule: object, kernel_name: str, is_extern: bool = False
     """Inductor calls this for C++ and Triton kernels alike, just before it writes their call."""
     if (build := running_build()) and kernel_name:
         nodes = inductor.origins_of(node_schedule)[-1:] if is_extern else nodes_of(node_schedule)
-        build.kernels.append((kernel_name, nodes))
+        build.kernels.append(Call(kernel_name, nodes))
 
 
 def before_library_call(scheduler: object, scheduler_node: object) -> tuple[Any, ...] | None:
@@ -89,30 +97,40 @@ def after_library_call(_: None, state: tuple[Build, int, object]) -> None:
             build.asserts.append(Row("assert", message, (text,) if text else ()))
         elif len(build.kernels) == known and (name := inductor.library_function_of(operation)):
             # Such as a scatter, which Inductor does not report.
-            build.kernels.append((name, nodes))
+            build.kernels.append(Call(name, nodes))
 
 
-def before_generating(graph: object) -> Build | None:
-    """AOTInductor may generate a graph's code twice."""
-    if build := running_build():
+def before_generating(graph: object) -> tuple[Build, int, bool] | None:
+    """The body of a higher-order op is generated in the middle of its graph."""
+    if (build := running_build()) is None:
+        return None
+    is_body = inductor.is_body(graph)
+    if not is_body:  # AOTInductor may generate a graph's code twice.
         build.kernels.clear()
+        build.statements.clear()
         build.asserts.clear()
-    return build
+    return build, len(build.kernels), is_body
 
 
-def after_generating(result: tuple[object, object], build: Build) -> None:
-    build.rows = [Row("kernel", name, texts_of(nodes)) for name, nodes in build.kernels]
-    build.rows += build.asserts
-    calls: dict[str, collections.deque[list[Node]]] = collections.defaultdict(collections.deque)
-    for name, nodes in build.kernels:
-        calls[name].append(nodes)
+def after_generating(result: tuple[object, object], state: tuple[Build, int, bool]) -> None:
+    build, start, is_body = state
+    # Equal Triton kernels share a name, so the calls of one are matched in order.
+    calls: dict[str, collections.deque[Call]] = collections.defaultdict(collections.deque)
+    for call in build.kernels[start:]:
+        if not call.is_matched:
+            calls[call.name].append(call)
+    in_bodies = {row.key for row in build.statements}
     for statement, node in inductor.statements_in(result[0]):
-        # Equal Triton kernels share a name, so the calls of one are matched in order.
+        if statement in in_bodies:
+            continue
+        nodes = [node] if node else []
         if waiting := calls.get(inductor.function_called_by(statement)):
-            nodes = waiting.popleft()
+            call = waiting.popleft()
+            call.is_matched, nodes = True, call.nodes
             if indexing := texts_of(filter(inductor.checks_an_index, nodes)):
-                build.rows.append(Row("indexing", statement, indexing))
-        else:
-            nodes = [node] if node else []
+                build.statements.append(Row("indexing", statement, indexing))
         if texts := texts_of(nodes):
-            build.rows.append(Row("statement", statement, texts))
+            build.statements.append(Row("statement", statement, texts))
+    if not is_body:
+        kernels = [Row("kernel", call.name, texts_of(call.nodes)) for call in build.kernels]
+        build.rows = kernels + build.asserts + build.statements

@@ -383,7 +383,7 @@ _TIMED: dict[str, Callback] = {
     f"{_ASYNC_COMPILE}.triton": kernels.before_compiling,
     "torch._inductor.codecache:LambdaFuture.result": kernels.before_waiting,
     # The first kernel sets these off, and they serve all.
-    "torch._inductor.codecache:_precompile_header": timing.phase("kernel_compiler"),
+    "torch._inductor.cpp_builder:CppBuilder.build": kernels.before_building,
     "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
     "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
 }

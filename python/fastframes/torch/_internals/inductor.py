@@ -17,9 +17,12 @@ KERNELS = (
         *("python_kernel_name", "def get_origins"),
     ),
     assume("torch._inductor.scheduler:Scheduler", "mutation_real_name", "def enter_context"),
-    assume("torch._inductor.graph:GraphLowering.codegen", "line_map", "self.sizevars"),
+    assume(
+        "torch._inductor.graph:GraphLowering.codegen", "line_map", "sizevars", "SubgraphLowering"
+    ),
     assume("torch._inductor.output_code:CompiledFxGraph", "self.cache_key", "self.source_code"),
     assume("torch._inductor.codecache:write_atomic", "make_dirs"),
+    assume("torch._inductor.cpp_builder:CppBuilder", "self._precompiling", "self._preprocessing"),
     assume("torch._inductor.runtime.runtime_utils:cache_dir"),
     assume("torch._inductor.codegen.common:CSEProxy", "index out of bounds"),
 )
@@ -44,6 +47,10 @@ def _unboxed(value: object) -> Any:
     while isinstance(value, _ir().MutableBox):
         value = value.data
     return value
+
+
+def is_body(lowering: object) -> bool:
+    return isinstance(lowering, sys.modules["torch._inductor.graph"].SubgraphLowering)
 
 
 def buffer_behind(value: object) -> str | None:
@@ -164,6 +171,10 @@ def statement_of(compiled: Any, filename: str, lineno: int) -> str | None:
         return None
     lines: list[str] = compiled.source_code.split("\n")
     return lines[lineno - 1].strip() if 0 < lineno <= len(lines) else None
+
+
+def builds_shared_header(builder: Any) -> bool:
+    return bool(builder._precompiling or builder._preprocessing)
 
 
 def uses_cache() -> bool:

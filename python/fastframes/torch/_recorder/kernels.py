@@ -59,6 +59,10 @@ def before_compiling(*args: object, **kwargs: object) -> timing.Paused | None:
     return _charge_kernel(inductor.kernel_defined_by(line))
 
 
+def before_building(builder: object) -> timing.Paused | None:
+    return _charge_kernel(None) if inductor.builds_shared_header(builder) else None
+
+
 def before_waiting_for_all(compiler: object, scope: dict[str, object]) -> None:
     _thread.names_by_future_id = {id(value): name for name, value in scope.items()}
 
