@@ -43,6 +43,20 @@ class ImportWatcher:
         return spec
 
 
+def once_imported(name: str, callback: Callable[[], None]) -> ImportWatcher:
+    """Now, if the module is there already."""
+
+    def imported(_: object = None) -> None:
+        watcher.wait_for(())
+        callback()
+
+    watcher = ImportWatcher(imported)
+    watcher.wait_for([name])
+    if name in sys.modules:
+        imported()
+    return watcher
+
+
 class _Loader:
     """Stands in for a loader until the module's code starts, and shows in no traceback."""
 

@@ -1,12 +1,15 @@
 """The `fastframes` command."""
 
 import argparse
+import contextlib
 import importlib.util
 import sys
 
+from .._findings import Kind
+from ..report._gate import LIMITED_KINDS
 from ._outputs import Outputs, UsageError
 
-_TAKE_A_VALUE = ("--html", "--json", "--include", "--exclude")
+_TAKE_A_VALUE = ("--html", "--json", "--include", "--exclude", "--fail-on")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -14,17 +17,29 @@ def main(argv: list[str] | None = None) -> int:
     ours, program = _split(arguments) if arguments[:1] == ["run"] else (arguments, [])
     options = _parser().parse_args(ours)
     try:
-        _check_installed("rich", *["jinja2", "pygments"] * bool(options.html))
+        if options.command != "diff":
+            _check_installed("rich", *["jinja2", "pygments"] * bool(options.html))
         if options.command == "run":
             from ._run import run
 
             return run(program, Outputs.per_rank(options), options)
-        from ._report import report
-
-        return report(options.files, Outputs(options.json, options.html), options.redact)
+        with contextlib.suppress(MemoryError):
+            return _show_files(options)
+        # Raised out here, where what filled the memory has been freed.
+        raise UsageError(f"{', '.join(options.files)}: there is not enough memory to show this")
     except UsageError as error:
         error.show()
         return 2
+
+
+def _show_files(options: argparse.Namespace) -> int:
+    if options.command == "diff":
+        from ._diff import diff
+
+        return diff(options.files)
+    from ._report import report
+
+    return report(options.files, Outputs(options.json, options.html), options.redact)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -47,6 +62,15 @@ def _check_installed(*packages: str) -> None:
             )
 
 
+def _kinds(text: str) -> list[Kind]:
+    known = {str(kind): kind for kind in LIMITED_KINDS.values()}
+    try:
+        return [known[name.strip()] for name in text.split(",")]
+    except KeyError as error:
+        message = f"unknown kind {error}; the kinds are {', '.join(known)}"
+        raise argparse.ArgumentTypeError(message) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastframes", description="See what each line of a PyTorch model became."
@@ -56,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--include P] [--exclude P] [--redact] "
-        "(SCRIPT | -m MODULE) [ARG ...]",
+        "[--fail-on KINDS] (SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
         "Under torchrun, each rank writes FILE with .rankN before its suffix.",
@@ -64,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser(
         "report",
         allow_abbrev=False,
-        help="show a saved JSON report or a .pt2 archive, or compare several",
+        help="show a JSON report, a .pt2 archive or an .onnx file, or compare several",
     )
     report.add_argument("files", nargs="+", metavar="FILE", help="with several, where they differ")
     for command in (run, report):
@@ -86,4 +110,20 @@ def _parser() -> argparse.ArgumentParser:
             metavar="P",
             help=f"a package, module or folder: {effect}",
         )
+    run.add_argument(
+        "--fail-on",
+        type=_kinds,
+        action="extend",
+        default=[],
+        metavar="KINDS",
+        help=f"exit with 1 if the script succeeds with any of: {','.join(LIMITED_KINDS.values())}",
+    )
+    diff = commands.add_parser(
+        "diff",
+        help="compare the graph breaks, recompiles, specializations and fallbacks of two reports",
+        description="Print what is new and what is gone. "
+        "The status is 0 for no worse, 1 for worse, and 2 for bad input.",
+    )
+    for name in ("OLD.json", "NEW.json"):
+        diff.add_argument("files", action="append", metavar=name)
     return parser

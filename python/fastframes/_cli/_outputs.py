@@ -9,12 +9,12 @@ from pathlib import Path
 from .._findings import Report
 from ..report import _json_format, _output
 from ..report._build import torchrun_rank
+from ..report._words import printable
 
 
 class UsageError(Exception):
     def show(self) -> None:
-        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(self))
-        print(f"fastframes: error: {line}", file=sys.stderr)
+        print(f"fastframes: error: {printable(str(self))}", file=sys.stderr)
 
 
 class Outputs:

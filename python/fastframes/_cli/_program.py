@@ -28,6 +28,7 @@ class Program:
             except OSError as error:
                 raise UsageError(f"cannot open {self.name}: {error.strerror}") from None
         self._path = os.path.join(os.getcwd(), self.name)
+        self.script = self._path if self.name.endswith(".py") and not self.is_module else None
 
     def prepare(self) -> None:
         """Set `sys.argv` and `sys.path`."""

@@ -7,13 +7,13 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._filter import FrameFilter
-from .._findings import Failure, Report
-from .._on_import import ImportWatcher
-from ..report import _build
+from .._findings import Failure, Kind, Report
+from .._on_import import once_imported
+from ..report import _build, _gate
 from ._outputs import Outputs, UsageError
 from ._program import Program, hide_our_frames
 from ._termination import before_termination
@@ -32,46 +32,34 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
     except ValueError as error:
         raise UsageError(str(error)) from None
 
-    session = _Session(program.name, outputs, frame_filter, options.redact)
+    session = _Session(program, outputs, frame_filter, options.redact)
     # Not before: a script may set the environment variables that torch reads on import.
-    _once_torch_is_imported(session.start_recording)
+    once_imported("torch", session.start_recording)
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
     atexit.register(session.finish)
     is_rank = _build.torchrun_rank() is not None
     before_termination(session.finish, session.save_draft, may_be_stuck=is_rank)
     try:
         program.run()
-    except SystemExit:
-        raise
+    except SystemExit as stop:
+        if not options.fail_on or not (stop.code is None or stop.code == 0):
+            raise
     except BaseException as error:
         session.fail_with(error)
         hide_our_frames()
         raise
-    return 0
-
-
-def _once_torch_is_imported(callback: Callable[[], None]) -> None:
-    def imported(_: object = None) -> None:
-        watcher.wait_for(())
-        callback()
-
-    watcher = ImportWatcher(imported)
-    watcher.wait_for(["torch"])
-    if "torch" in sys.modules:
-        imported()
+    return session.judge(options.fail_on) if options.fail_on else 0
 
 
 class _Session:
     def __init__(
-        self, title: str, outputs: Outputs, frame_filter: FrameFilter, redact: bool
+        self, program: Program, outputs: Outputs, frame_filter: FrameFilter, redact: bool
     ) -> None:
         self.failure: Failure | None = None
-        self._title, self._outputs, self._frame_filter, self._redact = (
-            title,
-            outputs,
-            frame_filter,
-            redact,
-        )
+        self._program, self._outputs = program, outputs
+        self._frame_filter, self._redact = frame_filter, redact
+        self._report: Report | None = None  # The last that was written.
+        self._has_imported_torch = False
         self._recording: Recording | None = None
         self._open = contextlib.ExitStack()
         self._finishing = threading.RLock()
@@ -79,6 +67,7 @@ class _Session:
         self._import_path = list(sys.path[0 if getattr(sys.flags, "safe_path", False) else 1 :])
 
     def start_recording(self) -> None:
+        self._has_imported_torch = True
         try:
             # Not from the package, which may be the one that is importing torch.
             from ..torch._hooks.registry import install, record
@@ -112,13 +101,32 @@ class _Session:
             with contextlib.suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
 
-    def _write(self) -> None:
-        if self._recording is None:
-            report = _build.completed(
-                Report(self._title, [], failure=self.failure), redact=self._redact
-            )
+    def judge(self, kinds: list[Kind]) -> int:
+        """The status of a script that has succeeded."""
+        # An exit handler cannot set the status, so do now what Python does before it ends.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if self._report is None:  # A forked child.
+            return 0
+        gap = self._recording._gap if self._recording else "it cannot record with this torch"
+        if gap and self._has_imported_torch:
+            verdict = f"--fail-on cannot tell: {gap}"
+        elif excess := _gate.excess(self._report, dict.fromkeys(kinds, 0)):
+            verdict = f"--fail-on fails this run.\n{excess}"
         else:
-            report = self._recording._report(self._redact, self._title)
+            return 0
+        print(f"\nfastframes: {verdict}", file=sys.__stderr__)
+        return 1
+
+    def _write(self) -> None:
+        title = self._program.name
+        if self._recording is None:
+            report = Report(title, [], failure=self.failure)
+        else:
+            report = self._recording._bare_report(title)
+        self._report = report = _build.completed(
+            report, redact=self._redact, script=self._program.script
+        )
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # So that the table comes last where both streams meet.
         # The script's folder may hold a `rich.py`, and the script may have replaced the stream.

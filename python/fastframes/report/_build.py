@@ -11,11 +11,14 @@ from .._redaction import Redactor
 from .._source import read_lines
 
 
-def completed(report: Report, *, redact: bool = False) -> Report:
+def completed(report: Report, *, redact: bool = False, script: str | None = None) -> Report:
+    """The `script` is included even if all the stacks lie in libraries."""
     report.rank = torchrun_rank()
     if redact:
         return redacted(report)
     report.sources = quoted_lines(report)
+    if script and report.sources:
+        report.sources.setdefault(script, {})
     for filename, quoted in report.sources.items():
         whole = dict(enumerate((line.rstrip("\r\n") for line in read_lines(filename, "", 0)), 1))
         # A file that has changed since would put the findings beside the wrong lines.

@@ -41,6 +41,14 @@ def is_routine(finding: Finding) -> bool:
     return finding.kind == "guard" and re.match(r"[A-Z_]{4,}( |$)", finding.name) is not None
 
 
+def lacks_compiles(report: Report) -> bool:
+    """Whether Dynamo ran and left no record of its compiles, as in a version 1 report."""
+    return not report.compiles and any(
+        finding.kind in ("graph_break", "recompile") or finding.graph.startswith("dynamo ")
+        for finding in report.findings
+    )
+
+
 def by_line(report: Report) -> dict[Place | None, Line]:
     """None stands for no known line. Routine guards are left out."""
     lines: dict[Place | None, Line] = defaultdict(Line)

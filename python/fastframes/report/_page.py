@@ -1,55 +1,34 @@
 """The self-contained HTML page. Its script builds every row from data, as text."""
 
-import functools
+import os
+import re
 from collections import Counter
 from typing import Any
 
 import jinja2
 from markupsafe import escape
-from pygments.lexers.python import PythonLexer
-from pygments.token import Token
 
-from .._findings import KINDS, Report
+from .._findings import KINDS, Compile, Report
+from ._highlight import highlighted, is_whole
 from ._json_format import Tables
+from ._lines import by_line, lacks_compiles
 from ._ranks import differences, labels_of
 
-_STYLES = {
-    Token.Comment: "comment",
-    Token.Keyword: "keyword",
-    Token.Operator.Word: "keyword",
-    Token.Literal.String: "string",
-    Token.Literal.Number: "number",
-    Token.Name.Builtin: "builtin",
-    Token.Name.Decorator: "builtin",
-    Token.Name.Function: "definition",
-    Token.Name.Class: "definition",
-}
+_IN_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 def render(reports: list[Report]) -> str:
     tables = Tables()
-    runs = [
-        {
-            "findings": [
-                (f.kind, f.name, tables.number(f.stack), f.detail, f.graph) for f in report.findings
-            ],
-            "failure": report.failure
-            and (*report.failure[:2], tables.number(report.failure.stack)),
-        }
-        for report in reports
-    ]
     sources = {
         name: lines for report in reversed(reports) for name, lines in report.sources.items()
     }
-    made = Counter(f.stack[-1].filename for report in reports for f in report.findings if f.stack)
     data = {
-        "kinds": list(KINDS),
-        "runs": runs,
+        "kinds": list(KINDS.items()),
+        "runs": [_run(report, tables) for report in reports],
         **tables.as_fields(),
-        "wholeFiles": [name for name, lines in sources.items() if _is_whole(lines)],
         "files": [
-            (name, _highlighted(sources[name]))
-            for name in sorted(sources, key=lambda name: -made[name])
+            {"name": name, "isWhole": is_whole(sources[name]), "rows": highlighted(sources[name])}
+            for name in _users_files_first(list(filter(sources.get, sources)), reports)
         ],
     }
     environment = jinja2.Environment(
@@ -62,6 +41,9 @@ def render(reports: list[Report]) -> str:
         title=reports[0].title,
         labels=labels_of(reports),
         differences=differences(reports) if len(reports) > 1 else None,
+        is_empty=not any(report.findings or report.compiles for report in reports),
+        is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
+        is_version_1=any(map(lacks_compiles, reports)),
         data=data,
     )
 
@@ -74,33 +56,40 @@ def render_for_notebook(report: Report) -> str:
     )
 
 
-def _is_whole(lines: dict[int, str]) -> bool:
-    return lines.keys() == set(range(1, len(lines) + 1))
+def _run(report: Report, tables: Tables) -> dict[str, Any]:
+    failure = report.failure
+    return {
+        "findings": [
+            (f.kind, f.name, f.detail, f.graph, f.compile, *map(tables.number, f.stacks))
+            for f in report.findings
+        ],
+        "compiles": [_compile(each, tables) for each in report.compiles],
+        "times": [
+            (place, line.source, line.seconds_by_phase)
+            for place, line in by_line(report).items()
+            if line.seconds
+        ],
+        "failure": failure and {**failure._asdict(), "stack": tables.number(failure.stack)},
+    }
 
 
-def _highlighted(lines: dict[int, str]) -> list[list[Any]]:
-    """For each line: its number, then a style and a text for each run of tokens."""
-    numbers = sorted(lines)
-    texts = [lines[number].replace("\n", " ") + "\n" for number in numbers]
-    # Lines quoted from here and there are lexed singly, or an open string would run on.
-    chunks = ["".join(texts)] if _is_whole(lines) else texts
-    rows: list[list[Any]] = [[number] for number in numbers]
-    lexer, index = PythonLexer(), 0
-    for chunk in chunks:
-        for _, token, value in lexer.get_tokens_unprocessed(chunk):
-            style = _style_of(token)
-            for offset, piece in enumerate(value.split("\n")):
-                index += offset > 0
-                if not piece:
-                    continue
-                row = rows[index]
-                if len(row) > 1 and row[-2] == style:
-                    row[-1] += piece
-                else:
-                    row += (style, piece)
-    return rows
+def _compile(made: Compile, tables: Tables) -> dict[str, Any]:
+    return {
+        **{key: getattr(made, key) for key in ("id", "function", "outcome", "why", "phases")},
+        "stack": tables.number(made.stack),
+        "reasons": [(reason.name, tables.number(reason.stack)) for reason in made.reasons],
+    }
 
 
-@functools.cache
-def _style_of(token: Any) -> str:
-    return next((style for family, style in _STYLES.items() if token in family), "")
+def _users_files_first(filenames: list[str], reports: list[Report]) -> list[str]:
+    """The script, the user's other files and then libraries; within each, the busiest first."""
+    made = Counter(f.stack[-1].filename for report in reports for f in report.findings if f.stack)
+    script = os.path.basename(reports[0].title)
+    return sorted(
+        filenames,
+        key=lambda name: (
+            bool(_IN_LIBRARY.search(name)),
+            os.path.basename(name) != script,
+            -made[name],
+        ),
+    )

@@ -1,7 +1,5 @@
 """Writes rows to a terminal. Nothing in the user's text is taken for markup or an escape code."""
 
-import contextlib
-import os
 import sys
 from collections.abc import Iterable
 from typing import TextIO
@@ -10,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_SOURCE_WIDTH = 60
+from ._words import printable
 
 
 class Printer:
@@ -20,15 +18,15 @@ class Printer:
         self._console = Console(file=self._file, width=100_000, height=25, force_jupyter=False)
 
     def say(self, text: str = "", style: str = "") -> None:
-        self._write(Text(_printable(text), style))
+        self._write(Text(printable(text), style))
 
     def row(self, cells: tuple[str, ...], styles: tuple[str, ...]) -> None:
-        self._write(Text("  ").join([Text(), *map(Text, map(_printable, cells), styles)]))
+        self._write(Text("  ").join([Text(), *map(Text, map(printable, cells), styles)]))
 
     def table(self, title: str, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> None:
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
         for row in rows:
-            table.add_row(*map(Text, map(_printable, row), styles))
+            table.add_row(*map(Text, map(printable, row), styles))
         self.say()
         self.say(title, "bold")
         self._write(table)
@@ -40,22 +38,3 @@ class Printer:
         encoding = self._console.encoding
         self._file.write(text.encode(encoding, "backslashreplace").decode(encoding))
         self._file.flush()
-
-
-def _printable(text: str) -> str:
-    """Escape codes in a path or a line of source must not reach the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def location(filename: str, lineno: int | None) -> str:
-    with contextlib.suppress(OSError):  # The script may have removed its working folder.
-        filename = filename.removeprefix(os.getcwd() + os.sep)
-    return f"{filename}:{lineno}"
-
-
-def clipped(text: str, width: int = _SOURCE_WIDTH) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

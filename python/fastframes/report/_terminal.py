@@ -1,14 +1,15 @@
 """The summary for a terminal: what to act on first, then where the time and the nodes come from."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TextIO
 
 from .._core import Frame
-from .._findings import KINDS, Finding, Kind, Report
+from .._findings import KINDS, Kind, Report
 from ._lines import Line, Place, by_line, place_of
-from ._printer import Printer, clipped, counted, location
+from ._printer import Printer
 from ._ranks import differences, labels_of
+from ._words import REASON_WIDTH, at_most, clipped, counted, location, reason, where
 
 _PROBLEMS: dict[Kind, str] = {
     "failed": "Failed compiles",
@@ -20,9 +21,7 @@ _ABOUT_SIZES: tuple[Kind, ...] = ("specialization", "symbol", "assert", "guard")
 _MAX_LINES = 20
 _MAX_RANKED_LINES = 8
 _MAX_DIFFERENCES = 20
-_MAX_ITEMS = 4
 _MIN_SECONDS = 0.001
-_REASON_WIDTH = 240
 _STYLES = ("cyan", "", "dim")
 
 Lines = dict[Place | None, Line]
@@ -34,8 +33,8 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
     printer.say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
     if report.failure:
         kind, message, stack = report.failure
-        place = f" at {_where(place_of(stack))}" if stack else ""
-        headline = clipped(message.partition("\n")[0], _REASON_WIDTH)
+        place = f" at {where(place_of(stack))}" if stack else ""
+        headline = clipped(message.partition("\n")[0], REASON_WIDTH)
         printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
     for problem in _PROBLEMS:
         _print_problems(printer, report, lines, problem)
@@ -61,13 +60,6 @@ def _counts(counts: Counter[Kind], kinds: Iterable[Kind]) -> str:
     return ", ".join(counted(counts[kind], KINDS[kind]) for kind in kinds if counts[kind])
 
 
-def _where(place: Place | None) -> str:
-    if place is None:
-        return "no known line"
-    where = location(place.filename, place.lineno)
-    return f"no line of yours; traced from {where}" if place.only_started else where
-
-
 def _ranked(lines: Lines, kinds: tuple[Kind, ...]) -> list[tuple[Place | None, Line]]:
     counts = {
         place: [-len(line.findings.get(k, ())) for k in kinds] for place, line in lines.items()
@@ -86,42 +78,21 @@ def _print_problems(printer: Printer, report: Report, lines: Lines, kind: Kind) 
     printer.say()
     printer.say(_titled(_PROBLEMS[kind], _MAX_LINES, len(ranked)), "bold")
     for place, line in ranked[:_MAX_LINES]:
-        cells = (_where(place), _counts(line.counts, [kind]), clipped(line.source))
+        cells = (where(place), _counts(line.counts, [kind]), clipped(line.source))
         printer.row(cells, _STYLES)
-        reasons = dict.fromkeys(_reason(finding, report) for finding in line.findings[kind])
-        for reason in _at_most(list(reasons)):
-            printer.say(f"      {reason}")
-
-
-def _reason(finding: Finding, report: Report) -> str:
-    return clipped(finding.name, _REASON_WIDTH) + "".join(_context(finding, report))
-
-
-def _context(finding: Finding, report: Report) -> Iterator[str]:
-    made = None if finding.compile is None else report.compiles[finding.compile]
-    if finding.kind == "graph_break":
-        explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
-        yield explanation and f": {clipped(explanation, _REASON_WIDTH)}"
-        if len(finding.stack) > 1:
-            callers = (location(frame.filename, frame.lineno) for frame in finding.stack[:-1])
-            yield f" [called through {', '.join(_at_most(list(callers)))}]"
-        return
-    if finding.kind == "failed" or "suppressed" in finding.name:
-        message = " ".join(finding.detail.partition(": ")[2].split())
-        yield message and f": {clipped(message, _REASON_WIDTH)}"
-    if made:
-        call = f", called at {_where(place_of(made.stack))}" if made.stack else ""
-        yield f" [{made.function}{call}]"
+        reasons = dict.fromkeys(reason(finding, report) for finding in line.findings[kind])
+        for text in at_most(list(reasons)):
+            printer.say(f"      {text}")
 
 
 def _print_times(printer: Printer, lines: Lines) -> None:
     timed = [place for place, line in lines.items() if place and line.seconds >= _MIN_SECONDS]
     timed.sort(key=lambda place: -lines[place].seconds)
-    rows = [(_where(place), lines[place]) for place in timed[:_MAX_RANKED_LINES]]
+    rows = [(where(place), lines[place]) for place in timed[:_MAX_RANKED_LINES]]
     if None in lines and lines[None].seconds:
         rows.append(("no line", lines[None]))
     if rows:
-        cells = ((where, _time(line), clipped(line.source)) for where, line in rows)
+        cells = ((at, _time(line), clipped(line.source)) for at, line in rows)
         printer.table(_titled("Slowest to compile", _MAX_RANKED_LINES, len(timed)), cells, _STYLES)
 
 
@@ -136,7 +107,7 @@ def _print_kernels(printer: Printer, report: Report) -> None:
     rows = [
         (
             clipped(kernel.name),
-            ", ".join(_at_most([*dict.fromkeys(map(_where, map(place_of, kernel.stacks)))])),
+            ", ".join(at_most([*dict.fromkeys(map(where, map(place_of, kernel.stacks)))])),
         )
         for kernel in kernels[:_MAX_RANKED_LINES]
     ]
@@ -150,7 +121,7 @@ def _print_counts(
 ) -> None:
     if ranked := [(place, line) for place, line in _ranked(lines, kinds) if place]:
         rows = (
-            (_where(place), _counts(line.counts, kinds), clipped(line.source))
+            (where(place), _counts(line.counts, kinds), clipped(line.source))
             for place, line in ranked[:limit]
         )
         printer.table(_titled(title, limit, len(ranked)), rows, _STYLES)
@@ -169,7 +140,7 @@ def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
         rows = [
             (ranks if index == 0 else "", item)
             for ranks, items in sides
-            for index, item in enumerate(_at_most(items))
+            for index, item in enumerate(at_most(items))
         ]
         printer.table(_heading(frame), rows, ("cyan", ""))
     if len(found) > _MAX_DIFFERENCES:
@@ -181,8 +152,3 @@ def _heading(frame: Frame | None) -> str:
     if frame is None:
         return "At no known line"
     return f"{location(frame.filename, frame.lineno)}  {clipped(frame.line)}"
-
-
-def _at_most(items: list[str]) -> list[str]:
-    hidden = len(items) - _MAX_ITEMS
-    return items if hidden <= 1 else [*items[:_MAX_ITEMS], f"and {hidden:,} more"]

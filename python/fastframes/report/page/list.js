@@ -1,20 +1,10 @@
-"use strict";
-
-/** Strings among the children become text nodes, so nothing here is ever parsed as HTML. */
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
-
 /** A list box that builds only the rows in view, so its length costs nothing. */
 class VirtualList {
   static ROW_HEIGHT = 22;
   static SPARE_ROWS = 20;
 
   constructor(box, cellsOf, onChoose) {
-    Object.assign(this, { box, cellsOf, onChoose, items: [], selected: -1, rows: new Map() });
+    Object.assign(this, { box, cellsOf, onChoose, items: [], selected: -1, cursor: 0, rows: new Map() });
     box.addEventListener("scroll", () => this.draw());
     box.addEventListener("keydown", (event) => this.onKey(event));
     box.addEventListener("click", (event) => {
@@ -27,20 +17,26 @@ class VirtualList {
   show(items) {
     const spacer = element("div", "");
     spacer.style.height = `${items.length * VirtualList.ROW_HEIGHT}px`;
-    Object.assign(this, { items, selected: -1, rows: new Map() });
+    Object.assign(this, { items, selected: -1, cursor: 0, rows: new Map() });
     this.box.replaceChildren(spacer);
-    this.box.scrollTop = 0;
+    this.box.scrollTo(0, 0);
     this.draw();
   }
 
-  /** Marks a row and brings it into view, without acting on it. */
+  /** Marks a row, or none for -1, without acting on it. */
   select(index) {
+    this.selected = index;
+    if (index >= 0) this.moveTo(index);
+    this.draw();
+  }
+
+  /** Brings a row into view. The arrow keys go on from there. */
+  moveTo(index) {
     const { box } = this;
     const top = index * VirtualList.ROW_HEIGHT;
     const visible = top >= box.scrollTop && top + VirtualList.ROW_HEIGHT <= box.scrollTop + box.clientHeight;
-    if (index >= 0 && !visible) box.scrollTop = top - box.clientHeight / 2;
-    this.selected = index;
-    this.draw();
+    box.scrollTo(0, visible ? box.scrollTop : top - box.clientHeight / 3);
+    this.cursor = index;
   }
 
   choose(index) {
@@ -51,9 +47,11 @@ class VirtualList {
   onKey(event) {
     const page = Math.floor(this.box.clientHeight / VirtualList.ROW_HEIGHT);
     const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity, Enter: 0 };
-    if (!(event.key in steps) || !this.items.length) return;
+    if (!(event.key in steps) || !this.items.length || event.altKey) return;
     event.preventDefault();
-    this.choose(Math.max(0, Math.min(this.items.length - 1, this.selected + steps[event.key])));
+    // With nothing chosen, the first arrow chooses the row at the cursor.
+    const step = this.selected < 0 && event.key.startsWith("Arrow") ? 0 : steps[event.key];
+    this.choose(Math.max(0, Math.min(this.items.length - 1, this.cursor + step)));
   }
 
   draw() {

@@ -17,6 +17,7 @@ from .. import _faults, _settings
 from .._internals import dynamo
 from .._internals.assumptions import MissingInTorchError, assume
 from .._nodes import fx_tracers
+from .._recorder.journal import journal
 from .._recorder.recording import Recording, open_recording
 from . import patching
 from .patching import Patch
@@ -80,7 +81,14 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     claim = _checked_claim(("shapes", "fx", "dynamo", "inductor"), frame_filter)
     claim.hooks += ("recorder",)
     with _holding(claim), open_recording() as recording:
+        _note_gap()
         yield recording
+
+
+def _note_gap() -> None:
+    """A check must not pass only because nothing was watching."""
+    if "recorder" not in _active:
+        journal.note_gap(f"the recorder was {_status_of('recorder')}")
 
 
 def status() -> dict[str, str]:
@@ -141,6 +149,7 @@ def _apply_claims(just_imported: str | None = None) -> None:
     filters = [claim.frame_filter for claim in _claims if claim.frame_filter]
     _settings.frame_filter = checked_filter(filters[-1] if filters else None)
     _settings.active_hooks = frozenset(_active)
+    _note_gap()
     patching.apply_only(_layers_by_target())
     _watcher.wait_for(
         patch.module

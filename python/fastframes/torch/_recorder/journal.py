@@ -24,6 +24,7 @@ class Pages:
     entries: list[Entry] = field(default_factory=list)
     compiles: list[Job] = field(default_factory=list)
     seen: set[Hashable] = field(default_factory=set)
+    gap: str = ""  # Why some of what happened may be missing.
 
 
 class Journal:
@@ -42,6 +43,11 @@ class Journal:
             self._open.remove(pages)
             if not self._open:
                 self._names.clear()
+
+    def note_gap(self, why: str) -> None:
+        with self._lock:
+            for pages in self._open:
+                pages.gap = pages.gap or why
 
     def add(self, *findings: Finding, job: Job | None = None) -> None:
         """They belong to `job`, or by default to the running one."""

@@ -78,6 +78,26 @@ class Recording:
             )
         ]
 
+    def check(
+        self,
+        graph_breaks: int | None = None,
+        recompiles: int | None = None,
+        specializations: int | None = None,
+        eager: int | None = None,
+    ) -> None:
+        """Raise an AssertionError, with lines and reasons, if there are more of any than given.
+
+        `eager` counts the functions that Dynamo gave up on. None sets no limit.
+        """
+        from ...report import _gate
+
+        given = (graph_breaks, recompiles, specializations, eager)
+        limits = _gate.checked_limits(dict(zip(_gate.LIMITED_KINDS, given, strict=True)))
+        if excess := _gate.excess(self._bare_report(), limits):
+            raise AssertionError(excess)
+        if limits and self._gap:
+            raise RuntimeError(f"fastframes cannot check this recording: {self._gap}")
+
     def print_summary(self, file: TextIO | None = None, *, redact: bool = False) -> None:
         """Print the table of lines, by default on standard error."""
         from ...report import _terminal
@@ -117,11 +137,17 @@ class Recording:
     def _all(self) -> Iterator[Origin]:
         return origins_in(entry.finding for entry in list(self._pages.entries))
 
-    def _report(self, redact: bool, title: str = "recording") -> Report:
+    @property
+    def _gap(self) -> str:
+        return self._pages.gap
+
+    def _bare_report(self, title: str = "recording") -> Report:
+        return Report(title, self._findings(), failure=self._failure, compiles=self.compiles)
+
+    def _report(self, redact: bool) -> Report:
         from ...report import _build
 
-        report = Report(title, self._findings(), failure=self._failure, compiles=self.compiles)
-        return _build.completed(report, redact=redact)
+        return _build.completed(self._bare_report(), redact=redact)
 
     def _fail_with(self, error: BaseException) -> None:
         self._failure = describe.failure(error)

@@ -1,0 +1,110 @@
+"""What one report has that another lacks, wherever the code stood in each."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from .._findings import KINDS, Finding, Kind, Report, StartingLine
+from .._redaction import Redactor
+from ._gate import LIMITED_KINDS
+from ._lines import lacks_compiles
+from ._words import counted, listing, printable
+
+# Compile ids, symbols, sizes, line numbers and addresses, and the value that a guard met.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\d+| \(now .*")
+
+
+class Change(NamedTuple):
+    kind: Kind
+    before: int
+    new: list[Finding]
+    gone: list[Finding]
+
+    @property
+    def after(self) -> int:
+        return self.before + len(self.new) - len(self.gone)
+
+
+class Diff:
+    def __init__(self, old: Report, new: Report) -> None:
+        self._old, self._new = old, new
+        self._without_folders = Redactor((), None, keep_source=True).without_folders
+        self._has_version_1 = lacks_compiles(old) or lacks_compiles(new)
+        kinds = (k for k in LIMITED_KINDS.values() if k != "eager" or not self._has_version_1)
+        self._changes = list(map(self._change_of, kinds))
+
+    @property
+    def is_worse(self) -> bool:
+        return any(change.after > change.before for change in self._changes)
+
+    def __str__(self) -> str:
+        return "".join(f"{printable(row)}\n" for row in self._rows())
+
+    def _rows(self) -> Iterator[str]:
+        counts = ", ".join(f"{KINDS[c.kind]}s {c.before:,} -> {c.after:,}" for c in self._changes)
+        yield f"fastframes: {'worse' if self.is_worse else 'no worse'}: {counts}"
+        if self._has_version_1:
+            yield "Eager fallbacks are not compared, since a version 1 report has none."
+        for which, report in (("earlier", self._old), ("later", self._new)):
+            if report.failure:
+                yield f"The {which} run ended with {report.failure.type}, perhaps early."
+        for kind, _, new, gone in self._changes:
+            for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
+                if found:
+                    yield ""
+                    yield f"{title}: {counted(len(found), KINDS[kind])}"
+                    yield from listing(found, report)
+
+    def _change_of(self, kind: Kind) -> Change:
+        gone, new = _of_kind(self._old, kind), _of_kind(self._new, kind)
+        before = len(gone)
+        keys: list[Callable[[Finding], Hashable]] = [
+            lambda f: (self._reason(f), *((frame.line or frame.name) for frame in f.stack)),
+            lambda f: (self._reason(f), _source(f)),
+        ]
+        if self._has_version_1:  # It words some reasons differently, and places others.
+            keys += [self._reason, _source]
+        for key in keys:
+            gone, new = _unpaired(gone, new, key)
+        # Where a report is redacted or a line is unknown, only the reason is left to go by.
+        gone, new = _unpaired(gone, new, self._reason, only=lambda f: not _source(f))
+        new, gone = _unpaired(new, gone, self._reason, only=lambda f: not _source(f))
+        return Change(kind, before, new, gone)
+
+    def _reason(self, finding: Finding) -> str:
+        return _INCIDENTAL.sub("", self._without_folders(finding.name))
+
+
+def _source(finding: Finding) -> str:
+    stack = finding.stack
+    return stack[-1].line if stack and not isinstance(stack, StartingLine) else ""
+
+
+def _unpaired(
+    left: list[Finding],
+    right: list[Finding],
+    key: Callable[[Finding], Hashable],
+    only: Callable[[Finding], bool] = lambda finding: True,
+) -> tuple[list[Finding], list[Finding]]:
+    """What remains once equal keys are paired off. `only` picks those on the left that may pair."""
+    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+    for index, finding in enumerate(right):
+        waiting[key(finding)].append(index)
+    remaining, paired = [], set()
+    for finding in left:
+        if only(finding) and (partners := waiting[key(finding)]):
+            paired.add(partners.popleft())
+        else:
+            remaining.append(finding)
+    return remaining, [finding for index, finding in enumerate(right) if index not in paired]
+
+
+def _of_kind(report: Report, kind: Kind) -> list[Finding]:
+    found = [finding for finding in report.findings if finding.kind == kind]
+    if kind != "graph_break" or not lacks_compiles(report):
+        return found
+    # Version 1 lists a break again for each recompile, and for each function on the way to it.
+    by_way = {tuple((frame.filename, frame.lineno) for frame in f.stack): f for f in found}
+    ends = {way[start:] for way in by_way for start in range(1, len(way))}
+    return [finding for way, finding in by_way.items() if way not in ends]

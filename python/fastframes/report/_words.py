@@ -1,0 +1,77 @@
+"""How places, counts and reasons read in plain text."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from .._findings import Finding, Report
+from ._lines import Place, place_of
+
+REASON_WIDTH = 240
+_SOURCE_WIDTH = 60
+_MAX_ITEMS = 4
+
+
+def printable(text: str) -> str:
+    """Escape codes in a path or a line of source must not reach the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def location(filename: str, lineno: int | None) -> str:
+    with contextlib.suppress(OSError):  # The script may have removed its working folder.
+        filename = filename.removeprefix(os.getcwd() + os.sep)
+    return f"{filename}:{lineno}"
+
+
+def where(place: Place | None) -> str:
+    if place is None:
+        return "no known line"
+    at = location(place.filename, place.lineno)
+    return f"no line of yours; traced from {at}" if place.only_started else at
+
+
+def clipped(text: str, width: int = _SOURCE_WIDTH) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def at_most(items: list[str]) -> list[str]:
+    hidden = len(items) - _MAX_ITEMS
+    return items if hidden <= 1 else [*items[:_MAX_ITEMS], f"and {hidden:,} more"]
+
+
+def reason(finding: Finding, report: Report) -> str:
+    return clipped(finding.name, REASON_WIDTH) + "".join(_context(finding, report))
+
+
+def _context(finding: Finding, report: Report) -> Iterator[str]:
+    if finding.kind == "graph_break":
+        explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
+        yield explanation and f": {clipped(explanation, REASON_WIDTH)}"
+        if len(finding.stack) > 1:
+            callers = (location(frame.filename, frame.lineno) for frame in finding.stack[:-1])
+            yield f" [called through {', '.join(at_most(list(callers)))}]"
+        return
+    if finding.kind == "specialization":
+        yield finding.detail and f", where {finding.detail}"
+    elif finding.kind == "failed" or "suppressed" in finding.name:
+        message = " ".join(finding.detail.partition(": ")[2].split())
+        yield message and f": {clipped(message, REASON_WIDTH)}"
+    if finding.compile is not None:
+        made = report.compiles[finding.compile]
+        call = f", called at {where(place_of(made.stack))}" if made.stack else ""
+        yield f" [{made.function}{call}]"
+
+
+def listing(findings: list[Finding], report: Report) -> Iterator[str]:
+    """Each line with its source, and under it the reasons."""
+    by_place: dict[Place | None, list[Finding]] = {}
+    for finding in findings:
+        by_place.setdefault(place_of(finding.stack), []).append(finding)
+    for place, found in by_place.items():
+        source = found[0].stack[-1].line if place else ""
+        yield f"  {where(place)}  {clipped(source, REASON_WIDTH)}".rstrip()
+        yield from (f"      {reason(finding, report)}" for finding in found)

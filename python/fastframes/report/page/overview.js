@@ -1,0 +1,78 @@
+// What the page opens on: the compiles in order, and the lines that cost the most.
+
+const PROBLEMS = ["failed", "eager", "recompile", "graph_break"];
+const TOP_LINES = 5;
+
+function phasesText(phases) {
+  const longest = Object.entries(phases).filter(([, seconds]) => seconds >= 0.0005).sort(([, a], [, b]) => b - a);
+  return longest.map(([phase, seconds]) => `${phase} ${duration(seconds)}`).join(", ");
+}
+
+function chooseCompile(compile) {
+  const line = lineOf(...compile.reasons.map(({ stack }) => stack), compile.stack);
+  update({ ...NOTHING_CHOSEN, kind: state.kind, graph: compile.findings[0]?.graph ?? "", item: `compile:${compile.index}`, line });
+}
+
+function entry(className, onclick, ...cells) {
+  const made = button(`entry ${className}`, onclick, ...cells);
+  return Object.assign(made, { title: cells.map((cell) => cell.textContent).join("  ") });
+}
+
+function problemEntry(finding) {
+  return entry(
+    "problem",
+    () => chooseFinding(finding),
+    element("span", `tag ${finding.kind}`, nouns.get(finding.kind)),
+    element("span", "at", endOf(finding.stacks[0])),
+    element("span", "rest", firstLine(finding.name)),
+  );
+}
+
+function compileEntries(compile, longest) {
+  const head = entry(
+    "compile",
+    () => chooseCompile(compile),
+    withHeat(element("span", "heat", duration(compile.seconds)), compile.seconds / longest),
+    element("b", "", compile.id),
+    element("span", "rest", compile.function),
+    element("span", compile.outcome === "compiled" ? "hint" : `tag ${compile.outcome}`, compile.outcome),
+  );
+  return [head, ...compile.findings.filter(({ kind }) => PROBLEMS.includes(kind)).map(problemEntry)];
+}
+
+function lineEntry(at, amount) {
+  return entry("line", () => chooseLine(at.place), amount, element("span", "at", locationOf(at)), element("span", "rest", at.text));
+}
+
+function part(id, title, remark, entries) {
+  const body = element("div", "entries");
+  for (const each of entries) body.append(each);
+  return Object.assign(element("div", "part", element("h2", "", title, element("span", "hint", remark)), body), { id });
+}
+
+function busiestLines() {
+  const counts = [...run.made].map(([place, found]) => [place, found.length]).sort(([, a], [, b]) => b - a);
+  return counts.slice(0, TOP_LINES).map(([place, count]) => {
+    const frame = framesOf(run.made.get(place)[0]).find((each) => each.place === place);
+    return lineEntry(frame, element("span", "heat", count.toLocaleString("en")));
+  });
+}
+
+function overview() {
+  const { compiles, slowest } = run;
+  const parts = [];
+  const problems = run.findings.filter(({ kind, compile }) => !compile && PROBLEMS.includes(kind));
+  if (compiles.length || problems.length) {
+    const seconds = compiles.map((compile) => compile.seconds);
+    const longest = seconds.reduce((most, each) => Math.max(most, each), 1e-9);
+    const entries = [...compiles.flatMap((compile) => compileEntries(compile, longest)), ...problems.map(problemEntry)];
+    parts.push(part("compiles", "Compiles", compiles.length ? `${compiles.length} in ${duration(sum(seconds))}` : "", entries));
+  }
+  if (slowest.length) {
+    const entries = slowest.slice(0, TOP_LINES).map((time) => lineEntry(time, heatCell(time)));
+    parts.push(part("slowest", "Slowest lines", `${duration(run.secondsOfNoLine)} belongs to no line`, entries));
+  } else if (run.made.size) {
+    parts.push(part("busiest", "Lines that made the most", "", busiestLines()));
+  }
+  return element("div", "overview", ...parts);
+}

@@ -1,0 +1,40 @@
+// Finds items by their names, their details and any line of their stacks.
+
+const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
+
+function textOfFrame(frame) {
+  return (frame.searchText ??= `${baseName(frame.file)}:${frame.line} ${frame.text}`.toLowerCase());
+}
+
+/** The frames of an item, innermost first. */
+const framesOf = (finding) => finding.stacks.flatMap((stack) => stack.frames.toReversed());
+
+/** Lower is better, and Infinity is no match. */
+function rankOf(finding, word) {
+  const name = finding.name.toLowerCase();
+  if (name === word) return 0;
+  if (name.includes(word)) return 1;
+  if (nouns.get(finding.kind).includes(word) || finding.detail.toLowerCase().includes(word)) return 2;
+  const depth = framesOf(finding).findIndex((frame) => textOfFrame(frame).includes(word));
+  return depth < 0 ? Infinity : 3 + Math.sign(depth);
+}
+
+function bestMatchesFirst(findings) {
+  const words = searchWords();
+  if (!words.length) return findings;
+  const ranked = findings.map((finding) => [sum(words.map((word) => rankOf(finding, word))), finding]);
+  return ranked.filter(([rank]) => rank < Infinity).sort(([a], [b]) => a - b).map(([, finding]) => finding);
+}
+
+/** The line that an item was found by, if it was not by its own words. */
+function matchingFrame(finding) {
+  const word = searchWords().find((each) => rankOf(finding, each) > 2);
+  return word && framesOf(finding).find((frame) => textOfFrame(frame).includes(word));
+}
+
+function withMatchesMarked(text) {
+  const words = searchWords().map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  if (!words.length) return [text];
+  const pieces = text.split(new RegExp(`(${words.join("|")})`, "i"));
+  return pieces.map((piece, index) => (index % 2 ? element("mark", "match", piece) : piece));
+}

@@ -1,0 +1,59 @@
+// All that the reader has chosen. The address holds it, so that a reload or a link keeps it.
+
+const NOTHING_CHOSEN = {
+  line: "", // The place that is marked in the source.
+  from: "", // The place whose items are listed.
+  kind: "",
+  graph: "",
+  search: "",
+  item: "", // What the details show: a finding's number, "compile:" and a number, or "failure".
+};
+const DEFAULTS = { run: "0", file: "", theme: "", ...NOTHING_CHOSEN };
+
+let state = {};
+let run;
+const views = [];
+
+/** `view` is called whenever one of these parts of the state has changed. */
+function watch(keys, view) {
+  views.push({ keys, view });
+}
+
+function update(changes) {
+  const before = state;
+  state = { ...state, ...changes };
+  if (changes.line) state.file = changes.line.split(":")[0];
+  if (state.run !== before.run) run = new Run(data.runs[state.run] ?? data.runs[0]);
+  for (const { keys, view } of views) {
+    // Choosing the same thing again scrolls back to it.
+    const isChanged = (key) => state[key] !== before[key] || (key === "line" && changes.line);
+    if (["run", ...keys].some(isChanged)) view();
+  }
+  writeAddress();
+}
+
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return Object.fromEntries(Object.keys(DEFAULTS).map((key) => [key, given.get(key) ?? DEFAULTS[key]]));
+}
+
+// Browsers refuse to change the address as often as a held key repeats.
+let isKeyHeld = false;
+
+function writeAddress() {
+  if (isKeyHeld || location.protocol === "about:") return; // A notebook's frame has no address.
+  const chosen = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
+  history.replaceState(null, "", `#${new URLSearchParams(chosen)}`);
+}
+
+addEventListener("keydown", (event) => (isKeyHeld = event.repeat), { capture: true });
+addEventListener("keyup", () => {
+  if (!isKeyHeld) return;
+  isKeyHeld = false;
+  writeAddress();
+});
+addEventListener("hashchange", () => update(readAddress()));
+
+/** The first line of the stacks that can be shown, or else the line that is marked already. */
+const lineOf = (...some) => some.map((stack) => stack.frames.at(-1)?.place).find((place) => place && lineAt(place).file) ?? state.line;
+const chooseLine = (place) => update({ line: place, from: place, item: "" });
