@@ -14,6 +14,8 @@ from ._exec_frames import EXEC
 Place = str | os.PathLike[str] | ModuleType
 
 GENERATED_BY_FX = ("<eval_with_key>", "fx_generated_")
+# Inductor names each module that it generates by a hash.
+_GENERATED_BY_INDUCTOR = re.compile(r"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py$")
 
 # typing_extensions backports the standard library, and its decorators wrap torch's functions.
 _FRAMEWORK = ("torch", "functorch", "torchgen", "fastframes", "typing_extensions")
@@ -87,6 +89,10 @@ def checked_filter(frame_filter: FrameFilter | None) -> FrameFilter:
     return frame_filter
 
 
+def is_generated(filename: str) -> bool:
+    return filename.startswith(GENERATED_BY_FX) or bool(_GENERATED_BY_INDUCTOR.search(filename))
+
+
 def is_operator_library(filename: str) -> bool:
     return bool(_OPERATOR_LIBRARY.search(filename.replace("\\", "/")))
 
@@ -103,8 +109,8 @@ def _verdict(include: tuple[str, ...], exclude: tuple[str, ...], filename: str) 
 
 
 def _is_users(filename: str, spellings: tuple[str, ...]) -> bool:
-    made_up = ("<frozen ", REDACTED_FRAMEWORK, *GENERATED_BY_FX)
-    if filename.startswith(made_up) or filename == EXPORT_PLACEHOLDER:
+    made_up = ("<frozen ", REDACTED_FRAMEWORK)
+    if filename.startswith(made_up) or filename == EXPORT_PLACEHOLDER or is_generated(filename):
         return False
     if filename.startswith("<"):
         return True

@@ -89,6 +89,41 @@ def test_a_kernel_in_a_branch_has_only_that_branchs_lines():
     ]
 
 
+class Embedded(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.proj = torch.nn.Embedding(5, 32), torch.nn.Linear(32, 32)
+
+    def forward(self, index):
+        rows = self.table(index)
+        mixed = self.proj(rows)
+        return mixed.tanh() + rows
+
+
+def test_a_kernel_that_adds_a_bias_has_no_line_from_before_the_product():
+    with fft.record() as recording, torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        torch.compile(Embedded().eval())(torch.tensor([0, 1]))
+    first, *_, last = (made for _, made in lines_by_kernel(recording))
+    assert first == ["rows = self.table(index)"]
+    assert set(last) - {"mixed = self.proj(rows)"} == {"return mixed.tanh() + rows"}
+
+
+def test_fused_attention_and_the_seeds_of_dropout():
+    def attend(q, k, v):
+        scores = q @ k.transpose(-2, -1) / 4.0
+        weights = scores.softmax(-1)
+        mixed = weights @ v
+        return torch.dropout(mixed, 0.5, True)
+
+    inputs = [torch.ones(2, 2, 8, 16, requires_grad=True) for _ in "qkv"]
+    with fft.record() as recording:
+        torch.compile(attend)(*inputs).sum().backward()
+    starts = [(name, {line[:5] for line in made}) for name, made in lines_by_kernel(recording)]
+    attention = [made for name, made in starts if name.startswith("torch.ops.aten._scaled")]
+    assert attention == [{"score", "weigh", "mixed"}] * 2
+    assert [made for name, made in starts if "randint" in name] == [{"retur"}]
+
+
 def test_every_kernel_of_a_llama_has_lines():
     model, inputs = architectures.build("llama")
     with fft.record() as recording, torch.no_grad():
@@ -144,19 +179,14 @@ def pick(x, index):
     return x[index]
 
 
-def in_a_branch(x, index):
-    first = x[index - 9]
-    return torch.cond(first.sum() > 0, pick, lambda x, i: x[i - 9] * 2, (x, index))
-
-
 def after_a_branch(x, index):
     chosen = torch.cond(x.sum() > 0, pick, lambda x, i: x[i] * 2, (x, index - 9))
     return refuse(chosen)
 
 
-def note_of(function, *inputs):
-    with pytest.raises((AssertionError, RuntimeError, ValueError)) as caught:
-        torch.compile(function, fullgraph=True)(*inputs)
+def note_of(function, *inputs, **options):
+    with pytest.raises((AssertionError, IndexError, RuntimeError, ValueError)) as caught:
+        torch.compile(function, fullgraph=True, **options)(*inputs)
     note = notes(caught.value)
     return note, re.findall(r"^    (.*)", note, re.M)
 
@@ -177,9 +207,45 @@ def test_a_run_time_error_names_its_line(hooks, function, line):
     assert "singled out" not in note
 
 
-def test_a_run_time_error_in_a_branch(hooks):
-    _, (call, failed) = note_of(in_a_branch, torch.ones(4, 3), torch.tensor([9]))
-    assert (call[:18], failed) == ("return torch.cond(", "return x[index]")
+def refuse_one(x, index):
+    return refuse(x) + 1
+
+
+@pytest.mark.parametrize(
+    ("body", "line"), [(pick, "return x[index]"), (refuse_one, "return refuse(x) + 1")]
+)
+def test_a_run_time_error_in_a_branch(hooks, body, line):
+    def function(x, index):
+        first = x[index - 9]
+        return torch.cond(first.sum() > 0, body, lambda x, i: x * 2, (x, index))
+
+    _, (call, failed) = note_of(function, torch.ones(1, 3), torch.tensor([9]))
+    assert (call[:18], failed) == ("return torch.cond(", line)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_an_error_in_the_second_call_of_a_region(hooks, backend):
+    region = torch.compiler.nested_compile_region(pick)
+
+    def function(x, good, bad):
+        first = region(x, good)
+        second = region(x, bad)
+        return first + second
+
+    inputs = torch.ones(4), torch.tensor([1]), torch.tensor([9])
+    _, named = note_of(function, *inputs, backend=backend)
+    assert named == ["second = region(x, bad)", "return x[index]"]
+
+
+@pytest.mark.parametrize(
+    ("function", "ending"),
+    [(bad_index, "picked = wave[index]"), (raising_op, 'raise ValueError("no")')],
+)
+def test_a_failed_run_ends_at_the_users_line_and_not_in_generated_code(function, ending):
+    with pytest.raises((RuntimeError, ValueError)), fft.record() as recording:
+        torch.compile(function)(torch.ones(4, 3), torch.tensor([9]))
+    assert {frame.filename for frame in recording._failure.stack} == {__file__}
+    assert recording._failure.stack[-1].line == ending
 
 
 def test_two_indexes_in_one_kernel_cannot_be_told_apart(hooks):

@@ -66,18 +66,21 @@ def folder(filled, tmp_path):
     return shutil.copytree(filled[0], tmp_path / "copy")
 
 
-@pytest.mark.parametrize(("renamed", "hits"), [("nothing", [1, 2]), ("wave", [0, 2])])
-def test_lines_that_moved_and_variables_that_were_renamed(filled, folder, renamed, hits):
-    """Torch's outer cache is missed when a variable is renamed, and its inner one still hit."""
+@pytest.mark.parametrize(
+    ("edit", "hits"),
+    [(("", ""), [1, 2]), (("wave", "other"), [0, 2]), (("x.sin()", "torch.sin(x)"), [0, 2])],
+)
+def test_lines_that_moved_or_were_written_another_way(filled, folder, edit, hits):
+    """After an edit torch's outer cache is missed, and its inner one still hit."""
     cold = filled[1]
     assert cold["hits"] == [0, 0]
     assert cold["guards"] == ["9: return picked.sum()"]
     assert {place[0] for _, places in cold["kernels"] for place in places} == set("789")
 
-    warm = run(folder, "\n" * 10 + SCRIPT.replace(renamed, "other"))
+    warm = run(folder, "\n" * 10 + SCRIPT.replace(*edit))
 
     def today(places):
-        return [f"1{place}".replace(renamed, "other") for place in places]
+        return [f"1{place}".replace(*edit) for place in places]
 
     assert warm["hits"] == hits
     assert warm["kernels"] == [[name, today(places)] for name, places in cold["kernels"]]

@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from .._internals import inductor
 from .._nodes.runtime_asserts import text_of_check
 from .rows import Row, Source, texts_of
-from .work import Lowered, nodes_behind
+from .work import Lowered, nodes_behind, nodes_of_library_call
 
 
 @dataclass
@@ -76,7 +76,7 @@ def nodes_of(scheduled: object) -> list[Node]:
 def note_kernel(node_schedule: object, kernel_name: str, is_extern: bool = False) -> None:
     """Inductor calls this for C++ and Triton kernels alike, just before it writes their call."""
     if (build := running_build()) and kernel_name:
-        nodes = inductor.origins_of(node_schedule)[-1:] if is_extern else nodes_of(node_schedule)
+        nodes = nodes_of_library_call(node_schedule) if is_extern else nodes_of(node_schedule)
         build.kernels.append(Call(kernel_name, nodes))
 
 
@@ -116,14 +116,18 @@ def after_generating(result: tuple[object, object], state: tuple[Build, int, boo
     build, start, is_body = state
     # Equal Triton kernels share a name, so the calls of one are matched in order.
     calls: dict[str, collections.deque[Call]] = collections.defaultdict(collections.deque)
-    for call in build.kernels[start:]:
-        if not call.is_matched:
-            calls[call.name].append(call)
+    for each in build.kernels[start:]:
+        if not each.is_matched:
+            calls[each.name].append(each)
     in_bodies = {row.key for row in build.statements}
+    call = Call("", [])
     for statement, node in inductor.statements_in(result[0]):
         if statement in in_bodies:
             continue
-        nodes = [node] if node else []
+        if node and not inductor.is_being_lowered(node):  # It is the op that has this body.
+            nodes = call.nodes if inductor.checks_a_result(statement) else []
+        else:
+            nodes = [node] if node else []
         if waiting := calls.get(inductor.function_called_by(statement)):
             call = waiting.popleft()
             call.is_matched, nodes = True, call.nodes

@@ -31,6 +31,7 @@ class _Call:
     shape_env: Any
     known_locations: list[object]  # Of the guards and ranges that it found.
     code_keys: list[str] = field(default_factory=list)
+    lowered_sources: list[Source] = field(default_factory=list)  # AOTAutograd's graphs.
 
 
 class _Thread(threading.local):
@@ -77,20 +78,26 @@ def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     build, code_key = codegen.running_build(), inductor.code_key_of(compiled)
     sources = [build.source] if build else []
     if _thread.calls:
-        sources.append(_thread.calls[-1].source)
+        _thread.calls[-1].lowered_sources += sources
         _thread.calls[-1].code_keys.append(code_key)
+        sources.append(_thread.calls[-1].source)
     elif context := compiles.compile_context():
         sources += _sources_by_compile.get(context, [])
 
-    rows = build.rows if build else None
+    if (rows := _load_or_save(sources, code_key, build.rows if build else None)) is not None:
+        _rows[compiled] = rows
+
+
+def _load_or_save(sources: list[Source], key: str, rows: list[Row] | None) -> list[Row] | None:
+    """Without fresh `rows`, those of the first source that has some. The others then get them."""
     lacking = []
     for source in sources:
-        if rows is not None or (rows := source.load(code_key)) is None:
+        if rows is not None or (rows := source.load(key)) is None:
             lacking.append(source)
     if rows is not None:
-        _rows[compiled] = rows
         for source in lacking:
-            source.save(code_key, rows)
+            source.save(key, rows)
+    return rows
 
 
 def _keep_or_restore_guards(call: _Call) -> None:
@@ -108,9 +115,8 @@ def _keep_or_restore_guards(call: _Call) -> None:
             placed.append(Row("guard", key, (text,)))
         elif isinstance(location, UserLocation):
             unplaced.append((key, location))
-    code_key = f"guards of {call.code_keys[0]}"
-    if (saved := call.source.load(code_key)) is None:
-        call.source.save(code_key, placed)
+    sources = [*call.lowered_sources[:1], call.source]
+    saved = _load_or_save(sources, f"guards of {call.code_keys[0]}", placed or None)
     texts = {row.key: row.texts[0] for row in saved or () if row.texts}
     for key, location in unplaced:
         for stack in stacks_in(texts.get(key))[:1]:

@@ -8,6 +8,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._core import Stack
 from .._errors.notes import add_note, located, notes_on
+from .._errors.shared_bodies import as_called_from
 from .._internals import inductor
 from .._stacks.node_text import stacks_in
 from . import codegen
@@ -27,14 +28,15 @@ def note_failed_call(
         return
     frames = traceback.walk_tb(error.__traceback__)
     statements = [inductor.statement_of(compiled, f.f_code.co_filename, line) for f, line in frames]
-    if statement := next(filter(None, reversed(statements)), None):
+    if running := list(filter(None, statements)):
         rows = rows_of(compiled)
-        note = HOW_TO_GET_LINES if rows is None else _note_for(error, statement, rows)
+        note = HOW_TO_GET_LINES if rows is None else _note_for(error, running, rows)
         if note:
             add_note(error, note)
 
 
-def _note_for(error: Exception, statement: str, rows: list[Row]) -> str | None:
+def _note_for(error: Exception, running: list[str], rows: list[Row]) -> str | None:
+    *callers, statement = running
     if statement.startswith("raise "):
         return _note_for_assert(error, rows)
     name = inductor.function_called_by(statement)
@@ -42,6 +44,12 @@ def _note_for(error: Exception, statement: str, rows: list[Row]) -> str | None:
     stacks = stacks_in_rows(rows, "statement", statement)
     if inductor.is_bad_index(error):
         stacks = stacks_in_rows(rows, "indexing", statement) or stacks
+    for caller in reversed(callers):
+        body = inductor.function_called_by(caller)
+        calls = [row.key for row in rows if inductor.function_called_by(row.key) == body]
+        all_calls = [stack for each in calls for stack in stacks_in_rows(rows, "statement", each)]
+        for call in stacks_in_rows(rows, "statement", caller)[:1]:
+            stacks = [as_called_from(call, all_calls, stack) for stack in stacks]
     if len(stacks) > 1:
         what = f"the kernel {name}" if is_kernel else "this step"
         return located(

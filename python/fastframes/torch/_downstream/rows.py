@@ -66,10 +66,10 @@ class Source:
 
     def _lines(self, groups: list[list[int]]) -> tuple[str, ...]:
         """None at all if nodes that shared a line no longer do, since any of them may be meant."""
-        texts = [{self._texts[index] for index in group} for group in groups]
-        if any(len(each) != 1 for each in texts):
+        texts = [[self._texts[index] for index in group] for group in groups]
+        if any(len({tuple(stacks_in(text)) for text in set(each)}) != 1 for each in texts):
             return ()
-        return tuple(text for (text,) in texts if text)
+        return tuple(first for first, *_ in texts if first)
 
     def _path(self, code_key: str) -> Path:
         name = _digest(f"{_VERSION} {self._structure} {code_key}")

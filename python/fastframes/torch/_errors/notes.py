@@ -24,6 +24,13 @@ def notes_on(error: BaseException) -> list[str]:
     return notes
 
 
+def failing_stack(error: BaseException) -> Stack:
+    """The one line that a note blames for a failure in generated code, if there is just one."""
+    note = next((note for note in notes_on(error) if note.startswith("The failing ")), "")
+    is_single = " at:\n" in note and "\nand at:\n" not in note
+    return Stack.parse(note) if is_single else Stack()
+
+
 def add_note(error: BaseException, note: str) -> None:
     if note in notes_on(error):
         return

@@ -5,17 +5,20 @@ Every callback here waits for a failure, so a call that succeeds runs no Python 
 
 import sys
 import traceback
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from .. import _faults, _settings
 from .._internals import dynamo, export, fx, shapes
 from .._stacks import source_map
-from .._stacks.node_text import stacks_of
+from .._stacks.node_text import stack_of, stacks_of
 from .notes import add_note, located, notes_on
 from .shapes import guards_note, messages_of
+from .shared_bodies import as_called_from
 
 _HOOKS = ("errors", "passes")
 
@@ -56,9 +59,20 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
         return _input_guard_note(list(node.args), export.inputs_of_guards(inner))
     if not (stacks := stacks_of(node)):
         return None
+    for call in _running_calls(frame):
+        alike = [stack_of(each) for each in call.graph.nodes if each.target is call.target]
+        stacks = [as_called_from(stack_of(call), alike, stack) for stack in stacks]
     return "\n".join(
         [located(f"The failing node, {node.name}, was made", *stacks), *messages_of(node)]
     )
+
+
+def _running_calls(frame: FrameType) -> Iterator[Node]:
+    """The nodes of the graphs around this frame's that stand at a call of a shared body."""
+    for outer, lineno in traceback.walk_stack(frame.f_back) if frame.f_back else ():
+        node = source_map.node_of_frame(outer, lineno)
+        if node is not None and fx.calls_shared_body(node):
+            yield node
 
 
 def _input_guard_note(placeholders: list[Any], inputs: list[Any]) -> str | None:

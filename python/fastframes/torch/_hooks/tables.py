@@ -76,6 +76,18 @@ _FX_NODES = Patch(
     failed=fx_tracers.after_failure,
 )
 _AUTOGRAD_TEXT = Patch("torch.fx.traceback:format_stack", after=node_text.end_lines)
+_INHERITANCE = (
+    Patch(
+        "torch.fx.node:Node.replace_all_uses_with",
+        before=inheritance.before_replacing,
+        after=inheritance.after_replacing,
+    ),
+    Patch(
+        "torch.fx.node:Node.replace_input_with",
+        before=inheritance.before_replacing_input,
+        after=inheritance.after_replacing,
+    ),
+)
 _RUN_TIME_ERRORS = Hook(
     (
         Patch("torch.fx.graph_module:traceback.walk_tb", before=run_time.note_handled_error),
@@ -219,16 +231,7 @@ _SAVING = Hook(
 
 _PASSES = Hook(
     (
-        Patch(
-            "torch.fx.node:Node.replace_all_uses_with",
-            before=inheritance.before_replacing,
-            after=inheritance.after_replacing,
-        ),
-        Patch(
-            "torch.fx.node:Node.replace_input_with",
-            before=inheritance.before_replacing_input,
-            after=inheritance.after_replacing,
-        ),
+        *_INHERITANCE,
         Patch("torch.fx.subgraph_rewriter:_replace_pattern", after=fusion.after_replacing_pattern),
         Patch(
             "torch.ao.quantization.fx.fuse_handler:DefaultFuseHandler.fuse",
@@ -267,6 +270,7 @@ _INDUCTOR = Hook(
         Patch(
             "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
             before=fusion.before_replacing_match,
+            after=fusion.after_replacing_match,
         ),
         Patch(
             "torch._inductor.pattern_matcher:LoweringPatternEntry.apply",
@@ -300,6 +304,7 @@ _INDUCTOR = Hook(
             "torch.export.pt2_archive._package:AOTICompiledModel.__call__",
             failed=kernel_errors.note_failed_package,
         ),
+        *_INHERITANCE,
         *_SHAPES.patches,
     ),
     (*inductor.KERNELS, *compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),

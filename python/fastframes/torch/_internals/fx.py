@@ -211,3 +211,8 @@ class NodeNamer:
 
     def take(self, base_name: str) -> str:
         return self._graph._graph_namespace.create_name(base_name, None)
+
+
+def calls_shared_body(node: Node) -> bool:
+    """What a call of a `nested_compile_region` becomes."""
+    return getattr(node.target, "__name__", None) == "invoke_subgraph"

@@ -14,11 +14,14 @@ KERNELS = (
     assume(
         "torch._inductor.ir:ComputedBuffer",
         *("class MutableBox", "class ExternKernel", "class AssertScalar", "def get_origin_node"),
-        *("python_kernel_name", "def get_origins"),
+        *("python_kernel_name", "origins"),
     ),
     assume("torch._inductor.scheduler:Scheduler", "mutation_real_name", "def enter_context"),
     assume(
-        "torch._inductor.graph:GraphLowering.codegen", "line_map", "sizevars", "SubgraphLowering"
+        "torch._inductor.graph:GraphLowering.codegen",
+        "line_map",
+        "name_to_buffer",
+        "SubgraphLowering",
     ),
     assume("torch._inductor.output_code:CompiledFxGraph", "self.cache_key", "self.source_code"),
     assume("torch._inductor.codecache:write_atomic", "make_dirs"),
@@ -84,8 +87,13 @@ def origins_of(buffer: Any) -> list[Node]:
 
     In the body of a higher-order op, Inductor adds the op and its inputs, which are left out.
     """
-    origins, graph = buffer.get_origins(), _lowering().module.graph
-    return sorted([node for node in origins if node.graph is graph] or origins)
+    origins = buffer.origins
+    return sorted(list(filter(is_being_lowered, origins)) or origins)
+
+
+def is_being_lowered(node: Node) -> bool:
+    """Whether it is in the graph that Inductor is at, and not in one around that."""
+    return node.graph is _lowering().module.graph
 
 
 def buffer_of(operation: Any) -> Any:
@@ -95,6 +103,18 @@ def buffer_of(operation: Any) -> Any:
 def buffers_read_by(operation: Any) -> set[str]:
     names = {read.name for read in operation.read_writes.reads}
     return names | {operation.scheduler.mutation_real_name.get(name, name) for name in names}
+
+
+def lowered_to_library_calls(names: Iterable[str]) -> set[Node]:
+    """The nodes for which an external kernel or a template has computed one of these buffers."""
+    buffers = filter(None, map(_lowering().name_to_buffer.get, names))
+    made = (each for each in buffers if not isinstance(each, _ir().ComputedBuffer))
+    return {node for buffer in made for node in origins_of(buffer)[-1:]}
+
+
+def draws_seeds(node: Node) -> bool:
+    """One node draws them for all the random operations of a graph."""
+    return str(node.target) == "prims.inductor_seeds.default"
 
 
 def library_function_of(operation: Any) -> str | None:
@@ -147,7 +167,11 @@ def statements_in(generated: Any) -> Iterator[tuple[str, Node | None]]:
 
 def function_called_by(statement: str) -> str:
     """A C++ kernel is called by its name, and a Triton one by `name.run`."""
-    return statement.partition("(")[0].removesuffix(".run")
+    return statement.partition("(")[0].rpartition(" = ")[2].removesuffix(".run")
+
+
+def checks_a_result(statement: str) -> bool:
+    return statement.startswith(("assert_size_stride(", "assert_alignment("))
 
 
 def kernel_defined_by(line: str) -> str | None:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from .._internals import fx, inductor
 from .._stacks.node_text import lacks_stack, stacks_of, text_of_all
@@ -71,8 +71,8 @@ def after_replacing_pattern(
                 node.meta.pop("stack_trace", None)
 
 
-def before_replacing_match(match: Any, *args: object, **kwargs: object) -> None:
-    """Inductor's patterns. The replacement inherits from the outputs, which are then erased."""
+def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
+    """Inductor's patterns. What replaces an output takes its stack from that output."""
     matched, outputs = inductor.nodes_of_match(match)
     inner = sorted(node for node in matched if node not in outputs and node.op.startswith("call_"))
     for output in outputs:
@@ -80,8 +80,28 @@ def before_replacing_match(match: Any, *args: object, **kwargs: object) -> None:
             output.meta["stack_trace"] = text
 
 
-def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
-    before_replacing_match(match)
+def before_replacing_match(
+    match: Any, graph: Graph, replacement_graph: object, args: Any, *more: object, **kwargs: object
+) -> tuple[str, list[Node], set[Node]] | None:
+    before_lowering_match(None, match)
+    _, outputs = inductor.nodes_of_match(match)
+    users = [user for output in outputs for user in output.users]
+    old = {source for user in users for source in user.all_input_nodes}
+    map_arg(args, old.add)
+    text = text_of_nodes(outputs)
+    return (text, users, old) if text else None
+
+
+def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -> None:
+    """A node that serves several outputs, as attention in a joint graph, inherits from none."""
+    text, found, seen = state
+    for node in found:  # It grows as we go.
+        for source in node.all_input_nodes:
+            if source not in seen and source.op == "call_function":
+                seen.add(source)
+                found.append(source)
+                if lacks_stack(source):
+                    source.meta["stack_trace"] = text
 
 
 def restore_overwritten(graph: Graph) -> None:

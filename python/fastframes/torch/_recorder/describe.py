@@ -11,9 +11,10 @@ import torch
 from torch.fx import Node
 
 from ..._core import Frame, Stack, extract
+from ..._filter import is_generated
 from ..._findings import Failure, Finding, Origin
 from .. import _settings
-from .._errors.notes import chain_of
+from .._errors.notes import chain_of, failing_stack
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._stacks import current, dynamo_frames
@@ -145,7 +146,21 @@ def traced_stack(error: BaseException) -> Stack:
 def failure(error: BaseException) -> Failure:
     ended = Failure.of(error, _settings.frame_filter)
     frames = compiles.without_resumed([*ended.stack, *traced_stack(error)])
+    if (noted := failing_stack(error)) and _ends_in_generated_code(error):
+        # A compiled function's own frame stands at no line in particular.
+        is_same = frames and (frames[-1].filename, frames[-1].name) == (
+            noted[0].filename,
+            noted[0].name,
+        )
+        frames = [*frames[: -1 if is_same else None], *noted]
     return ended._replace(stack=Stack(frames))
+
+
+def _ends_in_generated_code(error: BaseException) -> bool:
+    """And not in a custom op of the user's that this code has called."""
+    ran = Stack.from_traceback(error.__traceback__)
+    last = max((i for i, frame in enumerate(ran) if is_generated(frame.filename)), default=len(ran))
+    return not ran[last:].filter(_settings.frame_filter)
 
 
 def failed(error: BaseException, call: Stack, reasons: list[Origin]) -> Finding:
