@@ -44,6 +44,15 @@ def test_the_released_report_opens_without_its_source():
     assert _json_format.loads(_json_format.dumps(report).encode()) == report
 
 
+def test_a_stored_version_2_report_opens_whole():
+    stored = (FIXTURES / "gated.v2.json").read_bytes()
+    report = _json_format.loads(stored)
+    (again,) = (each for each in report.compiles if each.reasons)
+    assert (again.id, again.function, again.stack[-1].lineno) == ("3/1", "scale", 35)
+    assert again.reasons[0].stack[-1].line == "return x * factor"
+    assert json.loads(_json_format.dumps(report)) == json.loads(stored)
+
+
 def test_a_file_that_changed_since_is_only_quoted(tmp_path):
     path = str(tmp_path / "model.py")
     (tmp_path / "model.py").write_text("first\nsecond\n")

@@ -57,7 +57,7 @@ class Diff:
                     yield from listing(found, report)
 
     def _change_of(self, kind: Kind) -> Change:
-        gone, new = _of_kind(self._old, kind), _of_kind(self._new, kind)
+        gone, new = _of_kind(self._old, kind, self._new), _of_kind(self._new, kind, self._old)
         before = len(gone)
         keys: list[Callable[[Finding], Hashable]] = [
             lambda f: (self._reason(f), *((frame.line or frame.name) for frame in f.stack)),
@@ -100,11 +100,16 @@ def _unpaired(
     return remaining, [finding for index, finding in enumerate(right) if index not in paired]
 
 
-def _of_kind(report: Report, kind: Kind) -> list[Finding]:
+def _of_kind(report: Report, kind: Kind, other: Report) -> list[Finding]:
+    """Counted so that both reports of one program would agree, whatever their versions."""
     found = [finding for finding in report.findings if finding.kind == kind]
-    if kind != "graph_break" or not lacks_compiles(report):
+    if kind != "graph_break" or not (lacks_compiles(report) or lacks_compiles(other)):
         return found
-    # Version 1 lists a break again for each recompile, and for each function on the way to it.
-    by_way = {tuple((frame.filename, frame.lineno) for frame in f.stack): f for f in found}
-    ends = {way[start:] for way in by_way for start in range(1, len(way))}
-    return [finding for way, finding in by_way.items() if way not in ends]
+    by_way = {(f.name, *((frame.filename, frame.lineno) for frame in f.stack)): f for f in found}
+    if lacks_compiles(report) and lacks_compiles(other):
+        # Version 1 lists a break again for each recompile, and for each function on the way to it.
+        ends = {(way[0], *way[start:]) for way in by_way for start in range(2, len(way))}
+        return [finding for way, finding in by_way.items() if way not in ends]
+    # It also misses some ways to a break, and takes the recompile limit for one.
+    by_line = {(way[0], way[-1]): f for way, f in by_way.items() if "recompile limit" not in f.name}
+    return list(by_line.values())
