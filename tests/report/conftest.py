@@ -1,8 +1,13 @@
+import os
+import shutil
 import textwrap
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from support import ROOT, python
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture
@@ -25,3 +30,33 @@ def example(tmp_path_factory):
     result = python("-m", "fastframes", "run", *outputs, "examples/slow_compile.py", cwd=ROOT)
     assert result.returncode == 0, result.stderr
     return result, folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
+
+    def show_html(html):
+        (tmp_path / "page.html").write_text(html)
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield show_html
+    page.close()
+    assert problems == []
+
+
+@pytest.fixture
+def page(show, example):
+    return show((example[1] / "r.html").read_text())

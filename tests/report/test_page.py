@@ -1,46 +1,10 @@
-import os
-import shutil
 import sys
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fastframes import Frame, Stack
 from fastframes._findings import Failure, Finding, Report
 from fastframes.report import _page
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    page, problems = browser.new_page(), []
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
-
-    def show_html(html):
-        (tmp_path / "page.html").write_text(html)
-        page.goto((tmp_path / "page.html").as_uri())
-        return page
-
-    yield show_html
-    page.close()
-    assert problems == []
-
-
-@pytest.fixture
-def page(show, example):
-    return show((example[1] / "r.html").read_text())
 
 
 def test_from_a_line_to_its_nodes_and_back(page):

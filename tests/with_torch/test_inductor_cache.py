@@ -108,7 +108,7 @@ def test_without_our_data_the_lines_are_unknown(filled, folder, spoil):
     spoil(folder / "cache" / "fastframes")
     warm = run(folder, "\n" + SCRIPT)
     assert sorted(warm["kernels"]) == sorted([name, []] for name, _ in filled[1]["kernels"])
-    assert not any("picked" in place or "wave" in place for place in warm["guards"])
+    assert warm["guards"] == []  # Not the call, as if no line had made them.
     assert ADVICE in warm["note"]
     assert ADVICE in warm["summary"]
 

@@ -5,6 +5,7 @@ const baseName = (file) => file.split(/[/\\]/).pop();
 const firstLine = (text) => text.trim().split("\n", 1)[0];
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (seconds) => (seconds < 0.9995 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
+const isWorthShowing = (seconds) => seconds >= 0.0005;
 const hint = (text) => element("p", "hint", text);
 
 function element(tag, className, ...children) {

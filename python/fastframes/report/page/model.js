@@ -47,7 +47,7 @@ class Run {
 
     const timed = times.map(([at, text, phases]) => ({ at, text, phases, seconds: sum(Object.values(phases)) }));
     this.secondsOfNoLine = sum(timed.filter(({ at }) => !at || at[2]).map(({ seconds }) => seconds));
-    this.slowest = timed.filter(({ at }) => at && !at[2]).sort((a, b) => b.seconds - a.seconds).map(
+    this.slowest = timed.filter(({ at, seconds }) => at && !at[2] && isWorthShowing(seconds)).sort((a, b) => b.seconds - a.seconds).map(
       ({ at: [file, line], ...time }) => ({ file, line, place: placeOf(file, line), ...time }));
     this.times = new Map(this.slowest.map((time) => [time.place, time]));
   }

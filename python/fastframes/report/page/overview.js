@@ -4,7 +4,7 @@ const PROBLEMS = ["failed", "eager", "recompile", "graph_break"];
 const TOP_LINES = 5;
 
 function phasesText(phases) {
-  const longest = Object.entries(phases).filter(([, seconds]) => seconds >= 0.0005).sort(([, a], [, b]) => b - a);
+  const longest = Object.entries(phases).filter(([, seconds]) => isWorthShowing(seconds)).sort(([, a], [, b]) => b - a);
   return longest.map(([phase, seconds]) => `${phase} ${duration(seconds)}`).join(", ");
 }
 
@@ -29,15 +29,18 @@ function problemEntry(finding) {
 }
 
 function compileEntries(compile, longest) {
+  const problems = compile.findings.filter(({ kind }) => PROBLEMS.includes(kind));
+  // A function with no tensor operation runs eagerly, and that is no loss.
+  const wentWrong = problems.some(({ kind }) => kind === compile.outcome);
   const head = entry(
     "compile",
     () => chooseCompile(compile),
     withHeat(element("span", "heat", duration(compile.seconds)), compile.seconds / longest),
     element("b", "", compile.id),
     element("span", "rest", compile.function),
-    element("span", compile.outcome === "compiled" ? "hint" : `tag ${compile.outcome}`, compile.outcome),
+    element("span", wentWrong ? `tag ${compile.outcome}` : "hint", compile.outcome),
   );
-  return [head, ...compile.findings.filter(({ kind }) => PROBLEMS.includes(kind)).map(problemEntry)];
+  return [head, ...problems.map(problemEntry)];
 }
 
 function lineEntry(at, amount) {

@@ -15,7 +15,7 @@ function countsAt(place) {
 }
 
 function heatCell(time) {
-  if (!(time?.seconds >= 0.0005)) return element("span", "heat");
+  if (!time) return element("span", "heat");
   const cell = withHeat(element("span", "heat", duration(time.seconds)), time.seconds / run.slowest[0].seconds);
   return Object.assign(cell, { title: `Compile time: ${phasesText(time.phases)}` });
 }

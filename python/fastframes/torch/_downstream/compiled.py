@@ -9,6 +9,7 @@ from typing import Any
 from torch.fx import GraphModule
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..._core import Stack
 from ..._findings import StartingLine
 from .._internals import compiles, dynamo, inductor, shapes
 from .._stacks.guard_location import UserLocation
@@ -32,6 +33,7 @@ class _Call:
     known_locations: list[object]  # Of the guards and ranges that it found.
     code_keys: list[str] = field(default_factory=list)
     lowered_sources: list[Source] = field(default_factory=list)  # AOTAutograd's graphs.
+    hit_a_cache: bool = False
 
 
 class _Thread(threading.local):
@@ -78,9 +80,11 @@ def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     build, code_key = codegen.running_build(), inductor.code_key_of(compiled)
     sources = [build.source] if build else []
     if _thread.calls:
-        _thread.calls[-1].lowered_sources += sources
-        _thread.calls[-1].code_keys.append(code_key)
-        sources.append(_thread.calls[-1].source)
+        call = _thread.calls[-1]
+        call.lowered_sources += sources
+        call.code_keys.append(code_key)
+        call.hit_a_cache |= build is None or build.rows is None
+        sources.append(call.source)
     elif context := compiles.compile_context():
         sources += _sources_by_compile.get(context, [])
 
@@ -119,5 +123,7 @@ def _keep_or_restore_guards(call: _Call) -> None:
     saved = _load_or_save(sources, f"guards of {call.code_keys[0]}", placed or None)
     texts = {row.key: row.texts[0] for row in saved or () if row.texts}
     for key, location in unplaced:
-        for stack in stacks_in(texts.get(key))[:1]:
-            location.move_to(stack)
+        if stacks := stacks_in(texts.get(key)):
+            location.move_to(stacks[0])
+        elif call.hit_a_cache:  # A line may well have made it, but which one is unknown.
+            location.move_to(Stack())
