@@ -69,7 +69,7 @@ def test_instructions(race, contest):
     race({name: lambda name=name: counts[name] for name in counts}, rounds=1, unit="instructions")
 
 
-@pytest.mark.parametrize("kind", ["graph_module", "compiled"])
+@pytest.mark.parametrize("kind", ["graph_module", "eager", "inductor"])
 def test_successful_call(race, kind):
     """One operator on two numbers, so that the call's own overhead is most of the time."""
     x = torch.ones(2)
@@ -77,9 +77,9 @@ def test_successful_call(race, kind):
     def build():
         function = eval("lambda x: x + 1")
         built = (
-            torch.compile(function, backend="eager")
-            if kind == "compiled"
-            else fft.symbolic_trace(function)
+            fft.symbolic_trace(function)
+            if kind == "graph_module"
+            else torch.compile(function, backend=kind)
         )
         built(x)
         return built

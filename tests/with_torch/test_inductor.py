@@ -207,6 +207,12 @@ def test_a_run_time_error_names_its_line(hooks, function, line):
     assert "singled out" not in note
 
 
+@pytest.mark.holds_without_hooks
+def test_an_error_behind_a_cpp_wrapper_gets_no_other_line(hooks):
+    inputs = torch.ones(4, 3), torch.tensor([9])
+    assert note_of(bad_index, *inputs, options={"cpp_wrapper": True}) == ("", [])
+
+
 def refuse_one(x, index):
     return refuse(x) + 1
 

@@ -160,8 +160,10 @@ def statements_in(generated: Any) -> Iterator[tuple[str, Node | None]]:
     nodes = dict(getattr(generated, "line_map", ()))
     node = None
     for lineno, line in enumerate(getattr(generated, "value", "").split("\n"), start=1):
-        node = nodes.get(lineno, node)
-        if (statement := line.strip()) and not statement.startswith(("#", "del ")):
+        statement = line.strip()
+        # The map says where an operation starts. The last of a function ends with that function.
+        node = None if statement.startswith(("def ", "return ")) else nodes.get(lineno, node)
+        if statement and not statement.startswith(("#", "del ")):
             yield statement, node
 
 
