@@ -13,6 +13,12 @@ if TYPE_CHECKING:
 _running: dict[pytest.Item, tuple[Recording, dict[str, Any]]] = {}
 
 
+class _OverLimit(pytest.fail.Exception, AssertionError):  # type: ignore[name-defined,misc]
+    """Pytest shows it without a traceback, and `xfail(raises=AssertionError)` takes it."""
+
+    __module__, __qualname__ = "builtins", "Failed"  # As the short summary spells pytest's own.
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("fastframes").addoption(
         "--fastframes", action="store_true", help="turn on fastframes' hooks for the whole run"
@@ -62,7 +68,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
     try:
         recording.check(**limits)
     except AssertionError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+        raise _OverLimit(str(error), pytrace=False) from None  # type: ignore[call-arg]
 
 
 def _start(item: pytest.Item) -> None:
@@ -81,12 +87,13 @@ def _start(item: pytest.Item) -> None:
 
 
 def _limits_of(item: pytest.Item) -> dict[str, Any]:
-    """A function's marker adds to those of its class and module, and overrides them."""
+    """Markers add up, and the later overrides: module, base class, class, function, parameter."""
     from .report._gate import LIMITED_KINDS, checked_limits
 
     limits: dict[str, Any] = {}
-    for marker in item.iter_markers("fastframes"):
-        limits = dict(zip(LIMITED_KINDS, marker.args, strict=False)) | dict(marker.kwargs) | limits
+    for marker in (marker for node in item.listchain() for marker in node.own_markers):
+        if marker.name == "fastframes":
+            limits |= dict(zip(LIMITED_KINDS, marker.args, strict=False)) | dict(marker.kwargs)
     try:
         checked_limits(limits)
     except (TypeError, ValueError) as error:

@@ -93,6 +93,11 @@ def test_a_recompile_for_another_reason_is_listed_but_no_worse(diff, report_of, 
     assert "factor == True" in rows[rows.index("Gone: 1 recompile") + 2]
 
 
+def test_of_equal_lines_the_new_one_is_named(diff, report_of, baseline):
+    first = SCRIPT.replace("    x = x + 1\n", "    x = x - 1\n    log()\n    x = x + 1\n")
+    assert diff(baseline, report_of(first))[1][4].endswith("gated.py:12]")
+
+
 def test_a_redacted_report_matches_a_whole_one(diff, report_of, baseline):
     redacted = report_of(SCRIPT, "--redact")
     for pair in ((baseline, redacted), (redacted, baseline)):
@@ -146,6 +151,10 @@ def test_a_new_break_shows_against_version_1(diff, report_of):
 
 def test_a_run_that_ended_early_is_pointed_out(diff):
     assert "later run ended with KeyError" in diff(V2, FIXTURES / "report.json")[1][1]
+
+
+def test_a_run_that_compiled_nothing_is_pointed_out(diff, report_of):
+    assert diff(V2, report_of("pass"))[1][1] == "The later run traced and compiled nothing."
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,8 @@ def test_it_opens_on_the_compiles_and_the_slowest_lines(page):
     page.locator("#compiles .compile", has_text="0/2").click()
     expect(page.locator("#stack h3")).to_contain_text(["Version 0/1", "Version 0/0", "Set off by"])
     expect(page.locator(CHOSEN_LINE)).to_contain_text("x.shape[0] > 6")
+    page.get_by_role("button", name="Overview").click()
+    expect(page.locator("#graph")).to_have_value("")
 
 
 def test_each_compile_has_its_guards(page):

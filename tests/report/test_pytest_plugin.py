@@ -25,7 +25,9 @@ def run_tests(tmp_path):
     def run(code, *options, prelude=MODELS):
         (tmp_path / "test_it.py").write_text(prelude + textwrap.dedent(code))
         output = python("-m", "pytest", "-rA", "--strict-markers", *options, cwd=tmp_path).stdout
-        found = re.findall(r"^(PASSED|FAILED|ERROR) test_it.py::(?:\w+::)?test_(\w+)", output, re.M)
+        found = re.findall(
+            r"^(PASSED|FAILED|ERROR|XFAIL) test_it.py::(?:\w+::)?test_(\w+)", output, re.M
+        )
         return {name: outcome.lower() for outcome, name in found}, output
 
     return run
@@ -95,6 +97,23 @@ def test_what_a_marker_covers(run_tests):
         @pytest.mark.fastframes(breaks=0)
         def test_misspelt(): ...
 
+        @pytest.mark.fastframes(graph_breaks=5)
+        class Lenient: ...
+
+        @pytest.mark.fastframes(graph_breaks=0)
+        class TestStrict(Lenient):
+            def test_subclass(self):
+                run()
+
+        @pytest.mark.fastframes(graph_breaks=5)
+        @pytest.mark.parametrize("_", [pytest.param(0, marks=pytestmark)])
+        def test_parameter(_):
+            run()
+
+        @pytest.mark.xfail(raises=AssertionError)
+        def test_expected():
+            run()
+
         class Case(unittest.TestCase):
             def test_unittest(self):
                 run()
@@ -109,9 +128,13 @@ def test_what_a_marker_covers(run_tests):
         "added_to": "failed",
         "own_failure": "failed",
         "misspelt": "error",
+        "subclass": "failed",
+        "parameter": "failed",
+        "expected": "xfail",
         "unittest": "failed",
     }
     assert "test_own_failure - KeyError: 'its own'" in output
+    assert "_pytest_plugin" not in output
     assert "unknown limit 'breaks'; the limits are graph_breaks," in output
 
 

@@ -48,6 +48,65 @@ def test_a_break_counts_once_for_each_call_site():
     assert all("torch.compile(" in line for line in callers)
 
 
+def logged(x):
+    log(x)
+    return x + 1
+
+
+def calls_on_one_line(x):
+    return logged(x.sin()) + logged(x.cos())
+
+
+def breaks_on_one_line(x):
+    return x.nonzero().float().nonzero()
+
+
+def in_a_loop_after_a_break(x):
+    log(x + 1)
+    for _ in range(2):
+        x = x.nonzero().float()
+    return x
+
+
+def in_a_generator(x):
+    def parts():
+        yield x + 1
+        print(end="")
+        yield x + 2
+
+    return sum(parts())
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (calls_on_one_line, 2),
+        (breaks_on_one_line, 2),
+        (in_a_loop_after_a_break, 2),
+        (in_a_generator, 1),
+    ],
+)
+def test_call_sites_are_told_apart(function, count):
+    with fft.record() as recording:
+        for x in (X, X.double()):
+            torch.compile(function, backend="eager")(x)
+    assert len(recording.graph_breaks) == count
+
+
+def test_a_size_that_a_backend_fixes_is_one_specialization():
+    def backend(gm, inputs):
+        rows, columns = (each for each in inputs if isinstance(each, torch.SymInt))
+        assert rows % 3 != 0
+        assert rows == columns - 1
+        assert columns * 2 == 16
+        return gm
+
+    with fft.record() as recording:
+        torch.compile(lambda x: x + 1, backend=backend, dynamic=True)(torch.ones(7, 8))
+    found = [each.name for each in recording._findings() if each.kind == "specialization"]
+    assert [re.sub(r"s\d+", "s", name) for name in found] == ["Eq(s, 7)", "Eq(s, 8)"]
+
+
 def too_many():
     for count in range(10):
         torch.compile(by_length, backend="eager")(X, "a" * count)

@@ -63,6 +63,47 @@ def test_every_reason_with_the_closest_first(order):
     assert "tensor 'c' dtype mismatch" in reasons[0].name
 
 
+def test_a_cache_that_grew_is_one_change():
+    def step(ids, cache):
+        return ids + sum(each.sum() for each in cache)
+
+    prefill, *decoding = (
+        (torch.ones(3), []),
+        *((torch.ones(1), [torch.ones(n) for _ in "abcd"]) for n in (3, 4)),
+    )
+    closest = last_recompile(step, prefill, *decoding).reasons[0]
+    assert closest.name.startswith("0/1: tensor 'cache[0]' size mismatch")
+
+
+def test_a_float_that_the_backend_fixes_stands_where_it_is_read():
+    def function(x, low):
+        shifted = x + 1
+        return shifted.clamp(min=low)
+
+    with fft.record() as recording:
+        for low in (0.125, 0.25, 0.5):
+            torch.compile(function, backend="aot_eager")(torch.ones(2), low)
+    found = [each for each in recording._findings() if each.kind in ("recompile", "specialization")]
+    assert [lines(each.stack) for each in found] == [["return shifted.clamp(min=low)"]] * 4
+
+
+def test_global_state_stands_at_the_call_after_a_break_too():
+    def function(x):
+        x = x + 1
+        print(end="")
+        return x * 2
+
+    with fft.record() as recording:
+        for mode in (torch.enable_grad, torch.no_grad):
+            with mode():
+                compiled(function)(torch.ones(2))
+    on_state = [each for each in recording.origins if each.name == "GRAD_MODE"]
+    assert {each.stack[-1].line for each in (*recording.recompiles, *on_state)} == {
+        "compiled(function)(torch.ones(2))"
+    }
+    assert len(recording.recompiles) == 2
+
+
 def test_a_tensor_stands_at_its_first_use():
     def inner(ids):
         return ids + 1

@@ -9,8 +9,11 @@ from .._findings import KINDS, Finding, Kind, Report, StartingLine
 from .._redaction import Redactor
 from ._gate import LIMITED_KINDS
 from ._lines import lacks_compiles
+from ._moves import Moves
 from ._words import counted, listing, printable
 
+# What differs between any two runs: a compile's id, a symbol's number and an address.
+_ACCIDENTAL = re.compile(r"^\S+/\d+: |(?<=\b[su])\d+|0x[0-9a-f]+|\d{9,}")
 # Compile ids, symbols, sizes, line numbers and addresses, and the value that a guard met.
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|\d+| \(now .*")
 
@@ -30,6 +33,7 @@ class Diff:
     def __init__(self, old: Report, new: Report) -> None:
         self._old, self._new = old, new
         self._without_folders = Redactor((), None, keep_source=True).without_folders
+        self._place_today = Moves(old.sources, new.sources).place_today
         self._has_version_1 = lacks_compiles(old) or lacks_compiles(new)
         kinds = (k for k in LIMITED_KINDS.values() if k != "eager" or not self._has_version_1)
         self._changes = list(map(self._change_of, kinds))
@@ -49,6 +53,8 @@ class Diff:
         for which, report in (("earlier", self._old), ("later", self._new)):
             if report.failure:
                 yield f"The {which} run ended with {report.failure.type}, perhaps early."
+            elif not report.findings:
+                yield f"The {which} run traced and compiled nothing."
         for kind, _, new, gone in self._changes:
             for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
                 if found:
@@ -59,8 +65,14 @@ class Diff:
     def _change_of(self, kind: Kind) -> Change:
         gone, new = _of_kind(self._old, kind, self._new), _of_kind(self._new, kind, self._old)
         before = len(gone)
+        # From the surest pairs to the loosest, so that what remains is what has really changed.
+        ways = {id(f): tuple(map(self._place_today, f.stack)) for f in gone}
+        ways |= {id(f): tuple((each.filename, each.lineno) for each in f.stack) for f in new}
         keys: list[Callable[[Finding], Hashable]] = [
-            lambda f: (self._reason(f), *((frame.line or frame.name) for frame in f.stack)),
+            lambda f: (self._exact_reason(f), ways[id(f)]),
+            lambda f: (self._reason(f), ways[id(f)]),
+            lambda f: (self._exact_reason(f), *((each.name, each.line) for each in f.stack)),
+            lambda f: (self._reason(f), *((each.name, each.line) for each in f.stack)),
             lambda f: (self._reason(f), _source(f)),
         ]
         if self._has_version_1:  # It words some reasons differently, and places others.
@@ -71,6 +83,9 @@ class Diff:
         gone, new = _unpaired(gone, new, self._reason, only=lambda f: not _source(f))
         new, gone = _unpaired(new, gone, self._reason, only=lambda f: not _source(f))
         return Change(kind, before, new, gone)
+
+    def _exact_reason(self, finding: Finding) -> str:
+        return _ACCIDENTAL.sub("", self._without_folders(finding.name))
 
     def _reason(self, finding: Finding) -> str:
         return _INCIDENTAL.sub("", self._without_folders(finding.name))

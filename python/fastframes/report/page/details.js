@@ -1,7 +1,7 @@
 // The pane that shows the chosen item, compile or failure, or else the overview.
 
 function heading(title, subtitle) {
-  const back = button("back", () => update({ item: "" }), "← Overview");
+  const back = button("back", () => update({ item: "", graph: state.item.startsWith("compile:") ? "" : state.graph }), "← Overview");
   return [back, element("h2", "", ...withMatchesMarked(title)), hint(subtitle)];
 }
 

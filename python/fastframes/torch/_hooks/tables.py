@@ -31,9 +31,9 @@ from .._nodes import (
 )
 from .._recompiles import reasons, versions
 from .._recorder import compiles as compile_events
-from .._recorder import events, kernels, timing
+from .._recorder import events, kernels, shape_guards, timing
 from .._saving import folder, pickling
-from .._stacks import input_guards, node_text, shape_env, stand_ins
+from .._stacks import float_guards, input_guards, node_text, shape_env, stand_ins
 from .patching import Patch
 
 
@@ -55,6 +55,7 @@ _EXPORT = "torch.export._trace:_export"
 _FX_TRACE = "torch.fx._symbolic_trace:Tracer.trace"
 _AOT = "torch._functorch._aot_autograd"
 _BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
+_FIX_FLOATS = f"{_OUTPUT_GRAPH}.remove_tensorify_specialized_graphargs"
 _COMPILE_FX = "torch._inductor.compile_fx"
 _LOWERING = "torch._inductor.graph:GraphLowering"
 _SCHEDULER = "torch._inductor.scheduler:Scheduler"
@@ -110,6 +111,7 @@ _RECOMPILES = Hook(
             failed=versions.stop_printing_guards,
         ),
         Patch(_BUILD_GUARDS, after=versions.after_building_guards),
+        Patch(_FIX_FLOATS, before=float_guards.before_fixing, after=float_guards.after_fixing),
     ),
     (*guards.FAILURES, *compiles.OUTCOMES),
 )
@@ -418,8 +420,17 @@ _RECORDER = Hook(
         Patch(_NEW_ASSERT, after=events.after_assert),
         Patch(
             f"{_SHAPE_ENV}._evaluate_expr",
-            before=events.before_evaluating,
-            after=events.after_evaluating,
+            before=shape_guards.before_evaluating,
+            after=shape_guards.after_evaluating,
+        ),
+        *(
+            Patch(
+                target,
+                before=shape_guards.hold,
+                after=shape_guards.release,
+                failed=shape_guards.release,
+            )
+            for target in (f"{_OUTPUT_GRAPH}.call_user_compiler", _FIX_FLOATS)
         ),
         Patch(
             _FX_TRACE,

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from traceback import FrameSummary
+from types import CodeType
 from typing import Any
 
 import torch
 
-from ..._core import Frame
+from ..._core import Frame, Stack
 from . import dynamo, files
 from .assumptions import assume
 
@@ -78,8 +80,27 @@ def enters_compiled_code(frame: Frame) -> bool:
     return frame.filename == files.COMPILED_CALL
 
 
+def place_of(summary: FrameSummary) -> tuple[tuple[str, int | None], tuple[int | None, ...]]:
+    """The line, and the columns if this Python and this torch have them."""
+    columns = (getattr(summary, name, None) for name in ("colno", "end_colno"))
+    return (summary.filename, summary.lineno), tuple(columns)
+
+
+def start_of(code: CodeType) -> Frame:
+    return Frame(code.co_filename, code.co_firstlineno, code.co_name)
+
+
 def without_resumed(frames: Sequence[Frame]) -> list[Frame]:
     """After a graph break a function calls its own rest, and is no caller of that."""
-    callees = [*frames[1:], None]
-    pairs = zip(frames, callees, strict=False)
-    return [frame for frame, callee in pairs if not (callee and callee.name.startswith(_RESUME))]
+
+    def resumes(frame: Frame, callee: Frame) -> bool:
+        return callee.name.startswith(_RESUME) and callee.filename == frame.filename
+
+    return [frame for frame, callee in pairwise(frames) if not resumes(frame, callee)] + [
+        *frames[-1:]
+    ]
+
+
+def callers_of(start: Frame, running: Stack) -> Stack:
+    """For the rest of a function after a graph break, those of the function."""
+    return Stack(without_resumed([*running, start])[:-1])

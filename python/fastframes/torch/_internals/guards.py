@@ -9,11 +9,12 @@ import torch
 from torch.fx import Graph, Node
 
 from .assumptions import assume
+from .shapes import original_expression
 
 FAILURES = (
     assume(
         "torch._dynamo.guards:get_guard_fail_reason",
-        *("check_verbose", "verbose_code_parts", "closure_vars", "BACKEND_MATCH"),
+        *("check_verbose", "verbose_code_parts", "closure_vars"),
         *("get_leaf_guards", "get_child_managers", "get_key_value_managers", "get_source"),
     ),
     assume("torch._dynamo.output_graph:OutputGraph", '"grapharg"', "def shape_env"),
@@ -169,3 +170,14 @@ def children_of(manager: Any) -> Iterator[tuple[str, Any]]:
     for child in (*manager.get_child_managers(), *(each for pair in pairs for each in pair)):
         if child is not None:
             yield child.get_source(), child
+
+
+def float_inputs(output_graph: Any) -> dict[Any, Node]:
+    """Dynamo passes a dynamic float as a tensor. By symbol, the node that takes it out again."""
+    nodes = output_graph.graph.find_nodes(op="call_method", target="item", sort=False)
+    values = ((node.meta.get("example_value"), node) for node in nodes)
+    return {
+        original_expression(value): node
+        for value, node in values
+        if isinstance(value, torch.SymFloat)
+    }

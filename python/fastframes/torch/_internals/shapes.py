@@ -143,7 +143,7 @@ def input_symbols(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, str, st
         yield symbol, source, shape_env.source_name_to_debug_name.get(source)
 
 
-def original_expression(size: torch.SymInt) -> Any:
+def original_expression(size: torch.SymInt | torch.SymFloat) -> Any:
     """`node.expr` would give what guards have since replaced the input's own symbol with."""
     return size.node._expr
 
@@ -224,3 +224,7 @@ def bound_in(expression: str) -> tuple[str, str]:
     """The size and the relation in a condition such as `u0 >= 0`, or two empty strings."""
     bound = _BOUND.fullmatch(expression)
     return (bound[1], bound[2]) if bound else ("", "")
+
+
+def equality(symbol: Any, value: Any) -> Any:
+    return sys.modules["sympy"].Eq(symbol, value, evaluate=False)

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Iterable
+from types import CodeType
 from typing import Any, NamedTuple
 
-from ..._core import Stack
+from ..._core import Frame, Stack
 from ..._findings import Origin, StartingLine
 from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
@@ -23,6 +24,7 @@ class _Miss(NamedTuple):
     message: str
     manager: Any
     f_locals: dict[str, Any]
+    start: Frame
 
 
 class _Compiling(threading.local):
@@ -36,14 +38,14 @@ _compiling = _Compiling()
 def note_miss(
     message: str,
     guard_manager: object,
-    code: object,
+    code: CodeType,
     f_locals: dict[str, Any],
     *args: object,
     **kwargs: object,
 ) -> None:
     # The stance "fail_on_recompile" asks for reasons too, and no compile would forget those.
     if compiles.compile_context() is not None:
-        _compiling.misses.append(_Miss(message, guard_manager, f_locals))
+        _compiling.misses.append(_Miss(message, guard_manager, f_locals, compiles.start_of(code)))
 
 
 def forget_misses(*args: object, **kwargs: object) -> None:
@@ -51,14 +53,15 @@ def forget_misses(*args: object, **kwargs: object) -> None:
 
 
 def closest_first() -> list[Reason]:
-    """The closest version is the one that the fewest values have changed for."""
+    """The closest version is the one that the fewest arguments have changed for, then values."""
     values, misses = Values(), _compiling.misses
 
-    def distance(miss: _Miss) -> int:
+    def distance(miss: _Miss) -> tuple[int, int]:
         if guards.is_other_backend(miss.message):
-            return 0
+            return 0, 0
         scope = guards.scope_of(miss.manager, miss.f_locals)
-        return max(1, values.count_misses(guards.root_of(miss.manager), miss.f_locals, scope))
+        counts = values.misses_by_argument(guards.root_of(miss.manager), scope) or [1]
+        return len(counts), sum(counts)
 
     ordered = sorted(misses, key=distance) if len(misses) > 1 else misses
     return [_reason(miss, values) for miss in ordered]
@@ -71,6 +74,7 @@ def _reason(miss: _Miss, values: Values) -> Reason:
     code = next((each for each in codes if guards.as_in_reason(each) in miss.message), "")
     condition = guards.condition_in(code)
 
+    call = compiles.callers_of(miss.start, current.calling_frames())
     # The guard on a dictionary's length comes without frames.
     subject = (subject_of(condition) or "").removeprefix("len(").removesuffix(")")
     frames = frames or version.first_reads.get(subject, [])
@@ -81,13 +85,11 @@ def _reason(miss: _Miss, values: Values) -> Reason:
         stack = _stack_of_shape_guard(version, code, values, scope)
     elif frames:
         stack = current.simulated_frames(dynamo_frames.position_in(frames))
-        stack = stack or StartingLine(current.calling_frames()[-1:])
+        stack = stack or StartingLine(call[-1:])
     else:
         stack = Stack()
     name = guards.condition_in(miss.message) + values.news(condition, scope)
-    origin = Origin(
-        "recompile", name + guards.hint_in(miss.message), stack or current.calling_frames()
-    )
+    origin = Origin("recompile", name + guards.hint_in(miss.message), stack or call)
     return Reason(origin, miss.message)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -27,17 +28,22 @@ class Values:
                 self._known[code] = _MISSING
         return self._known[code]
 
-    def count_misses(self, manager: Any, value: object, scope: dict[str, Any]) -> int:
-        """How many values have changed. Torch stops at the first."""
-        if value is _MISSING:
-            return 0
-        failed = [check for check in guards.plain_checks(manager) if not check(value)]
-        if failed and value is not scope["L"]:
-            return 1 + sum(_differences(guards.expected_of_tensor(each), value) for each in failed)
-        return len(failed) + sum(
-            self.count_misses(child, self.of(code, scope), scope)
-            for code, child in guards.children_of(manager)
-        )
+    def misses_by_argument(self, root: Any, scope: dict[str, Any]) -> list[int]:
+        """For each that has changed, how many of its values have. Torch stops at the first.
+
+        The globals count as one argument, and so does each kind of global state.
+        """
+        counts = [int(not check(scope["L"])) for check in guards.plain_checks(root)]
+        return list(filter(None, [*counts, *self._misses_under(root, scope)]))
+
+    def _misses_under(self, manager: Any, scope: dict[str, Any]) -> Iterator[int]:
+        for code, child in guards.children_of(manager):
+            if (value := self.of(code, scope)) is _MISSING:
+                continue
+            if failed := [check for check in guards.plain_checks(child) if not check(value)]:
+                yield 1 + sum(_differences(guards.expected_of_tensor(f), value) for f in failed)
+            else:
+                yield sum(self._misses_under(child, scope))
 
     def news(self, condition: str, scope: dict[str, Any]) -> str:
         """Such as " (now 0.5)", for a condition that has the old value."""

@@ -37,7 +37,8 @@ def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: 
     job = Job(id=str(compile_id), by_dynamo=True, function=function, clock=Clock("dynamo"))
     if jobs.enter(job):
         job.title = journal.new_title(f"dynamo {code.co_name}")
-        job.stack = describe.call_of(code)
+        job.start = compiles.start_of(code)
+        job.stack = compiles.callers_of(job.start, current.calling_frames())
         journal.add_compile(job)
     return job
 

@@ -1,24 +1,26 @@
 """Turns torch's objects into findings: text and stacks, which keep no model or tensor alive."""
 
+import itertools
 import re
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from traceback import FrameSummary
-from types import CodeType
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from ..._core import Frame, Stack, extract
+from ..._core import Stack, extract
 from ..._filter import is_generated
-from ..._findings import Failure, Finding, Origin
+from ..._findings import Failure, Finding, Origin, StartingLine
 from .. import _settings
 from .._errors.notes import chain_of, failing_stack
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import stacks_of
+from .jobs import running
+from .journal import CallSite
 
 # Addresses differ from process to process, and would make all ranks differ.
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|(?<=_)\d{9,}")
@@ -74,15 +76,14 @@ def runtime_assert(expression: object, stack: Stack) -> Finding:
     return Finding("assert", str(expression), stack)
 
 
-def shape_guard(shape_env: Any, expression: Any, stack: Stack) -> Finding:
+def shape_guard(shape_env: Any, expression: Any, stack: Stack, pins_value: bool) -> Finding:
     symbols = expression.free_symbols
-    sources = _input_names(shape_env)
+    sources = input_names(shape_env)
     detail = ", ".join(sorted(f"{s} is {name}" for s in symbols if (name := sources.get(s))))
-    pins_value = any(shape_env.replace(s).is_number for s in symbols)
     return Finding("specialization" if pins_value else "guard", str(expression), stack, detail)
 
 
-def _input_names(shape_env: Any) -> dict[Any, str]:
+def input_names(shape_env: Any) -> dict[Any, str]:
     count, names = _input_names_by_env.get(shape_env, (0, {}))
     if count != shapes.input_count(shape_env):
         for symbol, source, _ in shapes.input_symbols(shape_env, start=count):
@@ -92,7 +93,9 @@ def _input_names(shape_env: Any) -> dict[Any, str]:
 
 
 def _simulated_stack(summaries: Iterable[FrameSummary] | None) -> Stack:
-    return current.simulated_frames(dynamo_frames.position_in(summaries)) or current.starting_line()
+    stack = current.simulated_frames(dynamo_frames.position_in(summaries))
+    job = running.job
+    return stack or (StartingLine(job.stack[-1:]) if job else current.starting_line())
 
 
 def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
@@ -112,21 +115,20 @@ def graph_break(reason: str, summaries: Iterable[FrameSummary]) -> Finding:
     return Finding("graph_break", compiles.headline_of(reason), _simulated_stack(summaries), reason)
 
 
-def call_site(summaries: Iterable[FrameSummary]) -> tuple[tuple[str, int | None], ...]:
+def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
     """The way from the outermost compiled call to a graph break, however much of it is traced."""
     real = extract()
-    start = next((i for i, f in enumerate(real) if compiles.enters_compiled_code(f)), len(real))
-    traced = dynamo_frames.from_summaries(summaries)
-    frames = compiles.without_resumed([*real[start:].filter(_settings.frame_filter), *traced])
+    first = next((i for i, f in enumerate(real) if compiles.enters_compiled_code(f)), len(real))
+    callers = real[first:].filter(_settings.frame_filter)
+    if running.job and running.job.start:
+        callers = compiles.callers_of(running.job.start, callers)
     # Torch's frames count only for where the break is, since really running adds others.
-    way = [*Stack(frames[:-1]).filter(_settings.frame_filter), *frames[-1:]]
-    return tuple((frame.filename, frame.lineno) for frame in way)
-
-
-def call_of(code: CodeType) -> Stack:
-    """For the rest of a function after a graph break, that of the function."""
-    called = Frame(code.co_filename, code.co_firstlineno, code.co_name)
-    return Stack(compiles.without_resumed([*current.calling_frames(), called])[:-1])
+    is_users = _settings.frame_filter._verdicts
+    traced = [*(each for each in summaries[:-1] if is_users[each.filename]), *summaries[-1:]]
+    # Dynamo lists a generator's consumer twice.
+    places = [place for place, _ in itertools.groupby(map(compiles.place_of, traced))]
+    lines = [(frame.filename, frame.lineno) for frame in callers] + [line for line, _ in places]
+    return CallSite(tuple(lines), tuple(columns for _, columns in places))
 
 
 def recompile(reason: Origin, message: str) -> Finding:

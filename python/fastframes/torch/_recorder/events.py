@@ -1,4 +1,4 @@
-"""Writes symbols, guards, asserts and graphs into the journal, while a recording is open."""
+"""Writes symbols, asserts, graphs and Dynamo's guards into the journal."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from .._graphs import graphs_under, named_graphs
 from .._internals import dynamo, fx, shapes
 from .._nodes import traces
 from .._stacks import current
-from .._stacks.shape_env import stack_of_location
 from . import describe, jobs
 from .jobs import Job, running
 from .journal import journal
@@ -23,23 +22,6 @@ def after_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> 
 def after_assert(_: None, runtime_assert: Any, *args: object, **kwargs: object) -> None:
     if not running.in_backend:
         journal.add(describe.runtime_assert(runtime_assert.expr, current.user_stack()))
-
-
-def before_evaluating(shape_env: Any, *args: object, **kwargs: object) -> tuple[Any, int]:
-    return shape_env, len(shape_env.guards)
-
-
-def after_evaluating(_: object, state: tuple[Any, int]) -> None:
-    shape_env, count = state
-    for guard in shape_env.guards[count : count + 1]:
-        if running.backends_guards is None:
-            _add_guard(shape_env, guard)
-        else:
-            running.backends_guards.append((shape_env, guard))
-
-
-def _add_guard(shape_env: Any, guard: Any) -> None:
-    journal.add(describe.shape_guard(shape_env, guard.expr, stack_of_location(guard.sloc)))
 
 
 def before_trace(tracer: Any, *args: object, **kwargs: object) -> Any:
@@ -68,16 +50,13 @@ def before_backend(
 ) -> bool | None:
     if not jobs.is_in_own_compile():
         return None
-    running.in_backend, running.backends_guards = True, []
+    running.in_backend = True
     journal.add(*describe.nodes(named_graphs(gm)))
     return True
 
 
 def after_backend(_: object, state: bool) -> None:
-    """After a cache hit, the guards that it added get their lines last."""
-    guards, running.backends_guards, running.in_backend = running.backends_guards, None, False
-    for shape_env, guard in guards or ():
-        _add_guard(shape_env, guard)
+    running.in_backend = False
 
 
 def after_building_guards(

@@ -2,9 +2,8 @@
 
 import threading
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..._core import Stack
+from ..._core import Frame, Stack
 from ..._findings import Compile, Origin
 from .._graphs import NamedGraphs
 from .clock import Clock
@@ -17,6 +16,7 @@ class Job:
     id: str = ""
     by_dynamo: bool = False
     function: str = ""
+    start: Frame | None = None  # Of the code that Dynamo compiles.
     stack: Stack = field(default_factory=Stack)
     clock: Clock = field(default_factory=lambda: Clock(""))
     reasons: list[Origin] = field(default_factory=list)
@@ -32,7 +32,6 @@ class _Thread(threading.local):
     job: Job | None = None
     depth = 0  # Of compiles, exports and traces inside one another.
     in_backend = False
-    backends_guards: list[tuple[Any, Any]] | None = None  # Each with its ShapeEnv.
     # The last graphs that were traced inside an export, in case it fails.
     unfinished: NamedGraphs | None = None
 

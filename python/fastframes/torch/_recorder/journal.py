@@ -17,13 +17,23 @@ class Entry(NamedTuple):
     finding: Finding
 
 
+class CallSite(NamedTuple):
+    lines: Hashable
+    columns: tuple[Hashable, ...]  # Of the innermost lines only: those that Dynamo traced.
+
+    def is_among(self, others: "list[CallSite]") -> bool:
+        """They have the same lines."""
+        pairs = (zip(self.columns[::-1], each.columns[::-1], strict=False) for each in others)
+        return any(all(ours == theirs for ours, theirs in each) for each in pairs)
+
+
 @dataclass(eq=False)
 class Pages:
     """One recording's share."""
 
     entries: list[Entry] = field(default_factory=list)
     compiles: list[Job] = field(default_factory=list)
-    seen: set[Hashable] = field(default_factory=set)
+    sites_by_lines: dict[Hashable, list[CallSite]] = field(default_factory=dict)
     gap: str = ""  # Why some of what happened may be missing.
 
 
@@ -56,11 +66,11 @@ class Journal:
             for pages in self._open:
                 pages.entries += new
 
-    def add_once(self, key: Hashable, finding: Finding) -> None:
+    def add_once(self, site: CallSite, finding: Finding) -> None:
         with self._lock:
             for pages in self._open:
-                if key not in pages.seen:
-                    pages.seen.add(key)
+                if not site.is_among(seen := pages.sites_by_lines.setdefault(site.lines, [])):
+                    seen.append(site)
                     pages.entries.append(Entry(self.mark(), running.job, finding))
 
     def add_compile(self, job: Job) -> None:

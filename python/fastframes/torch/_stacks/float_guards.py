@@ -1,0 +1,28 @@
+"""Dynamo fixes the floats that its backend cannot keep dynamic once tracing is over.
+
+No line is running by then, so each such guard goes to the line that read the float.
+"""
+
+from typing import Any
+
+from .._internals import guards
+from .guard_location import UserLocation
+from .node_text import stacks_in
+
+
+def before_fixing(output_graph: Any) -> tuple[Any, int, dict[Any, str | None]] | None:
+    texts = {
+        s: node.meta.get("stack_trace") for s, node in guards.float_inputs(output_graph).items()
+    }
+    shape_env: Any = guards.shape_env_of_compile(output_graph)
+    return (shape_env, len(shape_env.guards), texts) if texts else None
+
+
+def after_fixing(_: None, state: tuple[Any, int, dict[Any, str | None]]) -> None:
+    shape_env, known, texts = state
+    for guard in shape_env.guards[known:]:
+        for symbol in guard.expr.free_symbols:
+            stacks = stacks_in(texts.get(symbol))
+            for location in (guard.sloc, shape_env.replacements_slocs.get(symbol)):
+                if stacks and isinstance(location, UserLocation):
+                    location.move_to(stacks[0])
