@@ -68,13 +68,14 @@ def in_a_loop_after_a_break(x):
     return x
 
 
-def in_a_generator(x):
-    def parts():
-        yield x + 1
-        print(end="")
-        yield x + 2
+def parts(x):
+    yield x + 1
+    print(end="")
+    yield x + 2
 
-    return sum(parts())
+
+def in_a_generator(x):
+    return sum(parts(x))
 
 
 @pytest.mark.parametrize(

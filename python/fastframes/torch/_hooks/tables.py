@@ -207,7 +207,6 @@ _ERRORS = Hook(
     (
         *dynamo.ERRORS,
         *_RECOMPILES.assumptions,
-        *export.LEAKS,
         *fx.TRACING,
         *shapes.VIOLATIONS,
         *_SHAPES.assumptions,

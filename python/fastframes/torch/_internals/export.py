@@ -14,9 +14,9 @@ from .assumptions import assume
 from .fx import value_of
 from .shapes import original_expression
 
+# From `_export_for_training`, in the releases that look for leaks.
 _LEAK = "We found a fake tensor in the exported program constant's list"
 
-LEAKS = (assume("torch.export._trace:_export_for_training", _LEAK, "for const, val in "),)
 INPUT_CHECKS = (
     assume(
         "torch._export.utils:_check_input_constraints_for_graph",
