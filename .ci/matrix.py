@@ -16,7 +16,8 @@ WORK = ROOT / "build" / "matrix"
 
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 MIXIN_ONLY_TORCH = "torch-2.4.1"
-TORCHES = [MIXIN_ONLY_TORCH, "torch-2.9.1", "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
+OLDEST_HOOKED_TORCH = "torch-2.9.1"
+TORCHES = [MIXIN_ONLY_TORCH, OLDEST_HOOKED_TORCH, "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
 TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "executorch", "packages"]
 
 
@@ -91,6 +92,8 @@ def test_torch(target: str) -> None:
         run(python, "-m", "pytest", "-q", "tests/with_torch/test_tracer.py")
     else:
         install(python, "test")
+        if target == OLDEST_HOOKED_TORCH:  # Transformers would import torchao, which needs 2.11.
+            run(python, "-m", "pip", "uninstall", "-qy", "torchao")
         run(python, "-m", "pytest", "-q", "-n", "auto", "--ignore=tests/core")
 
 

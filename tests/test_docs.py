@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import fastframes.torch as fft
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,6 +18,8 @@ EXAMPLES = {
 
 @pytest.mark.parametrize(("code", "shown"), EXAMPLES.values(), ids=EXAMPLES)
 def test_python_examples(tmp_path, code, shown):
+    if "cpp_fused" in shown and "inductor" not in fft.status():
+        pytest.skip("the hook needs a newer torch")
     (tmp_path / "model.py").write_text(code)
     result = python("model.py", cwd=tmp_path)
     assert (result.returncode != 0) == bool(shown), result.stderr

@@ -19,6 +19,8 @@ def f(x):
 
 def main():
     torch.compile(f, backend="eager")(torch.ones(2))
+
+torch.compile(lambda x: -x, backend="eager")(torch.ones(2))  # Torch cannot finish loading at exit.
 """
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import runpy
+import sys
 import time
 
 import pytest
@@ -88,6 +89,10 @@ def in_a_generator(x):
     ],
 )
 def test_call_sites_are_told_apart(function, count):
+    if "one_line" in function.__name__ and (
+        sys.version_info < (3, 11) or torch.__version__ < "2.13"
+    ):
+        pytest.skip("Dynamo's frames have no columns")
     with fft.record() as recording:
         for x in (X, X.double()):
             torch.compile(function, backend="eager")(x)
@@ -176,6 +181,7 @@ def test_a_failure_stands_at_the_line_that_was_traced(run):
     assert "y = x.sin()" in {origin.stack[-1].line for origin in recording}
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_backends_graphs_are_not_counted():
     def backend(gm, inputs):
         return aot_module_simplified(gm, inputs, fw_compiler=lambda graph, _: graph)

@@ -361,6 +361,7 @@ def test_no_notes_after_uninstall():
     assert notes_by_state == [["return table[rows]"], []]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a saved tensor cannot be unpacked")
 def test_a_saved_tensor_that_changed_before_a_compiled_backward():
     def function(x, first, second):
         y = x * first
@@ -390,6 +391,7 @@ def test_a_gradient_of_the_wrong_type():
     assert "x.sin()" not in str(error)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch does not look for leaks")
 def test_a_fake_tensor_that_an_earlier_export_left_behind():
     cache = []
 

@@ -101,3 +101,12 @@ def test_each_hook_works_alone(hook):
     for strict in (False, True):
         assert nets.export_checked(strict).module()(torch.tensor(6)).shape == (3, 2)
     assert active() == {hook}
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.13", reason="this release has every hook")
+def test_a_hook_that_this_torch_predates_warns_only_if_it_is_named():
+    fft.install()
+    assert "inductor" not in fft.status()
+    with pytest.warns(RuntimeWarning, match="needs torch 2.13"):
+        fft.install("inductor")
+    assert fft.status()["inductor"].startswith("unavailable: ")

@@ -14,7 +14,7 @@ import torch
 from ... import _on_import
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
-from .._internals import dynamo
+from .._internals import dynamo, inductor
 from .._internals.assumptions import MissingInTorchError, assume
 from .._nodes import fx_tracers
 from .._recorder.journal import journal
@@ -24,6 +24,8 @@ from .patching import Patch
 from .tables import TABLES
 
 HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes", "inductor", "onnx")
+# What `install()` turns on. A torch that has always lacked a hook gives no cause for a warning.
+_USUAL = tuple(hook for hook in HOOKS if hook != "inductor" or inductor.IS_SUPPORTED)
 
 
 @dataclass(eq=False)
@@ -78,7 +80,8 @@ def enabled(
 @contextlib.contextmanager
 def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     """Gather every origin made inside the block, on any thread. It turns on the hooks it needs."""
-    claim = _checked_claim(("shapes", "fx", "dynamo", "inductor"), frame_filter)
+    needed = tuple(hook for hook in ("shapes", "fx", "dynamo", "inductor") if hook in _USUAL)
+    claim = _checked_claim(needed, frame_filter)
     claim.hooks += ("recorder",)
     with _holding(claim), open_recording() as recording:
         _note_gap()
@@ -99,9 +102,7 @@ def status() -> dict[str, str]:
     """
     with _lock:
         statuses = {hook: _status_of(hook) for hook in (*HOOKS, "recorder")}
-    if statuses["recorder"] == "not installed":
-        del statuses["recorder"]
-    return statuses
+    return {hook: now for hook, now in statuses.items() if hook in _USUAL or now != "not installed"}
 
 
 def _status_of(hook: str) -> str:
@@ -119,7 +120,7 @@ def _checked_claim(hooks: tuple[str, ...], frame_filter: FrameFilter | None) -> 
         if hook not in HOOKS:
             raise ValueError(f"unknown hook {hook!r}; the hooks are {', '.join(HOOKS)}")
     checked_filter(frame_filter)
-    return _Claim(hooks or HOOKS, frame_filter)
+    return _Claim(hooks or _USUAL, frame_filter)
 
 
 @contextlib.contextmanager
@@ -169,6 +170,8 @@ def _load(hook: str, just_imported: str | None) -> None:
     """Find the hook's targets in the modules that are there. If one is missing, it all goes off."""
     patches, assumptions = TABLES[hook]
     try:
+        if hook in HOOKS and hook not in _USUAL:
+            raise MissingInTorchError("it needs torch 2.13, and cannot work")
         if hook not in _active:
             dynamo.check_can_hide()
             for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):

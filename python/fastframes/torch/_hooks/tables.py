@@ -356,6 +356,7 @@ _COMPILES = (
         after=compile_events.note_recompile,
         failed=compile_events.note_recompile,
     ),
+    Patch(f"{_TRANSLATOR}.run", failed=compile_events.note_skipped_frame),
     # It is a method or a function, by release.
     Patch(f"{_TRANSLATOR}.log_graph_break", before=compile_events.note_break, optional=True),
     Patch(

@@ -75,7 +75,7 @@ def changed_inputs_of_backward(ctx: Any) -> list[Node]:
 
 def _was_changed(saved_tensor: Any) -> bool:
     try:
-        saved_tensor.unpack()
+        getattr(saved_tensor, "unpack", lambda: None)()  # Torch 2.9 has no way to ask.
     except RuntimeError as error:
         return says_saved_tensor_changed(error)
     return False

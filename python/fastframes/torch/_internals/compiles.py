@@ -49,8 +49,14 @@ def is_graph_break(error: BaseException) -> bool:
 
 
 def skips_frame(error: BaseException) -> bool:
-    """`ConvertFrame` passes over these without `suppress_errors`."""
-    return dynamo.is_a(error, "Unsupported", "UserError")
+    """Dynamo passes over these without `suppress_errors`."""
+    return dynamo.is_a(error, "Unsupported", "UserError", "SkipFrame")
+
+
+def gives_up_quietly(error: BaseException) -> bool:
+    """Torch 2.9 ends such a compile as it does that of a function with no tensor operation."""
+    is_empty = re.search("no content in function call|No ops traced", str(error))
+    return dynamo.is_a(error, "SkipFrame") and not is_empty
 
 
 def traced_frames(error: object) -> list[FrameSummary]:

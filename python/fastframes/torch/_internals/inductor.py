@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from .assumptions import assume
 
+# Before that, Inductor tells of a generated kernel only under a setting that changes its code.
+IS_SUPPORTED = torch.__version__ >= "2.13.dev0"
 KERNELS = (
     assume(
         "torch._inductor.ir:ComputedBuffer",

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..._findings import Finding
 from .._graphs import named_graphs
-from .._internals import compiles
+from .._internals import compiles, dynamo
 from .._recompiles import reasons
-from .._stacks import current
+from .._stacks import current, dynamo_frames
 from . import describe, jobs
 from .clock import UNSEEN, Clock
 from .jobs import Job, running
@@ -44,10 +44,24 @@ def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: 
 
 
 def after_compile(result: object, job: Job) -> None:
-    job.outcome, job.why = "compiled", ""
-    if not compiles.compiled_anything(result):
+    if compiles.compiled_anything(result):
+        job.outcome, job.why = "compiled", ""
+    elif job.outcome != "eager":
         job.outcome, job.why = "eager", "The frame was skipped, since it has no tensor operation."
     jobs.leave()
+
+
+def note_skipped_frame(error: BaseException, translator: Any) -> None:
+    job = running.job
+    is_outermost = jobs.is_in_own_compile() and dynamo.caller_of(translator) is None
+    if job and is_outermost and compiles.gives_up_quietly(error):
+        stack = current.simulated_frames(dynamo_frames.position_of(translator))
+        _fall_back(job, describe.fallback(error, describe.failed(error, stack, [])))
+
+
+def _fall_back(job: Job, fallback: Finding) -> None:
+    job.outcome, job.why = "eager", f"{fallback.name}\n{fallback.detail}"
+    journal.add(fallback, job=job)
 
 
 def after_failed_compile(error: BaseException, job: Job) -> None:
@@ -83,9 +97,10 @@ def after_converting_frame(result: object, _: bool) -> None:
     raised, _thread.raised = _thread.raised, None
     if raised is not None:
         job, failed, fallback = raised
-        if not isinstance(result, BaseException):
-            job.outcome, job.why = "eager", f"{fallback.name}\n{fallback.detail}"
-        journal.add(fallback if job.outcome == "eager" else failed, job=job)
+        if isinstance(result, BaseException):
+            journal.add(failed, job=job)
+        else:
+            _fall_back(job, fallback)
 
 
 def start_measuring(metrics_context: object) -> None:

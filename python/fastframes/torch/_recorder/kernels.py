@@ -29,7 +29,7 @@ _thread = _Thread()
 
 
 def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> None:
-    if _recorded.get(compiled):
+    if _recorded.get(compiled) or not inductor.IS_SUPPORTED:
         return
     _recorded[compiled] = True
     rows = rows_of(compiled)
