@@ -93,7 +93,8 @@ LANES = {
         """
         a = x[:, :, None, None]  # unsqueeze squeeze slice
         b = self.conv@(a)  # conv2d convolution convolution_backward
-        c = self.pool@(b)  # max_pool2d max_pool2d_with_indices max_pool2d_with_indices_backward
+        c = self.pool@(b)  # max_pool2d max_pool2d_with_indices max_pool2d_with_indices_backward \
+            unsqueeze
         r = c.{f}()  # {F}
         """,
         layers="self.conv@, self.pool@ = nn.Conv2d(4, 4, 1, padding=1), nn.MaxPool2d(2)",

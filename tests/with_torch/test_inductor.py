@@ -82,10 +82,14 @@ def test_a_kernel_in_a_branch_has_only_that_branchs_lines():
 
     with fft.record() as recording:
         torch.compile(function)(torch.ones(8))
-    assert [made for _, made in lines_by_kernel(recording)] == [
-        ["wave = x.sin()", "return torch.cond(wave.sum() > 0, upward, downward, (wave,))"],
-        ["return t.exp()"],
-        ["return -t.exp()"],
+    (_, first), *branches = lines_by_kernel(recording)
+    assert first == [
+        "wave = x.sin()",
+        "return torch.cond(wave.sum() > 0, upward, downward, (wave,))",
+    ]
+    assert sorted(("neg" in name, made) for name, made in branches) == [
+        (False, ["return t.exp()"]),
+        (True, ["return -t.exp()"]),
     ]
 
 

@@ -82,7 +82,7 @@ def after_failed_compile(error: BaseException, job: Job) -> None:
 def _fail(job: Job, error: BaseException) -> Finding:
     failed = describe.failed(error, job.stack, job.reasons)
     job.outcome, job.why = "failed", failed.detail
-    journal.add(*describe.nodes(running.unfinished or []))
+    journal.add(*running.unfinished)
     return failed
 
 

@@ -40,7 +40,7 @@ def after_trace(_: object, tracer: Any) -> None:
             running.job.title = journal.new_title(title)
             journal.add(*describe.nodes(graphs_under(tracer.graph, tracer.root)))
         elif running.depth == 2:
-            running.unfinished = graphs_under(tracer.graph, tracer.root)
+            running.unfinished = describe.nodes(graphs_under(tracer.graph, tracer.root))
     finally:
         jobs.leave()
 
@@ -75,4 +75,4 @@ def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> No
     if dynamo.is_restart(error):
         journal.discard(mark, ("node", "symbol", "guard", "specialization", "assert", "kernel"))
     elif running.depth <= 2 and (graph := dynamo.unfinished_graph(translator)):
-        running.unfinished = [("", graph)]
+        running.unfinished = list(describe.nodes([("", graph)]))  # Dynamo may soon clear it.

@@ -1,11 +1,11 @@
 """The compile, export or trace that each thread is at. All that happens inside it belongs to it."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..._core import Frame, Stack
-from ..._findings import Compile, Origin
-from .._graphs import NamedGraphs
+from ..._findings import Compile, Finding, Origin
 from .clock import Clock
 
 
@@ -32,8 +32,8 @@ class _Thread(threading.local):
     job: Job | None = None
     depth = 0  # Of compiles, exports and traces inside one another.
     in_backend = False
-    # The last graphs that were traced inside an export, in case it fails.
-    unfinished: NamedGraphs | None = None
+    # The nodes that were traced last, in case the job fails.
+    unfinished: Iterable[Finding] = ()
 
 
 running = _Thread()
@@ -50,7 +50,7 @@ def enter(job: Job) -> bool:
 def leave() -> None:
     running.depth -= 1
     if running.depth == 0:
-        running.job, running.unfinished, running.in_backend = None, None, False
+        running.job, running.unfinished, running.in_backend = None, (), False
 
 
 def is_in_own_compile() -> bool:
