@@ -113,7 +113,8 @@ def _links(traced: Any, first_with: dict[object, Node]) -> Iterator[tuple[Node, 
             if node.op == "output" or _handles_all_inputs(node):
                 continue
             body = graphs.get(f"{path}.{node.target}".lstrip("."))
-            inside = body.nodes if body and node.op in ("get_attr", "call_module") else ()
+            # Unflattening may hand a module its own subgraph as an input.
+            inside = body.nodes if body and node.op != "call_method" else ()
             yield from ((node, other) for other in (node, *node.all_input_nodes, *inside))
             # A backward graph may get an unbacked size without its tensor.
             for symbol in free_unbacked_symbols(_symbolic(node)):

@@ -69,7 +69,7 @@ LANES = {
     "write through and under a view": Lane("""
         a = x.clone()
         v = a.narrow(1, 1, 2)  # narrow slice slice_backward
-        v.sub_(1)  # sub copy
+        v.fmod_(9)  # fmod copy
         a.{g}_()  # {G}
         r = v.{h}()  # {H}
     """),

@@ -48,6 +48,11 @@ def is_replayed_view(node: Node) -> bool:
     return "is_functional_regenerated" in node.meta
 
 
+def may_hide_writes() -> bool:
+    """Under functionalization a write makes no node that writes."""
+    return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.Functionalize)
+
+
 def functionalizes_write(frames: Iterable[FrameType]) -> bool:
     """Whether `FunctionalTensorMode` is at work on an in-place operator."""
     frame = next((frame for frame in frames if frame.f_code is _FUNCTIONALIZE), None)

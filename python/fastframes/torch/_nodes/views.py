@@ -26,8 +26,13 @@ class RecentViews:
         self._views: collections.deque[tuple[Node, int]] = collections.deque(maxlen=_MAX_CHAIN)
         self._written: list[Node] = []  # The views that it has written through.
         self._text: str | None = None
+        self._may_have_written = False
 
     def see(self, node: Node) -> None:
+        if not self._may_have_written:  # Most models never do, and need none of this work.
+            if not (fx.writes(node) or autograd.may_hide_writes()):
+                return
+            self._may_have_written = True
         if (
             not fx.is_operator(node.target)
             or autograd.is_replayed_view(node)
