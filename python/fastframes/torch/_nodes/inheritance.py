@@ -1,5 +1,6 @@
 """A pass's new nodes get the stack of the node that they replace."""
 
+import operator
 import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -42,10 +43,13 @@ def before_replacing(
     text = old.meta.get("stack_trace")
     if not text or lacks_stack(old):
         return None
-    if isinstance(replace_with, Node) and replace_with.users:
-        fusion.before_folding(old, replace_with)
+    if isinstance(replace_with, Node):
+        replacement = [replace_with]
+        if old in replace_with.users or old.target is operator.getitem:
+            fusion.before_folding(old, replace_with)
+    else:
+        replacement = _nodes_in(replace_with)
     state = _state_of(old.graph)
-    replacement = [replace_with] if isinstance(replace_with, Node) else _nodes_in(replace_with)
     roots, sources = _new_nodes_behind(replacement, state)
     return (roots, sources, old, bool(old.users), state) if roots else None
 
@@ -108,7 +112,11 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
     fresh = [node for node in replacement if not node.users]
     roots = []
     for node in replacement:
-        if not node.users or node.name in state.provisional or _is_new(node, fresh, state):
+        if (
+            not node.users
+            or node.name in state.provisional
+            or (lacks_stack(node) and _is_new(node, fresh, state))
+        ):
             roots.append(node)
     found, seen, corrected = list(roots), set(roots), 0
     for node in found:  # It grows as we go.
@@ -117,7 +125,7 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
                 continue
             seen.add(source)
             if source.name not in state.provisional:
-                if _is_new(source, fresh, state):
+                if lacks_stack(source) and _is_new(source, fresh, state):
                     found.append(source)
             elif node.name in state.provisional and corrected < _MAX_CORRECTED:
                 corrected += 1
@@ -126,8 +134,8 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
 
 
 def _is_new(node: Node, fresh: list[Node], state: _Pass) -> bool:
-    """Whether it lacks a stack, and only such nodes depend on it, and no output."""
-    if not lacks_stack(node) or node.name in state.in_use:
+    """For a node that lacks a stack: whether only such nodes depend on it, and no output."""
+    if node.name in state.in_use:
         return False
     for user in node.users:  # The common case in a long chain of new nodes.
         if user.name not in state.unused or "stack_trace" in user.meta:

@@ -19,7 +19,7 @@ _FILLER = f'"{EXPORT_PLACEHOLDER}"'
 def lacks_stack(node: Node) -> bool:
     """Whether a node should have a stack, and has no text but the filler that export writes."""
     text = node.meta.get("stack_trace")
-    return node.op not in INPUT_AND_OUTPUT and (not text or _FILLER in str(text))
+    return (not text or _FILLER in str(text)) and node.op not in INPUT_AND_OUTPUT
 
 
 def text_of(frames: Iterable[Frame], *, stripped: bool = True) -> str | None:
