@@ -88,7 +88,9 @@ def test_exit_status_and_traceback_are_pythons(cli, tmp_path, ending):
     ],
 )
 def test_the_report_is_written_however_it_ends(cli, tmp_path, ending, status, failure):
-    script = f"{TRACES}import os, signal, sys\n{ending}"
+    # A shell starts a background job with Ctrl-C ignored.
+    heed = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+    script = f"{TRACES}import os, signal, sys\n{heed}\n{ending}"
     result = cli("run", "--json", "r.json", "--html", "r.html", "script.py", script=script)
     report = json.loads((tmp_path / "r.json").read_text())
     assert result.returncode == status
