@@ -149,8 +149,9 @@ def recording_guards_on_many_inputs(size):
     inputs = [torch.ones(n + 3) for n in range(size // 2)]
 
     def work():
-        with fft.record():
+        with fft.record() as recording:
             make_fx(lambda xs: [x for x in xs if len(x) > 2], tracing_mode="symbolic")(inputs)
+        assert sum(origin.kind == "guard" for origin in recording) >= len(inputs)
 
     return work
 

@@ -76,7 +76,9 @@ def test_generated_code_counts_as_the_file_of_its_globals(file, names):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="code has no qualified name")
-@pytest.mark.parametrize("name", ["make_fx", "compile"])
+@pytest.mark.parametrize(
+    "name", ["make_fx", pytest.param("compile", marks=pytest.mark.holds_without_hooks)]
+)
 def test_nobody_wrote_a_dataclasss_init(name):
     @dataclasses.dataclass
     class Holder:
