@@ -95,7 +95,7 @@ def test_someone_elses_later_patch_survives_uninstall():
         CapturedTraceback.extract = original
 
 
-@pytest.mark.parametrize("hook", registry.HOOKS)
+@pytest.mark.parametrize("hook", list(fft.status()))
 def test_each_hook_works_alone(hook):
     fft.install(hook)
     for strict in (False, True):

@@ -20,7 +20,8 @@ from fastframes._core import Wrapper
 from fastframes.torch._hooks.tables import TABLES
 from support import run_code
 
-PATCHES = list(dict.fromkeys(patch for hook in TABLES.values() for patch in hook.patches))
+HOOKS = [*fft.status(), "recorder"]
+PATCHES = list(dict.fromkeys(patch for hook in HOOKS for patch in TABLES[hook].patches))
 for each in PATCHES:
     importlib.import_module(each.module)
 TARGETS = sorted({target for patch in PATCHES for target in patch.targets()})
