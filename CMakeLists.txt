@@ -11,11 +11,13 @@ find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(
   _core
   csrc/code_record.cpp
+  csrc/collector.cpp
   csrc/frame.cpp
   csrc/labelling.cpp
   csrc/line_table.cpp
   csrc/module.cpp
   csrc/node_texts.cpp
+  csrc/scopes.cpp
   csrc/selector.cpp
   csrc/source_lines.cpp
   csrc/stack.cpp

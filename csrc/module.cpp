@@ -1,7 +1,9 @@
 // The names of fastframes._core. Its types are in python/fastframes/_core.pyi.
 #include "code_record.h"
+#include "collector.h"
 #include "labelling.h"
 #include "node_texts.h"
+#include "scopes.h"
 #include "selector.h"
 #include "text.h"
 #include "walkers.h"
@@ -49,6 +51,8 @@ void define(py::module_& module) {
   module.attr("INSTALLED") = static_cast<long>(kInstalled);
   module.attr("BY_OWNER") = static_cast<long>(kByOwner);
   module.attr("HAS_INTERPRETER_WALKER") = compat::kTestedPython;
+  define_scopes(module);
+  define_collector_clock(module);
 
   const py::call_guard<compat::Lock> locked;
   module.def("walker", walker_name);

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "scopes.h"
+
 namespace fastframes {
 namespace {
 
@@ -62,24 +64,28 @@ class Call {
       if (!result) return call_after_fault();
       if (result.ptr() != Py_NotImplemented) return result;
     }
-    if (wrapper_->before != Py_None) {
-      state_ = forward(wrapper_->before);
-      if (!state_) return call_after_fault();
-      if (state_.is_none()) return forward(function_.ptr());
-    }
+    if (wrapper_->before == Py_None) return call_and_notify();
+    const ScopeOwner owner;
+    state_ = forward(wrapper_->before);
+    if (!state_) return call_after_fault();
+    return state_.is_none() ? forward(function_.ptr()) : call_and_notify();
+  }
+
+ private:
+  py::object call_and_notify() const {
     py::object result = forward(function_.ptr());
     return result ? succeeded(std::move(result)) : raised();
   }
 
- private:
   py::object forward(PyObject* function) const { return call(function, args_, count_, keywords_); }
 
-  // If the function then raises a TypeError, the arguments were at fault and the callback was not.
+  // If both raise a TypeError, the arguments were at fault and the callback was not.
   py::object call_after_fault() const {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return {};
+    const bool is_type_error = PyErr_ExceptionMatches(PyExc_TypeError);
     py::object fault = steal(compat::take_exception());
     py::object result = forward(function_.ptr());
-    if (!result && PyErr_ExceptionMatches(PyExc_TypeError)) return {};
+    if (!result && is_type_error && PyErr_ExceptionMatches(PyExc_TypeError)) return {};
     py::object error = result ? py::object() : steal(compat::take_exception());
     if (!report(fault)) return {};
     if (error) compat::restore_exception(error.release().ptr());

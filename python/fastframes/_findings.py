@@ -34,6 +34,13 @@ KINDS: dict[Kind, str] = {
 }
 # Their details are torch's messages, which quote source and paths.
 KINDS_WITH_MESSAGES: tuple[Kind, ...] = ("failed", "eager", "recompile", "graph_break")
+# In a recompile's name, the failed guard ends here, and the value that it has met follows.
+NEW_VALUE = " (now "
+
+
+def without_new_value(name: str) -> str:
+    """The value is the user's data, and may be in no graph or guard."""
+    return name.partition(NEW_VALUE)[0]
 
 
 class StartingLine(Stack):
@@ -128,3 +135,4 @@ class Report:
     failure: Failure | None = None
     rank: int | None = None
     compiles: list[Compile] = field(default_factory=list)
+    gap: str = ""  # Why some of what happened may be missing, so that no gate may pass.

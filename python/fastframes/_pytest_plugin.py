@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from .torch import Recording
 
 _running: dict[pytest.Item, tuple[Recording, dict[str, Any]]] = {}
+# On a test's report, which carries it from an xdist worker too.
+_COMPILED_NOTHING = "fastframes_compiled_nothing"
 
 
 class _OverLimit(pytest.fail.Exception, AssertionError):  # type: ignore[name-defined,misc]
@@ -28,8 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "fastframes(graph_breaks=None, recompiles=None, specializations=None, eager=None): "
-        "compile afresh, and fail if there are more of any than given",
+        "fastframes(graph_breaks=None, recompiles=None, specializations=None, eager=None, "
+        "min_compiles=None): compile afresh, and fail if a count is past its limit",
     )
     if config.getoption("--fastframes"):
         from ._on_import import once_imported
@@ -69,6 +72,26 @@ def pytest_runtest_call(item: pytest.Item) -> None:
         recording.check(**limits)
     except AssertionError as error:
         raise _OverLimit(str(error), pytrace=False) from None  # type: ignore[call-arg]
+    except RuntimeError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.when == "call" and item in _running:
+        recording, limits = _running[item]
+        has_compiled = any(each.outcome == "compiled" for each in recording.compiles)
+        setattr(report, _COMPILED_NOTHING, not has_compiled and limits.get("min_compiles") is None)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    passed = terminalreporter.stats.get("passed", [])
+    if idle := sorted(each.nodeid for each in passed if getattr(each, _COMPILED_NOTHING, False)):
+        terminalreporter.section("fastframes: marked tests that compiled nothing", yellow=True)
+        for name in idle:
+            terminalreporter.line(name)
+        terminalreporter.line("Give the marker min_compiles=1 to fail them, or 0 if that is meant.")
 
 
 def _start(item: pytest.Item) -> None:
@@ -91,10 +114,16 @@ def _limits_of(item: pytest.Item) -> dict[str, Any]:
     from .report._gate import LIMITED_KINDS, checked_limits
 
     limits: dict[str, Any] = {}
-    for marker in (marker for node in item.listchain() for marker in node.own_markers):
-        if marker.name == "fastframes":
-            limits |= dict(zip(LIMITED_KINDS, marker.args, strict=False)) | dict(marker.kwargs)
+    markers = (marker for node in item.listchain() for marker in node.own_markers)
     try:
+        for marker in (marker for marker in markers if marker.name == "fastframes"):
+            if len(marker.args) > len(LIMITED_KINDS):
+                most = f"at most {len(LIMITED_KINDS)} positional arguments"
+                raise TypeError(f"it takes {most}, and got {len(marker.args)}")
+            by_position = dict(zip(LIMITED_KINDS, marker.args, strict=False))
+            if twice := by_position.keys() & marker.kwargs.keys():
+                raise TypeError(f"it got {min(twice)} twice")
+            limits |= {**by_position, **marker.kwargs}
         checked_limits(limits)
     except (TypeError, ValueError) as error:
         problem = f"the fastframes marker is wrong: {error}"

@@ -1,14 +1,21 @@
 """Finds source text for the extension, which asks once for each code object."""
 
+import codecs
 import functools
 import linecache
 import os
 import sys
+import tokenize  # noqa: F401
 import traceback
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ._core import SourceLines
+
+# Reading source must import nothing: a child that was forked while another thread did so would wait
+# for that import for ever. `linecache` needs `tokenize`, and these for a BOM or a coding line.
+for _encoding in ("utf-8-sig", "ascii", "latin-1", "cp1252"):
+    codecs.lookup(_encoding)
 
 
 def read_source(filename: str, qualname: str, first_line: int) -> SourceLines:

@@ -11,4 +11,4 @@ def diff(files: list[str]) -> int:
     found = Diff(*(load(Path(file), takes_models=False) for file in files))
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(str(found).encode(encoding, "backslashreplace").decode(encoding))
-    return int(found.is_worse)
+    return found.status

@@ -32,6 +32,9 @@ def load(path: Path, *, takes_models: bool) -> Report:
             return _onnx.load(path) if is_onnx else _pt2.load(path)
         _json_format.check_start(start)
         _limits.check_size(os.fstat(file.fileno()).st_size)
-        data = start + file.read(_limits.MAX_BYTES)  # A pipe has no size to check first.
-        _limits.check_size(len(data))
-        return _json_format.loads(data)
+        # In pieces, since `read` reserves all that it is asked for, and a pipe has no size.
+        data = bytearray(start)
+        while piece := file.read(1 << 20):
+            data += piece
+            _limits.check_size(len(data))
+        return _json_format.loads(bytes(data))

@@ -63,7 +63,7 @@ class _Session:
         self._recording: Recording | None = None
         self._open = contextlib.ExitStack()
         self._finishing = threading.RLock()
-        self._unfinished_in: int | None = os.getpid()
+        self._process, self._is_finished = os.getpid(), False
         self._import_path = list(sys.path[0 if getattr(sys.flags, "safe_path", False) else 1 :])
 
     def start_recording(self) -> None:
@@ -86,16 +86,16 @@ class _Session:
     def save_draft(self) -> None:
         """Report what there is so far. If the script does end, `finish` reports again."""
         with self._finishing:
-            if self._unfinished_in is not None:
+            if not self._is_finished:
                 self._write()
 
     def finish(self) -> None:
-        if self._unfinished_in != os.getpid():  # A forked child has no report of its own.
+        if self._process != os.getpid():  # A forked child has no report of its own.
             return
         with self._finishing:
-            if self._unfinished_in is not None:
+            if not self._is_finished:
                 self._write()
-                self._unfinished_in = None
+                self._is_finished = True
         if self.failure and self.failure.type == "KeyboardInterrupt":
             # Python dies of SIGINT if the last source string it ran ended so, and imports run some.
             with contextlib.suppress(KeyboardInterrupt):
@@ -106,13 +106,15 @@ class _Session:
         # An exit handler cannot set the status, so do now what Python does before it ends.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        if self._report is None:  # A forked child.
+        if self._process != os.getpid():  # A forked child.
             return 0
-        gap = self._recording._gap if self._recording else "it cannot record with this torch"
-        if gap and self._has_imported_torch:
-            verdict = f"--fail-on cannot tell: {gap}"
-        elif excess := _gate.excess(self._report, dict.fromkeys(kinds, 0)):
-            verdict = f"--fail-on fails this run.\n{excess}"
+        limits = _gate.Limits(dict.fromkeys(kinds, 0))
+        if self._report is None:
+            verdict = "--fail-on cannot tell: the report could not be made"
+        elif breaches := _gate.breaches(self._report, limits):
+            verdict = f"--fail-on fails this run.\n{breaches}"
+        elif self._report.gap:
+            verdict = f"--fail-on cannot tell: {self._report.gap}"
         else:
             return 0
         print(f"\nfastframes: {verdict}", file=sys.__stderr__)
@@ -121,7 +123,8 @@ class _Session:
     def _write(self) -> None:
         title = self._program.name
         if self._recording is None:
-            report = Report(title, [], failure=self.failure)
+            gap = "fastframes cannot record with this torch" if self._has_imported_torch else ""
+            report = Report(title, [], failure=self.failure, gap=gap)
         else:
             report = self._recording._bare_report(title)
         self._report = report = _build.completed(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from .._core import Stack
-from .._findings import KINDS_WITH_MESSAGES, Failure, Report
+from .._findings import KINDS_WITH_MESSAGES, Failure, Report, without_new_value
 from .._redaction import Redactor
 from .._source import read_lines
 
@@ -63,7 +63,7 @@ def redacted(report: Report) -> Report:
     stacks = {key: redactor.stack(stack) for key, stack in originals.items()}
     findings = [
         each._replace(
-            name=text(each.name),
+            name=text(without_new_value(each.name) if each.kind == "recompile" else each.name),
             stack=stacks[id(each.stack)],
             detail="" if each.kind in KINDS_WITH_MESSAGES else text(each.detail),
             graph=text(each.graph),
@@ -76,7 +76,8 @@ def redacted(report: Report) -> Report:
             each,
             stack=stacks[id(each.stack)],
             reasons=[
-                r._replace(name=text(r.name), stack=stacks[id(r.stack)]) for r in each.reasons
+                r._replace(name=text(without_new_value(r.name)), stack=stacks[id(r.stack)])
+                for r in each.reasons
             ],
             why="",
             _times=[time._replace(stack=stacks[id(time.stack)]) for time in each._times],
@@ -90,6 +91,7 @@ def redacted(report: Report) -> Report:
         findings=findings,
         failure=failure,
         compiles=compiles,
+        gap=report.gap and "fastframes had a fault, or a hook was off",
     )
     result.sources = quoted_lines(result)
     return result

@@ -5,17 +5,16 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from .._findings import KINDS, Finding, Kind, Report, StartingLine
+from .._addresses import without_addresses
+from .._findings import KINDS, Finding, Kind, Report, StartingLine, without_new_value
 from .._redaction import Redactor
 from ._gate import LIMITED_KINDS
 from ._lines import lacks_compiles
 from ._moves import Moves
 from ._words import counted, listing, printable
 
-# What differs between any two runs: a compile's id, a symbol's number and an address.
-_ACCIDENTAL = re.compile(r"^\S+/\d+: |(?<=\b[su])\d+|0x[0-9a-f]+|\d{9,}")
-# Compile ids, symbols, sizes, line numbers and addresses, and the value that a guard met.
-_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\d+| \(now .*")
+# A compile's id and a symbol's number, which differ between any two runs.
+_NUMBERING = re.compile(r"^\S+/\d+: |(?<=\b[su])\d+")
 
 
 class Change(NamedTuple):
@@ -42,15 +41,23 @@ class Diff:
     def is_worse(self) -> bool:
         return any(change.after > change.before for change in self._changes)
 
+    @property
+    def status(self) -> int:
+        """The command's. A later report with a gap is no ground for passing."""
+        return 1 if self.is_worse else 2 if self._new.gap else 0
+
     def __str__(self) -> str:
         return "".join(f"{printable(row)}\n" for row in self._rows())
 
     def _rows(self) -> Iterator[str]:
         counts = ", ".join(f"{KINDS[c.kind]}s {c.before:,} -> {c.after:,}" for c in self._changes)
-        yield f"fastframes: {'worse' if self.is_worse else 'no worse'}: {counts}"
+        verdict = "worse" if self.is_worse else "cannot tell" if self._new.gap else "no worse"
+        yield f"fastframes: {verdict}: {counts}"
         if self._has_version_1:
             yield "Eager fallbacks are not compared, since a version 1 report has none."
         for which, report in (("earlier", self._old), ("later", self._new)):
+            if report.gap:
+                yield f"The {which} report may lack items: {report.gap}"
             if report.failure:
                 yield f"The {which} run ended with {report.failure.type}, perhaps early."
             elif not report.findings:
@@ -85,10 +92,11 @@ class Diff:
         return Change(kind, before, new, gone)
 
     def _exact_reason(self, finding: Finding) -> str:
-        return _ACCIDENTAL.sub("", self._without_folders(finding.name))
+        return _NUMBERING.sub("", without_addresses(self._without_folders(finding.name)))
 
     def _reason(self, finding: Finding) -> str:
-        return _INCIDENTAL.sub("", self._without_folders(finding.name))
+        """Whatever its sizes and line numbers were, and the value that its guard met."""
+        return re.sub(r"\d+", "", without_new_value(self._exact_reason(finding)))
 
 
 def _source(finding: Finding) -> str:

@@ -1,9 +1,10 @@
 """Holds a report to limits on what makes compiled code slow."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from .._findings import KINDS, Kind, Report
-from ._words import counted, listing, printable
+from ._words import at_most, counted, listing, printable
 
 # By the names that `Recording.check` and the pytest marker have for them.
 LIMITED_KINDS: dict[str, Kind] = {
@@ -14,27 +15,48 @@ LIMITED_KINDS: dict[str, Kind] = {
 }
 
 
-def checked_limits(limits: Mapping[str, object]) -> dict[Kind, int]:
-    checked = {}
-    for name, limit in limits.items():
-        if name not in LIMITED_KINDS:
-            raise TypeError(f"unknown limit {name!r}; the limits are {', '.join(LIMITED_KINDS)}")
+class Limits(NamedTuple):
+    most: dict[Kind, int]
+    min_compiles: int | None = None
+
+
+def checked_limits(given: Mapping[str, object]) -> Limits:
+    """`given` has the arguments of `Recording.check`, by name."""
+    names = [*LIMITED_KINDS, "min_compiles"]
+    numbers = {}
+    for name, limit in given.items():
+        if name not in names:
+            raise TypeError(f"unknown limit {name!r}; the limits are {', '.join(names)}")
         if limit is None:
             continue
         if not isinstance(limit, int) or isinstance(limit, bool):
             raise TypeError(f"{name} must be an int or None, not {type(limit).__name__}")
         if limit < 0:
-            raise ValueError(f"{name} is the most that are allowed, so it cannot be {limit}")
-        checked[LIMITED_KINDS[name]] = limit
-    return checked
+            raise ValueError(f"{name} is a count, so it cannot be {limit}")
+        numbers[name] = limit
+    fewest = numbers.pop("min_compiles", None)
+    return Limits({LIMITED_KINDS[name]: limit for name, limit in numbers.items()}, fewest)
 
 
-def excess(report: Report, limits: dict[Kind, int]) -> str:
-    """What is over its limit, with lines and reasons. Empty if nothing is."""
-    return "\n".join(map(printable, _rows(report, limits)))
+def breaches(report: Report, limits: Limits) -> str:
+    """What is past its limit, with lines and reasons. Empty if nothing is."""
+    rows = [*_rows_of_excess(report, limits.most), *_rows_of_lack(report, limits.min_compiles or 0)]
+    return "\n".join(map(printable, rows))
 
 
-def _rows(report: Report, limits: dict[Kind, int]) -> Iterator[str]:
+def _rows_of_lack(report: Report, fewest: int) -> Iterator[str]:
+    others = [each for each in report.compiles if each.outcome != "compiled"]
+    # With a gap, the compiles may be there and only their record missing.
+    if (count := len(report.compiles) - len(others)) >= fewest or report.gap:
+        return
+    yield f"{counted(count, 'compile')} succeeded, and min_compiles is {fewest:,}."
+    whys = (f"  {each.id} {each.function}: {each.why.splitlines()[0]}" for each in others)
+    yield from at_most(list(whys))
+    if not report.compiles:
+        yield "  Compiling may be disabled or skipped, or the code was compiled before the block."
+
+
+def _rows_of_excess(report: Report, limits: dict[Kind, int]) -> Iterator[str]:
     for kind, limit in limits.items():
         found = [finding for finding in report.findings if finding.kind == kind]
         if len(found) > limit:

@@ -68,6 +68,7 @@ def dumps(report: Report) -> str:
         "version": VERSION,
         "title": report.title,
         "rank": report.rank,
+        "gap": report.gap,
         **run_fields(report, tables),
         **tables.as_fields(),
         "sources": report.sources,
@@ -195,6 +196,7 @@ def _read(document: dict[str, Any]) -> Report:
             finding(f) for f in _dicts(document["findings"]) if expect(f["kind"], str) in KINDS
         ],
         compiles=compiles,
+        gap=expect(document.get("gap", ""), str),
         sources={
             filename: {
                 int(number): expect(text, str) for number, text in expect(lines, dict).items()

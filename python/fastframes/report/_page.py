@@ -44,6 +44,7 @@ def render(reports: list[Report]) -> str:
         is_empty=not any(report.findings or report.compiles for report in reports),
         is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
         is_version_1=any(map(lacks_compiles, reports)),
+        gaps=list(dict.fromkeys(report.gap for report in reports if report.gap)),
         data=data,
     )
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from .._addresses import without_addresses
 from .._core import Frame
 from .._findings import Finding, Report
 
@@ -56,7 +57,8 @@ def _signature(finding: Finding) -> str:
     is_graph_break = finding.kind == "graph_break"
     name = "" if finding.kind == "node" else _NUMBERED_NAME.sub(_unnumbered, finding.name)
     detail = "" if is_graph_break else _NUMBERED_NAME.sub(_unnumbered, finding.detail)
-    return f"{finding.kind.replace('_', ' ')} {': '.join(filter(None, (name, detail)))}"
+    text = without_addresses(": ".join(filter(None, (name, detail))))
+    return f"{finding.kind.replace('_', ' ')} {text}"
 
 
 def _unnumbered(name: re.Match[str]) -> str:

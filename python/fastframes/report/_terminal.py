@@ -36,6 +36,8 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
         place = f" at {where(place_of(stack))}" if stack else ""
         headline = clipped(message.partition("\n")[0], REASON_WIDTH)
         printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
+    if report.gap:
+        printer.say(f"This report may lack items: {clipped(report.gap, REASON_WIDTH)}", "red")
     for problem in _PROBLEMS:
         _print_problems(printer, report, lines, problem)
     _print_counts(printer, lines, "Lines that constrain sizes", _ABOUT_SIZES, _MAX_LINES)

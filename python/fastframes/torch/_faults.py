@@ -23,6 +23,8 @@ class Fault(NamedTuple):
 _current: dict[tuple[tuple[str, ...], str], Fault] = {}
 # Nothing clears this, so that the tests see every fault.
 history: list[str] = []
+# Each is told of every fault, and not just of a patch's first.
+listeners: list[Callable[[str], None]] = []
 
 
 def shielded(
@@ -36,9 +38,11 @@ def shielded(
 
 
 def report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
+    text = f"{type(error).__name__} in the patch of {target}: {error}"
+    for listener in listeners:
+        listener(f"fastframes had a fault: {text}")
     if (hooks, target) in _current:
         return
-    text = f"{type(error).__name__} in the patch of {target}: {error}"
     _current[hooks, target] = Fault(_settings.active_hooks.intersection(hooks), text)
     message = (
         f"fastframes: {text}. Torch goes on unharmed, but some locations may be missing.\n"

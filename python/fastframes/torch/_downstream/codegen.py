@@ -1,12 +1,12 @@
 """Notes the lines of each kernel and statement while Inductor generates code."""
 
 import collections
-import threading
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.fx import GraphModule, Node
 
+from ..._core import enter_scope, innermost_scope
 from .._internals import inductor
 from .._nodes.runtime_asserts import text_of_check
 from .rows import Row, Source, texts_of
@@ -35,31 +35,18 @@ class Build:
         return texts_of(node for call in self.kernels if call.name == name for node in call.nodes)
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.builds: list[Build] = []
-        self.last_rows: list[Row] = []
-
-
-_thread = _Thread()
+class Packaging(list[Build]):
+    """The graphs that AOTInductor has built for the package that it is writing."""
 
 
 def running_build() -> Build | None:
-    return _thread.builds[-1] if _thread.builds else None
+    return innermost_scope(Build)
 
 
-def take_last_rows() -> list[Row]:
-    rows, _thread.last_rows = _thread.last_rows, []
-    return rows
-
-
-def before_graph(gm: GraphModule, *args: object, **kwargs: object) -> Build:
-    _thread.builds.append(Build(Source(gm)))
-    return _thread.builds[-1]
-
-
-def after_graph(_: object, build: Build) -> None:
-    _thread.last_rows = _thread.builds.pop().rows or []
+def before_graph(gm: GraphModule, *args: object, **kwargs: object) -> None:
+    build = enter_scope(Build(Source(gm)))
+    if (packaging := innermost_scope(Packaging)) is not None:
+        packaging.append(build)
 
 
 def after_lowering(result: object, graph: object, n: Node) -> None:

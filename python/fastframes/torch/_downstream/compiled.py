@@ -1,17 +1,15 @@
 """Gives each of Inductor's compiled graphs its rows: fresh ones, or those kept beside the cache."""
 
 import re
-import threading
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.fx import GraphModule
-from torch.utils.weak import WeakIdKeyDictionary
 
-from ..._core import Stack
+from ..._core import Stack, enter_scope, innermost_scope
 from ..._findings import StartingLine
 from .._internals import compiles, dynamo, inductor, shapes
+from .._side_table import SideTable
 from .._stacks.guard_location import UserLocation
 from .._stacks.node_text import stacks_in, text_of
 from .._stacks.shape_env import stack_of_location
@@ -36,26 +34,19 @@ class _Call:
     hit_a_cache: bool = False
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.calls: list[_Call] = []
-
-
-_thread = _Thread()
 # For a backward graph, which is compiled after its call has ended.
-_sources_by_compile: "weakref.WeakKeyDictionary[object, list[Source]]" = weakref.WeakKeyDictionary()
-_rows = WeakIdKeyDictionary()
+_sources_by_compile: SideTable[list[Source]] = SideTable()
+_rows: SideTable[list[Row]] = SideTable()
 
 
 def rows_of(compiled: object) -> list[Row] | None:
     """None if they are not known."""
-    rows: list[Row] | None = _rows.get(compiled)
-    return rows
+    return _rows.get(compiled)
 
 
 def before_backend(model_: object, *args: object, **kwargs: object) -> _Call | None:
     """It calls itself again for each option that it has dealt with."""
-    if _thread.calls or not isinstance(model_, GraphModule):
+    if innermost_scope(_Call) or not isinstance(model_, GraphModule):
         return None
     shape_env = shapes.traced_shape_env(dynamo.tracing_context())
     call = _Call(
@@ -64,14 +55,12 @@ def before_backend(model_: object, *args: object, **kwargs: object) -> _Call | N
         [at for _, at in shapes.located_facts(shape_env)] if shape_env else [],
     )
     if context := compiles.compile_context():
-        _sources_by_compile.setdefault(context, []).append(call.source)
-    _thread.calls.append(call)
-    return call
+        _sources_by_compile.get_or_make(context, list).append(call.source)
+    return enter_scope(call)
 
 
-def after_backend(result: object, call: _Call) -> None:
-    _thread.calls.pop()
-    if call.shape_env and call.code_keys and not isinstance(result, BaseException):
+def after_backend(_: object, call: _Call) -> None:
+    if call.shape_env and call.code_keys:
         _keep_or_restore_guards(call)
 
 
@@ -79,14 +68,13 @@ def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     """A hit of AOTAutograd's cache has only Dynamo's graph. One of Inductor's own has both."""
     build, code_key = codegen.running_build(), inductor.code_key_of(compiled)
     sources = [build.source] if build else []
-    if _thread.calls:
-        call = _thread.calls[-1]
+    if call := innermost_scope(_Call):
         call.lowered_sources += sources
         call.code_keys.append(code_key)
         call.hit_a_cache |= build is None or build.rows is None
         sources.append(call.source)
     elif context := compiles.compile_context():
-        sources += _sources_by_compile.get(context, [])
+        sources += _sources_by_compile.get(context) or []
 
     if (rows := _load_or_save(sources, code_key, build.rows if build else None)) is not None:
         _rows[compiled] = rows

@@ -4,12 +4,11 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from torch.utils.weak import WeakIdKeyDictionary
-
-from ..._core import Stack
+from ..._core import Stack, enter_scope
 from .._errors.notes import add_note, located, notes_on
 from .._errors.shared_bodies import as_called_from
 from .._internals import inductor
+from .._side_table import SideTable
 from .._stacks.node_text import stacks_in
 from . import codegen
 from .compiled import HOW_TO_GET_LINES, rows_of
@@ -67,7 +66,7 @@ def _note_for_assert(error: BaseException, rows: list[Row]) -> str | None:
 
 # AOTInductor. A package is known by its file, as long as that stays as it was written.
 _asserts_by_file: dict[tuple[int, ...], list[Row]] = {}
-_asserts_by_model = WeakIdKeyDictionary()
+_asserts_by_model: SideTable[list[Row]] = SideTable()
 
 
 def _identity_of(path: object) -> tuple[int, ...] | None:
@@ -77,14 +76,13 @@ def _identity_of(path: object) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def before_packaging(*args: object, **kwargs: object) -> bool:
-    codegen.take_last_rows()
-    return True
+def before_packaging(*args: object, **kwargs: object) -> codegen.Packaging:
+    return enter_scope(codegen.Packaging())
 
 
-def after_packaging(path: object, _: bool) -> None:
+def after_packaging(path: object, builds: codegen.Packaging) -> None:
     if identity := _identity_of(path):
-        _asserts_by_file[identity] = [r for r in codegen.take_last_rows() if r.kind == "assert"]
+        _asserts_by_file[identity] = [row for build in builds for row in build.asserts]
 
 
 def after_loading_package(model: object, path: object, *args: object, **kwargs: object) -> None:
@@ -93,5 +91,5 @@ def after_loading_package(model: object, path: object, *args: object, **kwargs: 
 
 
 def note_failed_package(error: BaseException, model: object, /, *a: object, **kw: object) -> None:
-    if note := _note_for_assert(error, _asserts_by_model.get(model, [])):
+    if note := _note_for_assert(error, _asserts_by_model.get(model) or []):
         add_note(error, note)

@@ -1,59 +1,59 @@
 """Notes for the error with which a compile or an export ends."""
 
 import sys
-import threading
-import weakref
+from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.weak import WeakIdKeyDictionary
-
-from ..._core import Stack
+from ..._core import Stack, enter_scope, open_scopes
 from .._internals import compiles, dynamo, shapes
 from .._recompiles import reasons
+from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
 from . import leaks, notes
 from .bodies import under_outer_call
 from .shapes import guards_note, violating_guards
 
 
-class _Tracing(threading.local):
-    checked_shape_env: "weakref.ref[Any] | None" = None
+@dataclass
+class _Attempt:
+    """A compile or an export under way."""
+
+    handled: BaseException | None  # What its caller was handling when it began.
+    checked_shape_env: Any = None  # The last whose constraints were checked.
 
 
-_tracing = _Tracing()
-# Positions, for the exceptions that Dynamo simulates and for the real ones that carry them.
-_raised_at = WeakIdKeyDictionary()
+# For the exceptions that Dynamo simulates, and for the real ones that carry them.
+_raised_at: SideTable[dynamo_frames.Position] = SideTable()
 
 
-def before_checking_constraints(shape_env: Any, *args: object, **kwargs: object) -> bool:
-    _tracing.checked_shape_env = weakref.ref(shape_env)
-    return True
+def before_checking_constraints(shape_env: Any, *args: object, **kwargs: object) -> Any:
+    for attempt in open_scopes(_Attempt):
+        attempt.checked_shape_env = shape_env
+    return shape_env
 
 
-def note_violation(error: BaseException, _: object = None) -> None:
-    shape_env = _tracing.checked_shape_env and _tracing.checked_shape_env()
+def note_violation(error: BaseException, shape_env: Any) -> None:
     if shapes.is_constraint_violation(error) and shape_env and not notes.notes_on(error):
         guards = violating_guards(shape_env, str(error))
         if note := guards_note(shape_env, guards):
             notes.add_note(error, note)
 
 
-def before_tracing(*args: object, **kwargs: object) -> tuple[BaseException | None]:
-    _tracing.checked_shape_env = None
-    return (sys.exc_info()[1],)
+def before_tracing(*args: object, **kwargs: object) -> _Attempt:
+    return enter_scope(_Attempt(sys.exc_info()[1]))
 
 
-def gather_notes(error: BaseException, handled: tuple[BaseException | None]) -> None:
+def gather_notes(error: BaseException, attempt: _Attempt) -> None:
     """Torch raises new errors for old ones, often hiding those, so their notes move to the last."""
     leaks.note_leak(error)
     if compiles.forbids_recompile(error):
         _note_recompiles(error)
-    for link in notes.chain_of(error, *handled):
-        note_violation(link)
+    for link in notes.chain_of(error, attempt.handled):
+        note_violation(link, attempt.checked_shape_env)
         for note in notes.notes_on(link):
             notes.add_note(error, note)
-        if dynamo.is_simulated(link) and link in _raised_at:
-            _note_raise(error, under_outer_call(current.simulated_frames(_raised_at.pop(link))))
+        if dynamo.is_simulated(link) and (position := _raised_at.pop(link)):
+            _note_raise(error, under_outer_call(current.simulated_frames(position)))
 
 
 def _note_recompiles(error: BaseException) -> None:
@@ -67,7 +67,7 @@ def _note_recompiles(error: BaseException) -> None:
 def remember_raise(translator: Any, raised_exception: Exception) -> None:
     """Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place."""
     if (simulated := dynamo.simulated_exception(translator)) is not None:
-        position = _raised_at.setdefault(simulated, dynamo_frames.position_of(translator))
+        position = _raised_at.get_or_make(simulated, lambda: dynamo_frames.position_of(translator))
         _raised_at[raised_exception] = position
 
 

@@ -1,10 +1,10 @@
 """Follows Dynamo through the bodies of higher-order ops, in case the op then fails."""
 
-import threading
 from typing import Any
 
 from torch.fx import Node
 
+from ..._core import enter_scope, innermost_scope, open_scopes
 from .. import _settings
 from .._internals import dynamo
 from .._stacks import current, dynamo_frames
@@ -12,26 +12,16 @@ from .bodies import Body, late_error_note
 from .notes import add_note
 
 
-class _Tracing(threading.local):
-    def __init__(self) -> None:
-        # For each higher-order op that is being traced, its bodies by tracer.
-        self.calls: list[dict[object, Body]] = []
+class _Op(dict[object, Body]):
+    """A higher-order op that is being traced: its bodies, by their tracers."""
 
 
-_tracing = _Tracing()
+def before_op(*args: object, **kwargs: object) -> _Op:
+    return enter_scope(_Op())
 
 
-def enter_op(*args: object, **kwargs: object) -> bool:
-    _tracing.calls.append({})
-    return True
-
-
-def leave_op(_: object, __: bool) -> None:
-    _tracing.calls.pop()
-
-
-def note_failed_op(error: BaseException, _: bool) -> None:
-    bodies = list(_tracing.calls.pop().values())
+def note_failed_op(error: BaseException, op: _Op) -> None:
+    bodies = list(op.values())
     if isinstance(error, Exception) and (note := late_error_note(error, bodies)):
         add_note(error, note)
 
@@ -57,11 +47,11 @@ def after_failed_call(error: BaseException, translator: Any) -> None:
 
 
 def _body_of(tracer: Any) -> Body | None:
-    if not _tracing.calls or not dynamo.traces_body(tracer):
+    bodies = innermost_scope(_Op)
+    if bodies is None or not dynamo.traces_body(tracer):
         return None
-    bodies = _tracing.calls[-1]
     # A nested op makes its own node in the body of the op around it.
-    for outer in _tracing.calls[:-1]:
+    for outer in open_scopes(_Op)[:-1]:
         if tracer in outer:
             return outer[tracer]
     return bodies.setdefault(tracer, Body(tracer))

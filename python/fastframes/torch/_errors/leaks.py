@@ -3,13 +3,12 @@
 import traceback
 from typing import Any
 
-from torch.utils.weak import WeakIdKeyDictionary
-
 from .._internals import export, fx
+from .._side_table import SideTable
 from .._stacks.node_text import stacks_in
 from .notes import add_note, located
 
-_texts = WeakIdKeyDictionary()
+_texts: SideTable[str] = SideTable()
 
 
 def remember_survivors(_: object, tracer: Any, *args: object, **kwargs: object) -> None:

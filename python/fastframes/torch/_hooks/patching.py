@@ -19,9 +19,11 @@ class Patch:
     "module:imported.function" wraps another module's function for this module's calls alone.
     With `each`, `target` is a module, and `each(module)` names the functions in it.
     An `optional` target is one that some supported releases lack, along with what it does.
+    An `outermost` patch wraps the others on its target, so that they see the scope that it opens.
 
     - `instead(*args)` returns the call's result, or NotImplemented to let the call go on.
-    - `before(*args)` returns a state, or None to hear no more of this call.
+    - `before(*args)` returns a state, or None to hear no more of this call. A scope that it
+      opens with `enter_scope` lasts until the call and its callbacks have ended, however they do.
     - `after(result, *args)` returns None, or another result.
     - `failed(error, *args)` sees the exception, which then goes on.
 
@@ -37,6 +39,7 @@ class Patch:
     failed: Callback | None = None
     each: Callable[[ModuleType], list[str]] | None = None
     optional: bool = False
+    outermost: bool = False
 
     @property
     def module(self) -> str:
@@ -87,7 +90,8 @@ class _Site:
 
     def __init__(self, target: str) -> None:
         self._target = target
-        self.layers: Layers = {}
+        self.layers: Layers | None = {}  # None during a change, which may be interrupted.
+        self._module = sys.modules[target.partition(":")[0]]
         self._owner, self._name = _locate(target)
         self._original = vars(self._owner)[self._name]
         is_static = isinstance(self._original, staticmethod)
@@ -106,17 +110,17 @@ class _Site:
             self._original = imported
 
     def is_current(self) -> bool:
-        """False once someone else has replaced the attribute."""
+        """False once someone has replaced the attribute, or has imported its module anew."""
         present = vars(self._owner).get(self._name)
-        return present is self._original or present is self._replacement
+        is_ours = present is self._original or present is self._replacement
+        return is_ours and sys.modules.get(self._target.partition(":")[0]) is self._module
 
     def set_layers(self, layers: Layers) -> tuple[object, object]:
         """Returns what should no longer stand for the target, and what should."""
-        function = self._function
-        for patch, hooks in layers.items():
+        self.layers, function = None, self._function
+        for patch, hooks in sorted(layers.items(), key=lambda layer: layer[0].outermost):
             function = shielded(function, hooks, self._target, **patch.callbacks)
         redirect(self._wrapper, function)
-        self.layers = layers
         old, new = (self._original, self._replacement)[:: 1 if layers else -1]
         # If someone has wrapped ours since, theirs stays.
         if vars(self._owner).get(self._name) is old:
@@ -128,20 +132,23 @@ _sites: dict[str, _Site] = {}
 
 
 def apply_only(wanted: dict[str, Layers]) -> None:
-    """Make these the patches in force, by target."""
-    swaps = {}
+    """Make these the patches in force, by target. The next call completes an interrupted one."""
+    swaps, changed = {}, []
     for target in {**_sites, **wanted}:
         site, layers = _sites.get(target), wanted.get(target, {})
-        if site is not None and list(site.layers.items()) == list(layers.items()):
+        if site and site.layers is not None and [*site.layers.items()] == [*layers.items()]:
             continue
-        if site is None or not (site.layers or site.is_current()):
+        if site is None or (layers and not site.layers and not site.is_current()):
             site = _sites[target] = _Site(target)
         switches = not (site.layers and layers)
         old, new = site.set_layers(layers)
+        changed.append((site, layers))
         if switches and site.is_importable:
             swaps[id(old)] = new
     if swaps:
         _swap_in_importers(swaps)
+    for site, layers in changed:
+        site.layers = layers
 
 
 def _swap_in_importers(new_by_old_id: dict[int, object]) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +15,11 @@ from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
 from .._internals import dynamo, inductor
 from .._internals.assumptions import MissingInTorchError, assume
+from .._locks import fork_safe_lock
 from .._nodes import fx_tracers
-from .._recorder.journal import journal
-from .._recorder.recording import Recording, open_recording
+from .._recorder import clock
+from .._recorder.journal import Pages, journal
+from .._recorder.recording import Recording
 from . import patching
 from .patching import Patch
 from .tables import TABLES
@@ -26,19 +27,22 @@ from .tables import TABLES
 HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes", "inductor", "onnx")
 # What `install()` turns on. A torch that has always lacked a hook gives no cause for a warning.
 _USUAL = tuple(hook for hook in HOOKS if hook != "inductor" or inductor.IS_SUPPORTED)
+_NEEDED_BY_THE_GATE = ("shapes", "fx", "dynamo", "recorder")
 
 
 @dataclass(eq=False)
 class _Claim:
-    """What one `install` or one `enabled` block asks for."""
+    """What `install`, or one `enabled` or `record` block, asks for."""
 
     hooks: tuple[str, ...]
     frame_filter: FrameFilter | None = None
+    pages: Pages | None = None  # Where a `record` block has its findings written.
 
 
-_lock = threading.RLock()
-_claims: list[_Claim] = []
+_lock = fork_safe_lock()
 _installed = _Claim(())
+# The open blocks, oldest first. All other state follows from these claims, in `_apply_claims`.
+_blocks: dict[_Claim, None] = {}
 # For each active hook, the targets of those patches whose modules have been imported.
 _active: dict[str, dict[Patch, list[str]]] = {}
 _why_unavailable: dict[str, str] = {}
@@ -56,15 +60,14 @@ def install(*hooks: str, frame_filter: FrameFilter | None = None) -> None:
     with _lock:
         _installed.hooks = tuple(dict.fromkeys(_installed.hooks + claim.hooks))
         _installed.frame_filter = frame_filter or _installed.frame_filter
-        if _installed not in _claims:
-            _claims.insert(0, _installed)
         _apply_claims()
 
 
 def uninstall() -> None:
     """Turn every hook off, and put back all that was replaced in torch."""
     with _lock:
-        _claims.clear()
+        journal.note_gap("`uninstall` was called during the recording")
+        _blocks.clear()
         _installed.hooks, _installed.frame_filter = (), None
         _faults.forget()
         _apply_claims()
@@ -82,16 +85,14 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     """Gather every origin made inside the block, on any thread. It turns on the hooks it needs."""
     needed = tuple(hook for hook in ("shapes", "fx", "dynamo", "inductor") if hook in _USUAL)
     claim = _checked_claim(needed, frame_filter)
-    claim.hooks += ("recorder",)
-    with _holding(claim), open_recording() as recording:
-        _note_gap()
-        yield recording
-
-
-def _note_gap() -> None:
-    """A check must not pass only because nothing was watching."""
-    if "recorder" not in _active:
-        journal.note_gap(f"the recorder was {_status_of('recorder')}")
+    recording = Recording()
+    claim.hooks, claim.pages = (*claim.hooks, "recorder"), recording._pages
+    with _holding(claim):
+        try:
+            yield recording
+        except Exception as error:
+            recording._fail_with(error)
+            raise
 
 
 def status() -> dict[str, str]:
@@ -127,19 +128,43 @@ def _checked_claim(hooks: tuple[str, ...], frame_filter: FrameFilter | None) -> 
 def _holding(claim: _Claim) -> Iterator[None]:
     _wait_for_imports()
     try:
-        with _lock:
-            _claims.append(claim)
+        try:
+            _blocks[claim] = None
             _apply_claims()
-        yield
-    finally:
-        with _lock:
-            if claim in _claims:
-                _claims.remove(claim)
-                _apply_claims()
+            yield
+        finally:
+            _release(claim)
+    except BaseException:  # It may be an interrupt that cut the release short.
+        _release(claim)
+        raise
+
+
+def _release(claim: _Claim) -> None:
+    _blocks.pop(claim, None)
+    _apply_claims()
 
 
 def _apply_claims(just_imported: str | None = None) -> None:
-    wanted = dict.fromkeys(hook for claim in _claims for hook in claim.hooks)
+    with _lock:
+        try:
+            _follow([_installed, *_blocks], just_imported)
+        except BaseException:
+            # An import that is interrupted here fails, and its module will be made anew.
+            for found in _active.values():
+                for patch in [each for each in found if each.module == just_imported]:
+                    del found[patch]
+            _follow([_installed, *_blocks], None)
+            raise
+        for hook, reason in list(_why_unavailable.items()):
+            if (hook, reason) not in _warned:
+                _warned.add((hook, reason))
+                message = f"fastframes: the {hook} hook stays off: {reason}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _follow(claims: list[_Claim], just_imported: str | None) -> None:
+    """Brings torch and our settings into line with the claims, from whatever state they are in."""
+    wanted = dict.fromkeys(hook for claim in claims for hook in claim.hooks)
     for table in (_active, _why_unavailable):
         for hook in table.keys() - wanted:
             del table[hook]
@@ -147,10 +172,13 @@ def _apply_claims(just_imported: str | None = None) -> None:
         if hook not in _why_unavailable:
             _load(hook, just_imported)
 
-    filters = [claim.frame_filter for claim in _claims if claim.frame_filter]
+    filters = [claim.frame_filter for claim in claims if claim.frame_filter]
     _settings.frame_filter = checked_filter(filters[-1] if filters else None)
     _settings.active_hooks = frozenset(_active)
-    _note_gap()
+    journal.write_to([claim.pages for claim in claims if claim.pages])
+    for hook in _why_unavailable.keys() & _NEEDED_BY_THE_GATE:
+        journal.note_gap(f"the {hook} hook was {_status_of(hook)}")
+    clock.time_collections("recorder" in _active)
     patching.apply_only(_layers_by_target())
     _watcher.wait_for(
         patch.module
@@ -158,12 +186,6 @@ def _apply_claims(just_imported: str | None = None) -> None:
         for patch in TABLES[hook].patches
         if patch not in found
     )
-
-    for hook, reason in list(_why_unavailable.items()):
-        if (hook, reason) not in _warned:
-            _warned.add((hook, reason))
-            message = f"fastframes: the {hook} hook stays off: {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _load(hook: str, just_imported: str | None) -> None:
@@ -204,16 +226,16 @@ def _layers_by_target() -> dict[str, patching.Layers]:
 def _wait_for_imports() -> None:
     """Another thread may be halfway through a module, and past the point where we would see it."""
     for module in {patch.module for hook in TABLES.values() for patch in hook.patches}:
-        if sys.modules.get(module) is not None:
+        if sys.modules.get(module) is not None and not _on_import.is_imported(module):
             importlib.import_module(module)
 
 
 def _patch_imported(module: ModuleType) -> None:
-    with _lock:
-        try:
-            _apply_claims(just_imported=module.__name__)
-        except Exception as error:
-            _faults.report(tuple(_active), f"the import of {module.__name__}", error)
+    try:
+        _apply_claims(just_imported=module.__name__)
+    except Exception as error:
+        _faults.report(tuple(_active), f"the import of {module.__name__}", error)
 
 
 _watcher = _on_import.ImportWatcher(_patch_imported)
+_faults.listeners.append(journal.note_gap)

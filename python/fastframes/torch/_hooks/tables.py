@@ -33,7 +33,7 @@ from .._recompiles import reasons, versions
 from .._recorder import compiles as compile_events
 from .._recorder import events, kernels, shape_guards, timing
 from .._saving import folder, pickling
-from .._stacks import float_guards, input_guards, node_text, shape_env, stand_ins
+from .._stacks import derivatives, float_guards, input_guards, node_text, shape_env, stand_ins
 from .patching import Patch
 
 
@@ -70,13 +70,16 @@ _STAND_INS = (
     Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
     Patch("torch.utils._traceback:CapturedTraceback.format_all", instead=stand_ins.format_all),
 )
-_FX_NODES = Patch(
-    "torch.fx.proxy:TracerBase.create_node",
-    before=fx_tracers.before_node,
-    after=fx_tracers.after_node,
-    failed=fx_tracers.after_failure,
+_FX_NODES = (
+    Patch(
+        "torch.fx.proxy:TracerBase.create_node",
+        before=fx_tracers.before_node,
+        after=fx_tracers.after_node,
+        failed=fx_tracers.after_failure,
+    ),
+    Patch(_FX_TRACE, before=derivatives.before_trace),
+    Patch("torch.fx.traceback:format_stack", after=node_text.end_lines),
 )
-_AUTOGRAD_TEXT = Patch("torch.fx.traceback:format_stack", after=node_text.end_lines)
 _INHERITANCE = (
     Patch(
         "torch.fx.node:Node.replace_all_uses_with",
@@ -108,7 +111,6 @@ _RECOMPILES = Hook(
             f"{_SHAPE_ENV}.produce_guards_verbose",
             before=versions.before_printing_guards,
             after=versions.after_printing_guards,
-            failed=versions.stop_printing_guards,
         ),
         Patch(_BUILD_GUARDS, after=versions.after_building_guards),
         Patch(_FIX_FLOATS, before=float_guards.before_fixing, after=float_guards.after_fixing),
@@ -116,9 +118,13 @@ _RECOMPILES = Hook(
     (*guards.FAILURES, *compiles.OUTCOMES),
 )
 _MISSES = (
-    Patch("torch._dynamo.guards:get_guard_fail_reason", after=reasons.note_miss),
-    # After the patches that read them.
-    Patch(_COMPILE, after=reasons.forget_misses, failed=reasons.forget_misses),
+    Patch(
+        "torch._dynamo.guards:get_guard_fail_reason",
+        before=reasons.before_asking,
+        after=reasons.after_asking,
+    ),
+    Patch("torch._dynamo.guards:GuardManagerWrapper.check_verbose", after=reasons.after_checking),
+    Patch(_COMPILE, before=reasons.before_compile, outermost=True),
 )
 
 _SHAPES = Hook(
@@ -134,8 +140,7 @@ _SHAPES = Hook(
 
 _FX = Hook(
     (
-        _FX_NODES,
-        _AUTOGRAD_TEXT,
+        *_FX_NODES,
         Patch("torch.fx.graph:Graph.call_function", after=runtime_asserts.label_added_call),
         Patch(
             "torch._export.serde.serialize:GraphModuleDeserializer.deserialize",
@@ -178,8 +183,7 @@ _ERRORS = Hook(
         Patch(
             "torch._dynamo.variables.higher_order_ops",
             each=dynamo.higher_order_calls,
-            before=higher_order_ops.enter_op,
-            after=higher_order_ops.leave_op,
+            before=higher_order_ops.before_op,
             failed=higher_order_ops.note_failed_op,
         ),
         Patch(f"{_DYNAMO_TRACER}.create_node", after=higher_order_ops.after_node),
@@ -247,8 +251,7 @@ _PASSES = Hook(
         Patch(
             "torch.export.unflatten:_ModuleFrame.run_from", after=subgraph_calls.label_module_call
         ),
-        _FX_NODES,
-        _AUTOGRAD_TEXT,
+        *_FX_NODES,
         *_RUN_TIME_ERRORS.patches,
     ),
     (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),
@@ -260,14 +263,8 @@ _INDUCTOR = Hook(
             f"{_COMPILE_FX}:compile_fx",
             before=compiled.before_backend,
             after=compiled.after_backend,
-            failed=compiled.after_backend,
         ),
-        Patch(
-            f"{_COMPILE_FX}:_compile_fx_inner",
-            before=codegen.before_graph,
-            after=codegen.after_graph,
-            failed=codegen.after_graph,
-        ),
+        Patch(f"{_COMPILE_FX}:_compile_fx_inner", before=codegen.before_graph),
         Patch(
             "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
             before=fusion.before_replacing_match,
@@ -370,7 +367,7 @@ _COMPILES = (
     ),
     Patch(
         "torch._dynamo.metrics_context:MetricsContext.__exit__",
-        before=compile_events.stop_measuring,
+        after=compile_events.stop_measuring,  # An interrupt before it would leave torch's open.
     ),
 )
 # What the clock is charged to while each of these runs.
@@ -438,12 +435,7 @@ _RECORDER = Hook(
             after=events.after_trace,
             failed=events.after_trace,
         ),
-        Patch(
-            f"{_OUTPUT_GRAPH}.call_user_compiler",
-            before=events.before_backend,
-            after=events.after_backend,
-            failed=events.after_backend,
-        ),
+        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=events.before_backend),
         Patch(_BUILD_GUARDS, after=events.after_building_guards),
         Patch(
             f"{_TRANSLATOR}.run",

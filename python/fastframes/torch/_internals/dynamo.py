@@ -43,11 +43,6 @@ RECORDING = (
 # `OutputGraph.compile_and_call_fx_graph` leaves stacks in these, and they are saved with a module.
 ATTRIBUTES_WITH_STACKS = frozenset({"_source_to_user_stacks", "compile_subgraph_reason"})
 
-# The ids that `GuardBuilder` writes into a guard's code.
-_IDENTITY = re.compile(
-    r"(___check_(?:obj|type)_id\(.*, |___dict_version\(.*\) == |\bid\(.*\) == )\d+"
-)
-
 
 def check_can_hide() -> None:
     frame_evaluation = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
@@ -211,7 +206,7 @@ def guards_of(output_graph: Any) -> Iterator[tuple[str, str, Any]]:
         check = guard.create_fn_name()
         if check == "SHAPE_ENV":
             continue
-        detail = _IDENTITY.sub(r"\1...", " and ".join(dict.fromkeys(guard.code_list or ())))
+        detail = " and ".join(dict.fromkeys(guard.code_list or ()))
         layout = output_graph.input_source_to_sizes_strides.get(guard.originating_source)
         if check == "TENSOR_MATCH" and layout:
             detail = f"size {list(layout['size'])}"

@@ -158,7 +158,7 @@ def submodule(module: object, path: Any) -> object:
 
 
 def is_operator(target: object) -> bool:
-    return isinstance(target, torch._ops.OpOverload)
+    return issubclass(type(target), torch._ops.OpOverload)
 
 
 def is_operator_packet(target: object) -> bool:

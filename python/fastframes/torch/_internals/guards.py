@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from traceback import FrameSummary
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.fx import Graph, Node
@@ -14,7 +14,7 @@ from .shapes import original_expression
 FAILURES = (
     assume(
         "torch._dynamo.guards:get_guard_fail_reason",
-        *("check_verbose", "verbose_code_parts", "closure_vars"),
+        *("verbose_code_parts", "global_scope"),
         *("get_leaf_guards", "get_child_managers", "get_key_value_managers", "get_source"),
     ),
     assume("torch._dynamo.output_graph:OutputGraph", '"grapharg"', "def shape_env"),
@@ -23,11 +23,15 @@ FAILURES = (
     ),
 )
 
-# These keep no state, so asking one of them alone changes nothing.
-_PLAIN_CHECKS = frozenset(
-    {"TENSOR_MATCH", "EQUALS_MATCH", "ID_MATCH", "TYPE_MATCH", "LENGTH_CHECK", "DICT_LENGTH"}
-    | {"TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH", "GLOBAL_STATE"}
-)
+# How much of a value each check looks at. They keep no state, so asking one changes nothing.
+Reads = Literal["identity", "length", "tensor", "all"]
+_CHECKS: dict[str, Reads] = {
+    **dict.fromkeys(("ID_MATCH", "TYPE_MATCH", "DICT_LENGTH"), "identity"),
+    **dict.fromkeys(("TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH"), "identity"),
+    "LENGTH_CHECK": "length",
+    "TENSOR_MATCH": "tensor",
+    "EQUALS_MATCH": "all",
+}
 
 
 def sourced_inputs(graph: Graph) -> Iterator[tuple[str, Node]]:
@@ -61,17 +65,14 @@ def is_about_new_symbol(location: Any) -> bool:
     return isinstance(location.framework_loc, str)
 
 
-def failed_check(manager: Any, f_locals: dict[str, Any]) -> tuple[list[str], list[FrameSummary]]:
-    """The conditions of the first guard that fails, and its frames."""
-    if manager.global_scope is None:  # An object that it guards is gone.
-        return [], []
-    failure = manager.check_verbose(f_locals)
-    return list(failure.verbose_code_parts), list(getattr(failure, "user_stack", None) or ())
+def failed_check(verdict: Any) -> tuple[list[str], list[FrameSummary]]:
+    """From the result of `check_verbose`: the failed guard's conditions, and its frames."""
+    return list(verdict.verbose_code_parts), list(getattr(verdict, "user_stack", None) or ())
 
 
-def scope_of(manager: Any, f_locals: dict[str, Any]) -> dict[str, Any]:
-    """What the names in a guard's code stand for."""
-    return {**(manager.global_scope or {}), **(manager.closure_vars or {}), "L": f_locals}
+def names_of(manager: Any, f_locals: dict[str, Any]) -> dict[str, Any]:
+    """What `L` and `G` stand for in a guard's code. A version whose object was freed has no `G`."""
+    return {"L": f_locals, "G": (manager.global_scope or {}).get("G")}
 
 
 def as_in_reason(code: str) -> str:
@@ -119,17 +120,23 @@ def expected_of_tensor(check: Any) -> dict[str, str]:
     return wanted.groupdict() if wanted else {}
 
 
-def facts_of_tensor(value: Any) -> dict[str, str]:
-    """The same for a tensor, read without a mode or a subclass noticing."""
+def layout_of(value: Any) -> dict[str, tuple[int, ...]]:
+    """A plain tensor's "size" and "stride". Empty for a subclass, which may compute its own."""
+    if type(value) is not torch.Tensor and type(value) is not torch.nn.Parameter:
+        return {}
     with torch._C.DisableTorchFunction():
-        if not isinstance(value, torch.Tensor) or value.is_nested or value.layout != torch.strided:
+        if value.is_nested or value.layout != torch.strided:
             return {}
-        return {
-            "dtype": str(value.dtype),
-            "requires_grad": str(value.requires_grad),
-            "size": ", ".join(map(str, value.shape)),
-            "stride": ", ".join(map(str, value.stride())),
-        }
+        return {"size": tuple(value.shape), "stride": torch.Tensor.stride(value)}
+
+
+def facts_of_tensor(value: Any) -> dict[str, str]:
+    """What a plain tensor has, in the form of `expected_of_tensor`. No mode notices."""
+    if not (layout := layout_of(value)):
+        return {}
+    with torch._C.DisableTorchFunction():
+        facts = {"dtype": str(value.dtype), "requires_grad": str(value.requires_grad)}
+    return facts | {key: ", ".join(map(str, numbers)) for key, numbers in layout.items()}
 
 
 def without_remark(condition: str) -> str:
@@ -155,13 +162,14 @@ def is_other_backend(reason: str) -> bool:
     return "BACKEND_MATCH failure" in reason
 
 
-def plain_checks(manager: Any) -> list[Any]:
-    """Each takes the value that the manager guards, and says whether it still fits."""
-    return [leaf for leaf in manager.get_leaf_guards() if type(leaf).__name__ in _PLAIN_CHECKS]
+def checks_of(manager: Any) -> list[tuple[Reads, Any]]:
+    """The checks on a manager's own value, in order. Each takes it and says whether it fits."""
+    leaves = ((type(leaf).__name__, leaf) for leaf in manager.get_leaf_guards())
+    return [(_CHECKS[name], leaf) for name, leaf in leaves if name in _CHECKS]
 
 
-def root_of(manager: Any) -> Any:
-    return manager.root
+def checks_of_state(root: Any) -> list[Any]:
+    return [leaf for leaf in root.get_leaf_guards() if type(leaf).__name__ == "GLOBAL_STATE"]
 
 
 def children_of(manager: Any) -> Iterator[tuple[str, Any]]:

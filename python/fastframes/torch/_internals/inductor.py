@@ -202,6 +202,12 @@ def statement_of(compiled: Any, filename: str, lineno: int) -> str | None:
     return lines[lineno - 1].strip() if 0 < lineno <= len(lines) else None
 
 
+def futures_in(module_globals: dict[str, object]) -> list[tuple[str, object]]:
+    """The kernels of a generated module that are still being compiled, by name."""
+    future = sys.modules["torch._inductor.codecache"].CodeCacheFuture
+    return [(name, value) for name, value in module_globals.items() if isinstance(value, future)]
+
+
 def builds_shared_header(builder: Any) -> bool:
     return bool(builder._precompiling or builder._preprocessing)
 

@@ -8,14 +8,14 @@ from typing import Any
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from .._internals import fx, inductor
+from .._side_table import SideTable
 from .._stacks.node_text import lacks_stack, stacks_of, text_of_all
 
 # Without a bound, a pass that erases nothing until its end could take quadratic time.
 _MAX_SUPERSEDED = 64
 
-# What `replace_pattern` made: the `meta` that each node then had, and its text.
-_Written = list[tuple["weakref.ref[Node]", int, str]]
-_written: "weakref.WeakKeyDictionary[Graph, _Written]" = weakref.WeakKeyDictionary()
+# The nodes that `replace_pattern` made in each graph, and the text that we gave each.
+_written: SideTable[list[tuple["weakref.ref[Node]", str]]] = SideTable()
 
 
 def text_of_nodes(nodes: Iterable[Node]) -> str | None:
@@ -66,7 +66,7 @@ def after_replacing_pattern(
         for node in match.replacements:
             if text:
                 node.meta["stack_trace"] = text
-                _written.setdefault(gm.graph, []).append((weakref.ref(node), id(node.meta), text))
+                _written.get_or_make(gm.graph, list).append((weakref.ref(node), text))
             else:
                 node.meta.pop("stack_trace", None)
 
@@ -106,6 +106,10 @@ def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -
 
 def restore_overwritten(graph: Graph) -> None:
     """Quantization gives some replacements the whole `meta` of a weight, which has no line."""
-    for reference, meta_id, text in _written.get(graph, ()):
-        if (node := reference()) and id(node.meta) != meta_id and lacks_stack(node):
+    if not (written := _written.get(graph)):
+        return
+    written[:] = [(reference, text) for reference, text in written if reference()]
+    for reference, text in written:
+        # A pass that strips the stacks on purpose leaves the users without any too.
+        if (node := reference()) and lacks_stack(node) and any(u.stack_trace for u in node.users):
             node.meta["stack_trace"] = text

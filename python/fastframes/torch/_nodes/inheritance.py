@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 
+from .._side_table import SideTable
 from .._stacks.node_text import lacks_stack
 from . import fusion
 
@@ -31,7 +32,7 @@ class _Pass(NamedTuple):
 # users.
 _Replacement = tuple[list[Node], list[Node], Node, bool, _Pass]
 
-_passes: "weakref.WeakKeyDictionary[Graph, _Pass]" = weakref.WeakKeyDictionary()
+_passes: SideTable[_Pass] = SideTable()
 
 
 def before_replacing(
@@ -91,7 +92,7 @@ def inherit_stack(nodes: Iterable[Node], text: str) -> None:
 
 
 def _state_of(graph: Graph) -> _Pass:
-    return _passes.get(graph) or _passes.setdefault(graph, _Pass(set(), set(), {}, set()))
+    return _passes.get_or_make(graph, lambda: _Pass(set(), set(), {}, set()))
 
 
 def _drop_inherited_stack(node: Node) -> None:

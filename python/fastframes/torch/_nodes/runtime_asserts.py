@@ -1,6 +1,5 @@
 """Moves the blame for a runtime-assert node from the `.item()` to the line of the check."""
 
-import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from ..._findings import StartingLine
 from ..._redaction import Redactor
 from .._graphs import nodes_in
 from .._internals import export, fx, shapes
+from .._side_table import SideTable
 from .._stacks.node_text import lacks_stack, stack_of, text_of
 from .._stacks.shape_env import stack_of_captured, stack_of_location
 from .._stacks.stand_ins import CapturedStack
@@ -23,11 +23,11 @@ class _CheckIndex(NamedTuple):
 
 
 # For each ShapeEnv, the texts that `redact` gave its programs' nodes.
-_redactors: "weakref.WeakKeyDictionary[object, dict[str, Redactor]]" = weakref.WeakKeyDictionary()
-_indexes: "weakref.WeakKeyDictionary[Graph, _CheckIndex]" = weakref.WeakKeyDictionary()
-_loaded_texts: "weakref.WeakKeyDictionary[object, dict[str, str]]" = weakref.WeakKeyDictionary()
+_redactors: SideTable[dict[str, Redactor]] = SideTable()
+_indexes: SideTable[_CheckIndex] = SideTable()
+_loaded_texts: SideTable[dict[str, str]] = SideTable()
 # Printing an expression is slow, so each is printed once.
-_texts_by_env: "weakref.WeakKeyDictionary[object, dict[object, str]]" = weakref.WeakKeyDictionary()
+_texts_by_env: SideTable[dict[object, str]] = SideTable()
 
 
 def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
@@ -76,11 +76,11 @@ def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None
         if node.target is shapes.ASSERT and isinstance(condition := node.args[0], Node):
             shape_env, expression = shapes.shape_env_of(condition), shapes.asserted_expression(node)
             if shape_env is not None and expression and node.stack_trace:
-                _loaded_texts.setdefault(shape_env, {})[expression] = node.stack_trace
+                _loaded_texts.get_or_make(shape_env, dict)[expression] = node.stack_trace
 
 
 def text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
-    if text := _loaded_texts.get(shape_env, {}).get(expression):
+    if text := (_loaded_texts.get(shape_env) or {}).get(expression):
         return text
     stack = _stack_of_check(graph, shape_env, expression)
     if isinstance(stack, StartingLine):  # Torch's choice, the line of the symbol, says more.
@@ -90,7 +90,7 @@ def text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
 
 def remember_redaction(shape_env: object, texts: Iterable[str | None], redactor: Redactor) -> None:
     """A program's ShapeEnv is not redacted with it, since copies of the program share it."""
-    _redactors.setdefault(shape_env, {}).update(dict.fromkeys(filter(None, texts), redactor))
+    _redactors.get_or_make(shape_env, dict).update(dict.fromkeys(filter(None, texts), redactor))
 
 
 def _as_redacted_as(graph: Graph, shape_env: object, stack: Stack) -> Stack:
@@ -108,7 +108,7 @@ def _is_arithmetic(node: Node) -> bool:
 
 def _stack_of_check(graph: Graph, shape_env: Any, expression: str) -> Stack:
     # Once for each graph. The ShapeEnv gains asserts all through the pass, but those are its own.
-    index = _indexes.get(graph) or _indexes.setdefault(graph, _index_of(shape_env))
+    index = _indexes.get_or_make(graph, lambda: _index_of(shape_env))
     if expression in index.stacks:
         return stack_of_captured(index.stacks[expression])
     name, relation = shapes.bound_in(expression)
@@ -116,7 +116,7 @@ def _stack_of_check(graph: Graph, shape_env: Any, expression: str) -> Stack:
 
 
 def _index_of(shape_env: Any) -> _CheckIndex:
-    texts = _texts_by_env.setdefault(shape_env, {})
+    texts = _texts_by_env.get_or_make(shape_env, dict)
     stacks: dict[str, Any] = {}
     for check in shapes.runtime_asserts(shape_env):
         if check.expr not in texts:

@@ -2,17 +2,18 @@
 that does not last. In a graph that is traced again, the size keeps the line that it had.
 """
 
-import weakref
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from .._internals import fx, shapes
+from .._side_table import SideTable
 from .._stacks.node_text import lacks_stack
 from .._stacks.source_map import running_frames
 
-_texts_by_graph: "weakref.WeakKeyDictionary[Graph, dict[Any, str]]" = weakref.WeakKeyDictionary()
+# By the ShapeEnv of a size too, since the symbols of two are equal if their names are.
+_texts_by_graph: SideTable[SideTable[dict[Any, str]]] = SideTable()
 
 
 def keep_first_line(size: Node) -> None:
@@ -20,18 +21,21 @@ def keep_first_line(size: Node) -> None:
     running = frame and fx.interpreted_node(frame)
     if not running:
         return
-    graph = running.graph
-    if graph not in _texts_by_graph:
-        sizes = [node for node in reversed(graph.nodes) if fx.reads_size(node)]
-        _texts_by_graph[graph] = {
-            _read_by(node): node.meta["stack_trace"] for node in sizes if not lacks_stack(node)
-        }
-    if (symbol := _read_by(size)) is not None and (text := _texts_by_graph[graph].get(symbol)):
+    texts = _texts_by_graph.get_or_make(running.graph, lambda: _texts_in(running.graph))
+    if (read := _read_by(size)) and (text := (texts.get(read[0]) or {}).get(read[1])):
         size.meta["stack_trace"] = text
 
 
-def _read_by(node: Node) -> tuple[int, Any] | None:
-    """Symbols of two ShapeEnvs are equal if their names are, so the result says whose it is."""
+def _texts_in(graph: Graph) -> SideTable[dict[Any, str]]:
+    texts: SideTable[dict[Any, str]] = SideTable()
+    for node in graph.nodes:
+        if fx.reads_size(node) and not lacks_stack(node) and (read := _read_by(node)):
+            texts.get_or_make(read[0], dict).setdefault(read[1], node.meta["stack_trace"])
+    return texts
+
+
+def _read_by(node: Node) -> tuple[object, Any] | None:
+    """The ShapeEnv and the expression of the symbolic size that a node reads."""
     source, dim = (*node.args, None, None)[:2]
     tensor = fx.value_of(source) if isinstance(source, Node) else None
     if not isinstance(tensor, torch.Tensor) or tensor.is_nested or not isinstance(dim, int):
@@ -39,4 +43,4 @@ def _read_by(node: Node) -> tuple[int, Any] | None:
     size = tensor.shape[dim]
     if not isinstance(size, torch.SymInt):
         return None
-    return id(size.node.shape_env), shapes.original_expression(size)
+    return size.node.shape_env, shapes.original_expression(size)

@@ -3,12 +3,13 @@
 They are kept in a side table: an attribute of the tracer or the graph would be copied and saved.
 """
 
-import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
+
+from .._side_table import dropped_with
 
 Label = Callable[[Node], None]
 
@@ -35,7 +36,7 @@ def start(
     captures: bool = False,
 ) -> Trace:
     key = id(tracer)
-    reference = weakref.ref(tracer, functools.partial(by_tracer_id.pop, key))
+    reference = dropped_with(tracer, by_tracer_id, key)
     graph = weakref.ref(tracer.graph)
     trace = Trace(graph, hooks_label, replaces_torch, mixins_label, captures, reference)
     by_tracer_id[key] = trace

@@ -1,18 +1,24 @@
 """Why each cached version of a function missed, for the compile that is under way."""
 
-import threading
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from traceback import FrameSummary
 from types import CodeType
 from typing import Any, NamedTuple
 
-from ..._core import Frame, Stack
+from ..._core import Frame, Stack, enter_scope, innermost_scope
 from ..._findings import Origin, StartingLine
 from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import stacks_in
 from .._stacks.shape_env import stack_of_location
-from .values import Values, lower_bound_in, subject_of
+from . import values
+from .sources import Reader
 from .versions import Version, version_of
+
+# Torch's own limit on versions. With a reason for each, a storm of recompiles would be quadratic.
+_MAX_ALIKE = 8
 
 
 class Reason(NamedTuple):
@@ -20,75 +26,115 @@ class Reason(NamedTuple):
     message: str  # All that torch says.
 
 
-class _Miss(NamedTuple):
-    message: str
+@dataclass
+class _Miss:
+    """A cached version that torch has asked why it does not fit."""
+
     manager: Any
-    f_locals: dict[str, Any]
+    names: dict[str, Any]  # What `L` and `G` stand for in its guards.
+    message: str = ""
+    # Of the first guard that fails, as torch found them. Asking again would run the user's code.
+    conditions: list[str] = field(default_factory=list)
+    frames: list[FrameSummary] = field(default_factory=list)
+
+
+@dataclass
+class _Compile:
     start: Frame
+    misses: list[_Miss] = field(default_factory=list)
 
 
-class _Compiling(threading.local):
-    def __init__(self) -> None:
-        self.misses: list[_Miss] = []
+def before_compile(code: CodeType, *args: object, **kwargs: object) -> None:
+    enter_scope(_Compile(compiles.start_of(code)))
 
 
-_compiling = _Compiling()
+def before_asking(
+    guard_manager: object, code: object, f_locals: dict[str, Any], *args: object, **kwargs: object
+) -> _Miss | None:
+    # The stance "fail_on_recompile" asks for reasons too, outside any compile.
+    if (running := innermost_scope(_Compile)) is None:
+        return None
+    running.misses.append(miss := _Miss(guard_manager, guards.names_of(guard_manager, f_locals)))
+    return enter_scope(miss)
 
 
-def note_miss(
-    message: str,
-    guard_manager: object,
-    code: CodeType,
-    f_locals: dict[str, Any],
-    *args: object,
-    **kwargs: object,
-) -> None:
-    # The stance "fail_on_recompile" asks for reasons too, and no compile would forget those.
-    if compiles.compile_context() is not None:
-        _compiling.misses.append(_Miss(message, guard_manager, f_locals, compiles.start_of(code)))
+def after_checking(verdict: object, *args: object, **kwargs: object) -> None:
+    if miss := innermost_scope(_Miss):
+        miss.conditions, miss.frames = guards.failed_check(verdict)
 
 
-def forget_misses(*args: object, **kwargs: object) -> None:
-    _compiling.misses.clear()
+def after_asking(message: str, miss: _Miss) -> None:
+    miss.message = message
+
+
+def messages() -> list[str]:
+    """What torch says of each cached version that missed, the last used first."""
+    running = innermost_scope(_Compile)
+    return [miss.message for miss in running.misses if miss.message] if running else []
+
+
+def as_torch_gives(message: str, call: Stack) -> Reason:
+    name = guards.condition_in(message) or "torch gives no reason"
+    return Reason(Origin("recompile", name, call), message)
 
 
 def closest_first() -> list[Reason]:
-    """The closest version is the one that the fewest arguments have changed for, then values."""
-    values, misses = Values(), _compiling.misses
+    """The reasons of the closest versions, and of any other that missed on a further guard.
+
+    The closest version is the one that the fewest arguments have changed for, then values.
+    """
+    running, reader = innermost_scope(_Compile), Reader()
+    if running is None:
+        return []
 
     def distance(miss: _Miss) -> tuple[int, int]:
         if guards.is_other_backend(miss.message):
             return 0, 0
-        scope = guards.scope_of(miss.manager, miss.f_locals)
-        counts = values.misses_by_argument(guards.root_of(miss.manager), scope) or [1]
+        counts = values.changes_by_argument(miss.manager.root, reader, miss.names) or [1]
         return len(counts), sum(counts)
 
+    misses = [miss for miss in running.misses if miss.message]
     ordered = sorted(misses, key=distance) if len(misses) > 1 else misses
-    return [_reason(miss, values) for miss in ordered]
+    kept, subjects = [], set()
+    for index, miss in enumerate(ordered):
+        subject = _subject_of(miss)
+        if index < _MAX_ALIKE or subject not in subjects:
+            kept.append(miss)
+            subjects.add(subject)
+    call = compiles.callers_of(running.start, current.calling_frames())
+    return [_reason(miss, reader, call) for miss in kept]
 
 
-def _reason(miss: _Miss, values: Values) -> Reason:
-    codes, frames = guards.failed_check(miss.manager, miss.f_locals)
-    scope, version = guards.scope_of(miss.manager, miss.f_locals), version_of(miss.manager)
-    # One guard checks all the conditions on sizes.
-    code = next((each for each in codes if guards.as_in_reason(each) in miss.message), "")
+def _failed_code(miss: _Miss) -> str:
+    """One guard checks all the conditions on sizes, and torch's message has the one that failed."""
+    return next((each for each in miss.conditions if guards.as_in_reason(each) in miss.message), "")
+
+
+def _subject_of(miss: _Miss) -> str:
+    """What the failed guard is about, whichever value it wanted."""
+    code = _failed_code(miss)
+    subject = guards.changed_tensor_in(code) or values.subject_of(guards.condition_in(code))
+    return subject or re.sub(r"\d+|'[^']*'", "", guards.condition_in(miss.message))
+
+
+def _reason(miss: _Miss, reader: Reader, call: Stack) -> Reason:
+    version, code = version_of(miss.manager), _failed_code(miss)
     condition = guards.condition_in(code)
-
-    call = compiles.callers_of(miss.start, current.calling_frames())
     # The guard on a dictionary's length comes without frames.
-    subject = (subject_of(condition) or "").removeprefix("len(").removesuffix(")")
-    frames = frames or version.first_reads.get(subject, [])
+    subject = (values.subject_of(condition) or "").removeprefix("len(").removesuffix(")")
+    frames = miss.frames or version.first_reads.get(subject, [])
 
     if tensor := guards.changed_tensor_in(code):
         stack = _pinned_at(version, [guards.changed_size_in(code)]) or _first_use(version, tensor)
     elif code in version.shape_guards:
-        stack = _stack_of_shape_guard(version, code, values, scope)
+        is_too_low = values.is_below_range(condition, reader, miss.names)
+        stack = _stack_of_shape_guard(version, code, is_too_low)
     elif frames:
         stack = current.simulated_frames(dynamo_frames.position_in(frames))
         stack = stack or StartingLine(call[-1:])
     else:
         stack = Stack()
-    name = guards.condition_in(miss.message) + values.news(condition, scope)
+    name = guards.condition_in(miss.message) + values.new_values(condition, reader, miss.names)
     origin = Origin("recompile", name + guards.hint_in(miss.message), stack or call)
     return Reason(origin, miss.message)
 
@@ -103,12 +149,8 @@ def _first_use(version: Version, tensor: str) -> Stack:
     return next(iter(stacks_in(version.first_uses.get(tensor))), Stack())
 
 
-def _stack_of_shape_guard(
-    version: Version, code: str, values: Values, scope: dict[str, Any]
-) -> Stack:
+def _stack_of_shape_guard(version: Version, code: str, is_too_low: bool) -> Stack:
     condition, locations = guards.condition_in(code), version.shape_guards[code]
-    lower_bound = lower_bound_in(condition)
-    is_too_low = lower_bound is not None and values.of(lower_bound, scope) is False
     location = locations[0 if is_too_low else -1] if locations else None
     if location is not None and not guards.is_about_new_symbol(location):
         return stack_of_location(location)

@@ -1,71 +1,50 @@
-"""Looks at the values that a cached version's guards were asked about."""
+"""Says how far a call is from what a cached version's guards want, and what it has instead."""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 
+from ..._findings import NEW_VALUE
 from .._internals import guards
+from .._reading import UNKNOWN, is_exactly, is_plain, length_of, name_of, name_of_type
+from .sources import Reader, parsed
 
-_MISSING = object()
 _MAX_SHOWN = 200
+_Names = Mapping[str, object]
 
 
-class Values:
-    """Those of one call. The code that gives them is Dynamo's, which its guards run too."""
+def changes_by_argument(root: Any, reader: Reader, names: _Names) -> list[int]:
+    """For each argument that has changed, how many of its values have. Torch stops at the first.
 
-    def __init__(self) -> None:
-        self._known: dict[str, object] = {}
-
-    def of(self, code: str, scope: dict[str, Any]) -> object:
-        if code not in self._known:
-            try:
-                self._known[code] = eval(code, scope)
-            except Exception:  # That is one way for a guard to fail.
-                self._known[code] = _MISSING
-        return self._known[code]
-
-    def misses_by_argument(self, root: Any, scope: dict[str, Any]) -> list[int]:
-        """For each that has changed, how many of its values have. Torch stops at the first.
-
-        The globals count as one argument, and so does each kind of global state.
-        """
-        counts = [int(not check(scope["L"])) for check in guards.plain_checks(root)]
-        return list(filter(None, [*counts, *self._misses_under(root, scope)]))
-
-    def _misses_under(self, manager: Any, scope: dict[str, Any]) -> Iterator[int]:
-        for code, child in guards.children_of(manager):
-            if (value := self.of(code, scope)) is _MISSING:
-                continue
-            if failed := [check for check in guards.plain_checks(child) if not check(value)]:
-                yield 1 + sum(_differences(guards.expected_of_tensor(f), value) for f in failed)
-            else:
-                yield sum(self._misses_under(child, scope))
-
-    def news(self, condition: str, scope: dict[str, Any]) -> str:
-        """Such as " (now 0.5)", for a condition that has the old value."""
-        subject = subject_of(condition)
-        subjects = guards.sizes_in(condition) or ([subject] if subject else [])
-        shown = {each: text for each in subjects if (text := _shown(self.of(each, scope)))}
-        if not shown or re.search(r" is (?!None|not None)", condition):
-            return ""
-        if list(shown) == [subject] and " != " not in condition:
-            return f" (now {shown[subject or '']})"
-        pairs = (f"{guards.as_in_reason(each)} = {text}" for each, text in shown.items())
-        return f" (now {', '.join(pairs)})"
+    The globals count as one argument, and so does each kind of global state.
+    """
+    counts = [int(not check(names["L"])) for check in guards.checks_of_state(root)]
+    return list(filter(None, [*counts, *_changes_under(root, reader, names)]))
 
 
-def _shown(value: object) -> str:
-    if value is _MISSING:
-        return ""
-    if _is_plain(value) and len(text := repr(value)) <= _MAX_SHOWN:
-        return text
-    if type(value) in (FunctionType, BuiltinFunctionType, type):
-        return str(value.__name__)  # type: ignore[attr-defined]
-    return f"of type {type(value).__name__}"
+def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[int]:
+    for source, child in guards.children_of(manager):
+        if (value := reader.read(source, names)) is UNKNOWN:
+            continue
+        checks = (check for reads, check in guards.checks_of(child) if _can_read(reads, value))
+        # What comes after a failed check, or below it, takes for granted that it has passed.
+        if (failed := next((check for check in checks if not check(value)), None)) is None:
+            yield sum(_changes_under(child, reader, names))
+        else:
+            yield 1 + _differences(guards.expected_of_tensor(failed), value)
+
+
+def _can_read(reads: guards.Reads, value: object) -> bool:
+    """Whether a check can look at this much of a value without running the user's code."""
+    if reads == "length":
+        return length_of(value) is not UNKNOWN
+    if reads == "tensor":
+        return bool(guards.layout_of(value)) or not issubclass(type(value), torch.Tensor)
+    return reads == "identity" or is_plain(value)
 
 
 def _differences(expected: dict[str, str], value: object) -> int:
@@ -79,23 +58,32 @@ def _differences(expected: dict[str, str], value: object) -> int:
     return differs("dtype") + differs("requires_grad") + (differs("size") or differs("stride"))
 
 
-def _is_plain(value: object) -> bool:
-    """Whether `repr` runs no code of the user's."""
-    if type(value) in (tuple, list, torch.Size):
-        return all(map(_is_plain, value))  # type: ignore[call-overload]
-    return value is None or type(value) in (bool, int, float, str, torch.dtype, torch.device)
+def new_values(condition: str, reader: Reader, names: _Names) -> str:
+    """What a failed condition has met, in words such as " (now 0.5)". Empty if that is unknown."""
+    subject = subject_of(condition)
+    subjects = guards.sizes_in(condition) or ([subject] if subject else [])
+    shown = {each: text for each in subjects if (text := _shown(reader.read(each, names)))}
+    if not shown or re.search(r" is (?!None|not None)", condition):
+        return ""
+    if list(shown) == [subject] and " != " not in condition:
+        return f"{NEW_VALUE}{shown[subject or '']})"
+    pairs = (f"{guards.as_in_reason(each)} = {text}" for each, text in shown.items())
+    return f"{NEW_VALUE}{', '.join(pairs)})"
 
 
-def _parsed(condition: str) -> ast.expr | None:
-    try:
-        return ast.parse(condition, mode="eval").body
-    except (SyntaxError, ValueError):  # Some reasons are sentences.
-        return None
+def _shown(value: Any) -> str:
+    if value is UNKNOWN:
+        return ""
+    if is_plain(value) and len(text := repr(value)) <= _MAX_SHOWN:
+        return text
+    if is_exactly(value, FunctionType, BuiltinFunctionType, type):
+        return name_of(value)
+    return f"of type {name_of_type(type(value))}"
 
 
 def subject_of(condition: str) -> str | None:
     """The `x` in `x == 1`, `2 <= x <= 4` or `___check_obj_id(x, 123)`."""
-    expression = _parsed(guards.without_remark(condition))
+    expression = parsed(guards.without_remark(condition))
     operands: list[ast.expr] = []
     if isinstance(expression, ast.Compare):
         operands = [expression.left, *expression.comparators]
@@ -105,9 +93,18 @@ def subject_of(condition: str) -> str | None:
     return next(map(ast.unparse, variable), None)
 
 
-def lower_bound_in(condition: str) -> str | None:
-    """The `2 <= x` in `2 <= x <= 4`."""
-    expression = _parsed(condition)
-    if not isinstance(expression, ast.Compare) or len(expression.ops) != 2:
-        return None
-    return ast.unparse(ast.Compare(expression.left, expression.ops[:1], expression.comparators[:1]))
+def is_below_range(condition: str, reader: Reader, names: _Names) -> bool:
+    """Whether `x` is too small for a condition such as `2 <= x <= 4`."""
+    match parsed(condition):
+        case ast.Compare(lower, [_, _], [subject, _]):
+            bound, value = (_number(each, reader, names) for each in (lower, subject))
+            return bound is not None and value is not None and value < bound
+    return False
+
+
+def _number(code: ast.expr, reader: Reader, names: _Names) -> float | None:
+    match code:
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+    value: Any = reader.read(ast.unparse(code), names)
+    return value if is_exactly(value, int, float) else None

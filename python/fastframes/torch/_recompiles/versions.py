@@ -1,12 +1,13 @@
 """What we note about each version that Dynamo compiles, in case one of its guards fails later."""
 
-import weakref
 from typing import Any, NamedTuple
 
 from torch.fx import GraphModule
 
+from ..._core import enter_scope
 from .._internals import guards
-from .._stacks.guard_location import UserLocation, printing
+from .._side_table import SideTable
+from .._stacks.guard_location import Printed, UserLocation
 
 
 class Version(NamedTuple):
@@ -18,8 +19,8 @@ class Version(NamedTuple):
     first_reads: dict[str, Any]  # By value, Dynamo's frames.
 
 
-_by_shape_env: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDictionary()
-_by_manager: "weakref.WeakKeyDictionary[object, Version]" = weakref.WeakKeyDictionary()
+_by_shape_env: SideTable[Version] = SideTable()
+_by_manager: SideTable[Version] = SideTable()
 
 
 def version_of(manager: object) -> Version:
@@ -27,7 +28,7 @@ def version_of(manager: object) -> Version:
 
 
 def _in_the_making(shape_env: object) -> Version:
-    return _by_shape_env.setdefault(shape_env, Version({}, {}, {}, {}))
+    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}))
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
@@ -39,23 +40,18 @@ def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs:
 
 
 def before_printing_guards(shape_env: object, *args: object, **kwargs: Any) -> tuple[Any, ...]:
-    printing.locations = []
-    return shape_env, kwargs
+    return shape_env, kwargs, enter_scope(Printed())
 
 
 def after_printing_guards(produced: list[Any], state: tuple[Any, ...]) -> None:
     """Equal texts may stand for different callers, so pair them up in the order of printing."""
-    shape_env, kwargs = state
-    printed, printing.locations = (printing.locations or [])[::-1], None
+    shape_env, kwargs, printed = state
+    printed.reverse()
     for code in guards.verbose_shape_guards(produced, kwargs):
         locations: list[UserLocation] = []
         while printed and printed[-1][1] in code and len(locations) < guards.max_printings(code):
             locations.append(printed.pop()[0])
         _in_the_making(shape_env).shape_guards[code] = locations
-
-
-def stop_printing_guards(error: BaseException, state: object) -> None:
-    printing.locations = None
 
 
 def after_building_guards(
@@ -67,4 +63,4 @@ def after_building_guards(
             pinned_sizes=guards.pinned_sizes(shape_env),
             first_reads=guards.frames_by_source(output_graph),
         )
-        del _by_shape_env[shape_env]
+        _by_shape_env.pop(shape_env)

@@ -1,10 +1,11 @@
 """Charges each moment of a compile to one phase, and to the line or lines being worked on."""
 
 import collections
+import gc
 from collections.abc import Iterator
 from time import perf_counter
 
-from ..._core import Frame, Stack
+from ..._core import Frame, Stack, collection_seconds, time_collection
 from ..._findings import StartingLine, Time
 from .._stacks.node_text import stacks_in
 
@@ -15,18 +16,38 @@ Account = tuple[str, Subject]
 UNSEEN = ""
 
 
+def time_collections(is_on: bool) -> None:
+    """A collection can take as long as a slow line, and the line that it interrupts is innocent."""
+    # By identity, since `==` would call the other callbacks' `__eq__`.
+    others = [each for each in gc.callbacks if each is not time_collection]
+    gc.callbacks[:] = [*others, time_collection] if is_on else others
+
+
 class Clock:
+    """Runs from the first `start` to the `stop` that matches it."""
+
     def __init__(self, phase: str) -> None:
         self.account: Account = (phase, None)
         self.since: float | None = None  # None while it stands still.
+        self._starts = 0
+        self._collecting = 0.0  # The thread's time in full collections, as of `since`.
         self._seconds: dict[Account, float] = collections.defaultdict(float)
+        self._sampled: dict[Account, float] = collections.defaultdict(float)
+
+    @property
+    def is_running(self) -> bool:
+        return self.since is not None
 
     def start(self) -> None:
-        self.since = perf_counter()
+        self._starts += 1
+        if self.since is None:
+            self._collecting, self.since = collection_seconds(), perf_counter()
 
     def stop(self) -> None:
-        self.switch(self.account)
-        self.since = None
+        self._starts = max(self._starts - 1, 0)
+        if not self._starts:
+            self.switch(self.account)
+            self.since = None
 
     def switch(self, account: Account) -> Account:
         """Returns the account that was running."""
@@ -34,16 +55,30 @@ class Clock:
         if (since := self.since) is not None:
             now = self.since = perf_counter()
             self._seconds[previous] += now - since
+            if collecting := collection_seconds() - self._collecting:
+                self._collecting = collection_seconds()
+                self._seconds[previous] -= collecting
+                self._seconds[previous[0], None] += collecting
         return previous
 
-    def move(self, seconds: float, source: Account, target: Account) -> None:
-        """For time whose line turns out later."""
-        self._seconds[source] -= seconds
-        self._seconds[target] += seconds
+    def add_sample(self, account: Account, seconds: float) -> None:
+        """Places some of the UNSEEN time. The sampler's thread calls this, and nothing else."""
+        self._sampled[account] += seconds
+
+    def _accounts(self) -> dict[Account, float]:
+        accounts, samples = self._seconds.copy(), self._sampled.copy()
+        for phase in {phase for phase, _ in samples}:
+            own = {account: time for account, time in samples.items() if account[0] == phase}
+            # A sample also covers any collection that it waited for, so there may be too many.
+            share = min(1.0, accounts[phase, UNSEEN] / (sum(own.values()) or 1.0))
+            for account, time in own.items():
+                accounts[account] += time * share
+                accounts[phase, UNSEEN] -= time * share
+        return accounts
 
     def times(self) -> list[Time]:
         totals: dict[tuple[str, type[Stack], Stack], float] = collections.defaultdict(float)
-        for (phase, subject), seconds in list(self._seconds.items()):
+        for (phase, subject), seconds in self._accounts().items():
             lines = list(dict.fromkeys(_lines_of(subject))) or [Stack()]
             for line in lines:  # The lines of a fused node or a kernel share its time.
                 totals[phase, type(line), line] += seconds / len(lines)

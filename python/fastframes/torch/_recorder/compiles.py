@@ -1,11 +1,11 @@
 """Follows each compile and export from its start to its outcome."""
 
 import sys
-import threading
-import weakref
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from ..._core import enter_scope, innermost_scope
 from ..._findings import Finding
 from .._graphs import named_graphs
 from .._internals import compiles, dynamo
@@ -13,50 +13,46 @@ from .._recompiles import reasons
 from .._stacks import current, dynamo_frames
 from . import describe, jobs
 from .clock import UNSEEN, Clock
-from .jobs import Job, running
+from .jobs import Job, JobScope
 from .journal import journal
 from .sampler import Sampler
 
 
-class _Thread(threading.local):
-    # A compile that has raised, and what to record if Dynamo then goes on without it.
+@dataclass
+class _Conversion:
+    """Dynamo's attempt at one frame, which may go on eagerly if its compile raises."""
+
+    # The job that has raised, what to record if the error gets out, and what if it does not.
     raised: tuple[Job, Finding, Finding] | None = None
-    may_fall_back = 0
-
-    def __init__(self) -> None:
-        # For each measurement of torch's: the job whose clock it started, and if for its backward.
-        self.measuring: list[tuple[Job, bool] | None] = []
 
 
-_thread = _Thread()
-_jobs_by_context: "weakref.WeakKeyDictionary[object, Job]" = weakref.WeakKeyDictionary()
-
-
-def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: object) -> Job:
+def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: object) -> JobScope:
     function = getattr(code, "co_qualname", code.co_name)
-    job = Job(id=str(compile_id), by_dynamo=True, function=function, clock=Clock("dynamo"))
-    if jobs.enter(job):
+    start = compiles.start_of(code)
+    job = Job(id=str(compile_id), function=function, start=start, clock=Clock("dynamo"))
+    scope = jobs.enter(job, innermost_scope(JobScope))
+    if scope.depth == 1:
         job.title = journal.new_title(f"dynamo {code.co_name}")
-        job.start = compiles.start_of(code)
-        job.stack = compiles.callers_of(job.start, current.calling_frames())
         journal.add_compile(job)
-    return job
+        job.stack = compiles.callers_of(start, current.calling_frames())
+    return scope
 
 
-def after_compile(result: object, job: Job) -> None:
+def after_compile(result: object, scope: JobScope) -> None:
+    job = scope.job
+    if scope.depth > 1:
+        return
     if compiles.compiled_anything(result):
         job.outcome, job.why = "compiled", ""
     elif job.outcome != "eager":
         job.outcome, job.why = "eager", "The frame was skipped, since it has no tensor operation."
-    jobs.leave()
 
 
 def note_skipped_frame(error: BaseException, translator: Any) -> None:
-    job = running.job
-    is_outermost = jobs.is_in_own_compile() and dynamo.caller_of(translator) is None
-    if job and is_outermost and compiles.gives_up_quietly(error):
+    scope = jobs.own_compile()
+    if scope and dynamo.caller_of(translator) is None and compiles.gives_up_quietly(error):
         stack = current.simulated_frames(dynamo_frames.position_of(translator))
-        _fall_back(job, describe.fallback(error, describe.failed(error, stack, [])))
+        _fall_back(scope.job, describe.fallback(error, describe.failed(error, stack, [])))
 
 
 def _fall_back(job: Job, fallback: Finding) -> None:
@@ -64,39 +60,34 @@ def _fall_back(job: Job, fallback: Finding) -> None:
     journal.add(fallback, job=job)
 
 
-def after_failed_compile(error: BaseException, job: Job) -> None:
-    try:
-        if compiles.is_graph_break(error):
-            _add_break(compiles.message_of(error), compiles.traced_frames(error))
-        if job is not running.job:
-            return
-        failed = _fail(job, error)
-        if _thread.may_fall_back:
-            _thread.raised = job, failed, describe.fallback(error, failed)
-        else:
-            journal.add(failed)
-    finally:
-        jobs.leave()
+def after_failed_compile(error: BaseException, scope: JobScope) -> None:
+    if compiles.is_graph_break(error):
+        _add_break(compiles.message_of(error), compiles.traced_frames(error))
+    if scope.depth > 1:
+        return
+    failed = _fail(scope, error)
+    if conversion := innermost_scope(_Conversion):
+        conversion.raised = scope.job, failed, describe.fallback(error, failed)
+    else:
+        journal.add(failed)
 
 
-def _fail(job: Job, error: BaseException) -> Finding:
+def _fail(scope: JobScope, error: BaseException) -> Finding:
+    job = scope.job
     failed = describe.failed(error, job.stack, job.reasons)
     job.outcome, job.why = "failed", failed.detail
-    journal.add(*running.unfinished)
+    journal.add(*scope.unfinished)
     return failed
 
 
-def before_converting_frame(*args: object, **kwargs: object) -> bool:
-    _thread.may_fall_back += 1
-    return True
+def before_converting_frame(*args: object, **kwargs: object) -> _Conversion:
+    return enter_scope(_Conversion())
 
 
-def after_converting_frame(result: object, _: bool) -> None:
+def after_converting_frame(result: object, conversion: _Conversion) -> None:
     """`result` is the error, if Dynamo lets that through."""
-    _thread.may_fall_back -= 1
-    raised, _thread.raised = _thread.raised, None
-    if raised is not None:
-        job, failed, fallback = raised
+    if conversion.raised is not None:
+        job, failed, fallback = conversion.raised
         if isinstance(result, BaseException):
             journal.add(failed, job=job)
         else:
@@ -105,38 +96,38 @@ def after_converting_frame(result: object, _: bool) -> None:
 
 def start_measuring(metrics_context: object) -> None:
     """Torch starts its own clock here: for a compile, and later for its backward graph."""
-    _thread.measuring.append(None)
-    context = compiles.compile_context()
-    job = running.job
-    if context is None:
-        return
-    if job is None and (job := _jobs_by_context.get(context)):
-        jobs.enter(job)
-        running.in_backend = True
+    if scope := jobs.running():
+        if scope.is_own_compile and not scope.job.clock.is_running:
+            jobs.remember_context(scope.job)
+        if scope.job.id:
+            scope.job.clock.start()
+    elif job := jobs.job_of_context():
         journal.add_compile(job)
         job.clock.switch(("backend", None))
         job.clock.start()
-        _thread.measuring[-1] = job, True
-    elif job and job.id and running.depth == 1 and job.clock.since is None:
-        _jobs_by_context[context] = job
-        job.clock.start()
-        _thread.measuring[-1] = job, False
 
 
 def stop_measuring(*args: object, **kwargs: object) -> None:
-    if _thread.measuring and (started := _thread.measuring.pop()):
-        job, is_backward = started
+    if job := jobs.running_job():
         job.clock.stop()
-        if is_backward:
-            jobs.leave()
 
 
 def note_recompile(*args: object, **kwargs: object) -> None:
     """Also when torch raises at this point, under `error_on_recompile`."""
-    if jobs.is_in_own_compile() and running.job and (found := reasons.closest_first()):
+    if (scope := jobs.own_compile()) is None:
+        return
+    messages = reasons.messages()
+    # It counts, with torch's words and at the call, even if working out more goes wrong.
+    found = [reasons.as_torch_gives(text, scope.job.stack) for text in messages[:1] or [""]]
+    try:
+        found = reasons.closest_first() or found
+    finally:
         findings = [describe.recompile(*reason) for reason in found]
-        running.job.reasons = [describe.origin_of(finding) for finding in findings]
-        journal.add(findings[0]._replace(detail="\n".join(each.detail for each in findings)))
+        scope.job.reasons = [describe.origin_of(finding) for finding in findings]
+        details = [each.detail for each in findings]
+        if (others := len(messages) - len(found)) > 0:
+            details.append(f"Further versions that missed: {others:,}")
+        journal.add(findings[0]._replace(detail="\n".join(details)))
 
 
 def note_break(*args: object, **kwargs: object) -> None:
@@ -145,36 +136,31 @@ def note_break(*args: object, **kwargs: object) -> None:
 
 def _add_break(reason: str, frames: Any) -> None:
     """Dynamo meets one break again in each function on the way to it, and in each recompile."""
-    if not running.in_backend:
+    if not jobs.is_in_backend():
         finding = describe.graph_break(reason, frames)
         journal.add_once(describe.call_site(frames), finding)
 
 
-def before_export(mod: object, *args: object, **kwargs: object) -> tuple[Job, Sampler | None]:
+def before_export(mod: object, *args: object, **kwargs: object) -> JobScope | None:
     job = Job(function=f"{type(mod).__qualname__}.forward", clock=Clock("export"))
-    if not jobs.enter(job):
-        return job, None
+    scope = jobs.enter(job, innermost_scope(JobScope))
+    if scope.depth > 1:
+        return None
     job.id = f"export/{journal.count('export')}"
     job.title = journal.new_title(f"export {type(mod).__name__}")
     job.stack = current.calling_frames()
     journal.add_compile(job)
     job.clock.switch(("export", UNSEEN))
     job.clock.start()
-    return job, Sampler(job.clock, sys._getframe(1))
+    Sampler(job.clock, sys._getframe(1))
+    return scope
 
 
-def after_export(result: object, state: tuple[Job, Sampler | None]) -> None:
+def after_export(result: object, scope: JobScope) -> None:
     """Export goes through several graphs, and the user gets the last. `result` may be an error."""
-    job, sampler = state
-    try:
-        if sampler is None:
-            return
-        job.clock.stop()
-        sampler.stop()
-        if isinstance(result, BaseException):
-            journal.add(_fail(job, result))
-        else:
-            job.outcome, job.why = "compiled", ""
-            journal.add(*describe.nodes(named_graphs(result)))
-    finally:
-        jobs.leave()
+    scope.job.clock.stop()
+    if isinstance(result, BaseException):
+        journal.add(_fail(scope, result))
+    else:
+        scope.job.outcome, scope.job.why = "compiled", ""
+        journal.add(*describe.nodes(named_graphs(result)))

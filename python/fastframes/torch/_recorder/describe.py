@@ -1,8 +1,6 @@
 """Turns torch's objects into findings: text and stacks, which keep no model or tensor alive."""
 
 import itertools
-import re
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from traceback import FrameSummary
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from ..._addresses import without_addresses
 from ..._core import Stack, extract
 from ..._filter import is_generated
 from ..._findings import Failure, Finding, Origin, StartingLine
@@ -17,17 +16,14 @@ from .. import _settings
 from .._errors.notes import chain_of, failing_stack
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
+from .._reading import is_plain, name_of, name_of_type
+from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import stacks_of
-from .jobs import running
+from . import jobs
 from .journal import CallSite
 
-# Addresses differ from process to process, and would make all ranks differ.
-_ADDRESS = re.compile(r"0x[0-9a-f]{6,}|(?<=_)\d{9,}")
-
-_input_names_by_env: "weakref.WeakKeyDictionary[object, tuple[int, dict[Any, str]]]" = (
-    weakref.WeakKeyDictionary()
-)
+_input_names_by_env: SideTable[tuple[int, dict[Any, str]]] = SideTable()
 
 
 def nodes(graphs: NamedGraphs) -> Iterator[Finding]:
@@ -39,8 +35,8 @@ def nodes(graphs: NamedGraphs) -> Iterator[Finding]:
 
 def _call_text(node: Node) -> str:
     target = node.target
-    if not (isinstance(target, str) or fx.is_operator(target)):
-        target = getattr(target, "__name__", type(target).__name__)
+    if not (type(target) is str or fx.is_operator(target)):
+        target = name_of(target)
     if node.op == "get_attr":
         return f"self.{target}"
     arguments = [
@@ -49,23 +45,25 @@ def _call_text(node: Node) -> str:
     ]
     text = f"{'self.' * (node.op == 'call_module')}{target}({', '.join(arguments)})"
     value = fx.value_of(node)
-    if isinstance(value, torch.Tensor) and (described := autograd.type_and_shape(value)):
+    if issubclass(type(value), torch.Tensor) and (described := autograd.type_and_shape(value)):
         dtype, shape = described
         text += f" -> {str(dtype).removeprefix('torch.')}{shape}"
     return text
 
 
-def _argument(value: object) -> str:
-    if isinstance(value, Node):
+def _argument(value: Any) -> str:
+    """By its type alone, since a constant in a graph may be an object of the user's."""
+    kind = type(value)
+    if issubclass(kind, Node):
         return f"%{value.name}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_argument, value))}]"
-    if isinstance(value, slice):
+    if sequence := next((each for each in (list, tuple) if issubclass(kind, each)), None):
+        return f"[{', '.join(map(_argument, sequence.__iter__(value)))}]"
+    if kind is slice:
         return f"slice{_argument((value.start, value.stop, value.step))}"
-    if isinstance(value, torch.device):
-        return value.type  # Each rank has an index of its own.
-    plain = isinstance(value, int | float | str | torch.dtype) or value is None or value is ...
-    return repr(value) if plain else f"<{type(value).__name__}>"
+    if kind is torch.device:
+        return str(value.type)  # Each rank has an index of its own.
+    is_shown = kind is str or value is ... or is_plain(value)
+    return repr(value) if is_shown else f"<{name_of_type(kind)}>"
 
 
 def symbol(made: object, stack: Stack) -> Finding:
@@ -84,7 +82,7 @@ def shape_guard(shape_env: Any, expression: Any, stack: Stack, pins_value: bool)
 
 
 def input_names(shape_env: Any) -> dict[Any, str]:
-    count, names = _input_names_by_env.get(shape_env, (0, {}))
+    count, names = _input_names_by_env.get(shape_env) or (0, {})
     if count != shapes.input_count(shape_env):
         for symbol, source, _ in shapes.input_symbols(shape_env, start=count):
             names.setdefault(symbol, source)
@@ -94,7 +92,7 @@ def input_names(shape_env: Any) -> dict[Any, str]:
 
 def _simulated_stack(summaries: Iterable[FrameSummary] | None) -> Stack:
     stack = current.simulated_frames(dynamo_frames.position_in(summaries))
-    job = running.job
+    job = jobs.running_job()
     return stack or (StartingLine(job.stack[-1:]) if job else current.starting_line())
 
 
@@ -102,13 +100,13 @@ def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
     stacks: dict[object, Stack] = {}
     seen = set()
     for guard_name, detail, summaries in dynamo.guards_of(output_graph):
-        name = _ADDRESS.sub("...", guard_name)
+        name = without_addresses(guard_name)
         places = tuple((frame.filename, frame.lineno) for frame in summaries or ())
         if (name, detail, places) not in seen:
             seen.add((name, detail, places))
             if places not in stacks:
                 stacks[places] = _simulated_stack(summaries)
-            yield Finding("guard", name, stacks[places], _ADDRESS.sub("...", detail))
+            yield Finding("guard", name, stacks[places], without_addresses(detail))
 
 
 def graph_break(reason: str, summaries: Iterable[FrameSummary]) -> Finding:
@@ -120,8 +118,8 @@ def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
     real = extract()
     first = next((i for i, f in enumerate(real) if compiles.enters_compiled_code(f)), len(real))
     callers = real[first:].filter(_settings.frame_filter)
-    if running.job and running.job.start:
-        callers = compiles.callers_of(running.job.start, callers)
+    if (job := jobs.running_job()) and job.start:
+        callers = compiles.callers_of(job.start, callers)
     # Torch's frames count only for where the break is, since really running adds others.
     is_users = _settings.frame_filter._verdicts
     traced = [*(each for each in summaries[:-1] if is_users[each.filename]), *summaries[-1:]]
@@ -132,7 +130,7 @@ def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
 
 
 def recompile(reason: Origin, message: str) -> Finding:
-    return Finding("recompile", _ADDRESS.sub("...", reason.name), reason.stack, message)
+    return Finding("recompile", reason.name, reason.stack, message)
 
 
 def origin_of(finding: Finding) -> Origin:

@@ -1,22 +1,24 @@
-"""The compile, export or trace that each thread is at. All that happens inside it belongs to it."""
+"""The compile, export or trace that a thread is at. All that happens inside it belongs to it."""
 
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..._core import Frame, Stack
+from ..._core import Frame, Stack, enter_scope, innermost_scope
 from ..._findings import Compile, Finding, Origin
+from .._internals import compiles
+from .._side_table import SideTable
 from .clock import Clock
 
 
 @dataclass(eq=False)
 class Job:
+    """What a recording keeps of a compile, an export or a trace that is inside no other."""
+
     title: str = ""
     # The rest is for a compile or an export. A bare FX trace has no id.
     id: str = ""
-    by_dynamo: bool = False
     function: str = ""
-    start: Frame | None = None  # Of the code that Dynamo compiles.
+    start: Frame | None = None  # Of the code that Dynamo compiles; None for any other job.
     stack: Stack = field(default_factory=Stack)
     clock: Clock = field(default_factory=lambda: Clock(""))
     reasons: list[Origin] = field(default_factory=list)
@@ -28,31 +30,61 @@ class Job:
         return Compile(*facts, self.clock.times())
 
 
-class _Thread(threading.local):
-    job: Job | None = None
-    depth = 0  # Of compiles, exports and traces inside one another.
-    in_backend = False
-    # The nodes that were traced last, in case the job fails.
+@dataclass(eq=False)
+class JobScope:
+    """A compile, an export or a trace under way, or the backend's work for one."""
+
+    job: Job  # That of the outermost scope.
+    depth: int = 1  # How many compiles, exports and traces are inside one another here.
+    in_backend: bool = False
+    # In the outermost scope: the nodes that were traced last, in case the job fails.
     unfinished: Iterable[Finding] = ()
 
-
-running = _Thread()
-
-
-def enter(job: Job) -> bool:
-    """Whether it is the outermost, and so became the running job."""
-    running.depth += 1
-    if running.depth == 1:
-        running.job = job
-    return running.depth == 1
+    @property
+    def is_own_compile(self) -> bool:
+        """False where Dynamo works for an export or a trace, which ends with other graphs."""
+        return self.depth == 1 and self.job.start is not None
 
 
-def leave() -> None:
-    running.depth -= 1
-    if running.depth == 0:
-        running.job, running.unfinished, running.in_backend = None, (), False
+# Torch compiles a backward graph when it is first needed, in the context of its forward graph.
+_jobs_by_context: SideTable[Job] = SideTable()
 
 
-def is_in_own_compile() -> bool:
-    """Dynamo also works for exports and traces, which have other graphs and guards in the end."""
-    return running.depth == 1 and running.job is not None and running.job.by_dynamo
+def running() -> JobScope | None:
+    """The innermost scope, or one for the job whose backward graph is being compiled."""
+    if scope := innermost_scope(JobScope):
+        return scope
+    job = job_of_context()
+    return JobScope(job, in_backend=True) if job and job.clock.is_running else None
+
+
+def running_job() -> Job | None:
+    scope = running()
+    return scope.job if scope else None
+
+
+def own_compile() -> JobScope | None:
+    """The running scope, if it is a compile of Dynamo's that is inside no other job."""
+    scope = running()
+    return scope if scope and scope.is_own_compile else None
+
+
+def is_in_backend() -> bool:
+    scope = running()
+    return scope is not None and scope.in_backend
+
+
+def enter(job: Job, outer: JobScope | None) -> JobScope:
+    """Opens a scope until the patched call ends. Inside another, the work is part of its job."""
+    scope = JobScope(outer.job, outer.depth + 1, outer.in_backend) if outer else JobScope(job)
+    return enter_scope(scope)
+
+
+def job_of_context() -> Job | None:
+    """The job that torch's present compile context was made for."""
+    return _jobs_by_context.get(compiles.compile_context())
+
+
+def remember_context(job: Job) -> None:
+    if context := compiles.compile_context():
+        _jobs_by_context[context] = job

@@ -2,13 +2,13 @@
 
 import collections
 import itertools
-import threading
 from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..._findings import Finding
-from .jobs import Job, running
+from .._locks import fork_safe_lock
+from .jobs import Job, running_job
 
 
 class Entry(NamedTuple):
@@ -39,19 +39,15 @@ class Pages:
 
 class Journal:
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._open: list[Pages] = []
         self._serials = itertools.count()
         self._names: collections.Counter[str] = collections.Counter()
 
-    def open(self, pages: Pages) -> None:
+    def write_to(self, open_pages: list[Pages]) -> None:
         with self._lock:
-            self._open.append(pages)
-
-    def close(self, pages: Pages) -> None:
-        with self._lock:
-            self._open.remove(pages)
-            if not self._open:
+            self._open = open_pages
+            if not open_pages:
                 self._names.clear()
 
     def note_gap(self, why: str) -> None:
@@ -62,7 +58,8 @@ class Journal:
     def add(self, *findings: Finding, job: Job | None = None) -> None:
         """They belong to `job`, or by default to the running one."""
         with self._lock:
-            new = [Entry(self.mark(), job or running.job, finding) for finding in findings]
+            job = job or running_job()
+            new = [Entry(self.mark(), job, finding) for finding in findings]
             for pages in self._open:
                 pages.entries += new
 
@@ -71,7 +68,7 @@ class Journal:
             for pages in self._open:
                 if not site.is_among(seen := pages.sites_by_lines.setdefault(site.lines, [])):
                     seen.append(site)
-                    pages.entries.append(Entry(self.mark(), running.job, finding))
+                    pages.entries.append(Entry(self.mark(), running_job(), finding))
 
     def add_compile(self, job: Job) -> None:
         with self._lock:
@@ -94,6 +91,7 @@ class Journal:
 
     def discard(self, mark: int, kinds: Container[str]) -> None:
         """Forget what the running job has added since `mark`, in an attempt that torch gave up."""
+        job = running_job()
         with self._lock:
             for entries in (pages.entries for pages in self._open):
                 start = len(entries)
@@ -102,7 +100,7 @@ class Journal:
                 entries[start:] = [
                     entry
                     for entry in entries[start:]
-                    if entry.job is not running.job or entry.finding.kind not in kinds
+                    if entry.job is not job or entry.finding.kind not in kinds
                 ]
 
 

@@ -2,30 +2,29 @@
 
 import linecache
 import sys
-import threading
 from typing import Any
 
-from torch.utils.weak import WeakIdKeyDictionary
-
-from ..._core import Stack
+from ..._core import Stack, enter_scope, innermost_scope
 from ..._findings import Finding
 from .._downstream import codegen
 from .._downstream.compiled import HOW_TO_GET_LINES, rows_of
 from .._downstream.kernel_errors import stacks_in_rows
 from .._downstream.rows import Row, texts_of
 from .._internals import inductor
+from .._side_table import SideTable
 from . import timing
 from .journal import journal
 
-_recorded = WeakIdKeyDictionary()
+_recorded: SideTable[bool] = SideTable()
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.names_by_future_id: dict[int, str] = {}
+class _Waiting:
+    """Inductor waits for the kernels of one generated module, whose globals name their futures."""
 
-
-_thread = _Thread()
+    def __init__(self, module_globals: dict[str, object]) -> None:
+        self.names: SideTable[str] = SideTable()
+        for name, future in inductor.futures_in(module_globals):
+            self.names[future] = name
 
 
 def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> None:
@@ -64,8 +63,9 @@ def before_building(builder: object) -> timing.Paused | None:
 
 
 def before_waiting_for_all(compiler: object, scope: dict[str, object]) -> None:
-    _thread.names_by_future_id = {id(value): name for name, value in scope.items()}
+    enter_scope(_Waiting(scope))
 
 
 def before_waiting(future: object, *args: object, **kwargs: object) -> timing.Paused | None:
-    return _charge_kernel(_thread.names_by_future_id.get(id(future)))
+    waiting = innermost_scope(_Waiting)
+    return _charge_kernel(waiting.names.get(future) if waiting else None)

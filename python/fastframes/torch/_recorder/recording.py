@@ -1,14 +1,14 @@
 """Every origin made inside a `record()` block, and the reports on them."""
 
 import collections
-import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from ..._findings import Compile, Failure, Finding, Kernel, Origin, Report, StartingLine
-from . import describe, timing
-from .journal import Pages, journal
+from .. import _faults
+from . import describe
+from .journal import Pages
 
 _ORIGIN_KINDS = ("node", "symbol", "guard", "assert")
 _KINDS_AT_LINES = (*_ORIGIN_KINDS, "graph_break", "recompile")
@@ -84,19 +84,24 @@ class Recording:
         recompiles: int | None = None,
         specializations: int | None = None,
         eager: int | None = None,
+        *,
+        min_compiles: int | None = None,
     ) -> None:
         """Raise an AssertionError, with lines and reasons, if there are more of any than given.
 
-        `eager` counts the functions that Dynamo gave up on. None sets no limit.
+        `eager` counts the functions that Dynamo gave up on. `min_compiles` is the fewest compiles
+        and exports that must have succeeded. None sets no limit. If the recording may have missed
+        something, this raises a RuntimeError rather than pass.
         """
         from ...report import _gate
 
-        given = (graph_breaks, recompiles, specializations, eager)
-        limits = _gate.checked_limits(dict(zip(_gate.LIMITED_KINDS, given, strict=True)))
-        if excess := _gate.excess(self._bare_report(), limits):
-            raise AssertionError(excess)
-        if limits and self._gap:
-            raise RuntimeError(f"fastframes cannot check this recording: {self._gap}")
+        most = (graph_breaks, recompiles, specializations, eager)
+        given = dict(zip(_gate.LIMITED_KINDS, most, strict=True), min_compiles=min_compiles)
+        report = self._bare_report()
+        if breaches := _gate.breaches(report, _gate.checked_limits(given)):
+            raise AssertionError(breaches)
+        if report.gap:
+            raise RuntimeError(f"fastframes cannot check this recording: {report.gap}")
 
     def print_summary(self, file: TextIO | None = None, *, redact: bool = False) -> None:
         """Print the table of lines, by default on standard error."""
@@ -137,12 +142,9 @@ class Recording:
     def _all(self) -> Iterator[Origin]:
         return origins_in(entry.finding for entry in list(self._pages.entries))
 
-    @property
-    def _gap(self) -> str:
-        return self._pages.gap
-
     def _bare_report(self, title: str = "recording") -> Report:
-        return Report(title, self._findings(), failure=self._failure, compiles=self.compiles)
+        findings, gap = self._findings(), self._pages.gap
+        return Report(title, findings, failure=self._failure, compiles=self.compiles, gap=gap)
 
     def _report(self, redact: bool) -> Report:
         from ...report import _build
@@ -150,25 +152,14 @@ class Recording:
         return _build.completed(self._bare_report(), redact=redact)
 
     def _fail_with(self, error: BaseException) -> None:
-        self._failure = describe.failure(error)
+        """Describing it must not raise an error of ours in its place."""
+        try:
+            self._failure = describe.failure(error)
+        except Exception as fault:
+            _faults.report(("recorder",), "a recording's end", fault)
 
 
 def origins_in(findings: Iterable[Finding]) -> Iterator[Origin]:
     for finding in findings:
         kind = "guard" if finding.kind == "specialization" else finding.kind
         yield from (Origin(kind, finding.name, stack) for stack in finding.stacks)
-
-
-@contextlib.contextmanager
-def open_recording() -> Iterator[Recording]:
-    recording = Recording()
-    journal.open(recording._pages)
-    stop_watching = timing.watch_collector()
-    try:
-        yield recording
-    except Exception as error:
-        recording._fail_with(error)
-        raise
-    finally:
-        stop_watching()
-        journal.close(recording._pages)

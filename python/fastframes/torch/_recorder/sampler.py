@@ -1,45 +1,42 @@
 """Times the lines of a non-strict export. They really run, and one may be slow and make no node."""
 
-import collections
+import _thread
 import sys
-import threading
 from time import perf_counter
 from types import FrameType
 
-from ..._core import Stack, frame_at
+from ..._core import Stack, enter_scope, frame_at
 from ..._exec_frames import EXEC, owner_of
-from .. import _settings
+from .. import _faults, _settings
 from .._stacks import source_map
-from .clock import UNSEEN, Account, Clock, Subject
+from .clock import UNSEEN, Clock, Subject
 
 # A line tracer would be exact, but is called for each of torch's frames too.
 _SECONDS_BETWEEN_SAMPLES = 0.002
 
 
 class Sampler:
-    """Watches the calling thread, in the frames inside `root`."""
+    """Watches the calling thread, in the frames inside `root`, until the patched call ends."""
 
     def __init__(self, clock: Clock, root: FrameType) -> None:
         self._clock, self._root_id = clock, id(root)
-        self._watched = threading.get_ident()
-        self._seconds: dict[Account, float] = collections.defaultdict(float)
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="fastframes sampler", daemon=True)
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
-        for (phase, subject), seconds in self._seconds.items():
-            self._clock.move(seconds, (phase, UNSEEN), (phase, subject))
+        self._watched = _thread.get_ident()
+        self._under_way = _thread.allocate_lock()
+        self._under_way.acquire()
+        enter_scope(self, self._under_way.release)
+        # An interrupt inside `threading.Thread.start` can leave a thread listed for ever.
+        _thread.start_new_thread(self._run, ())
 
     def _run(self) -> None:
-        previous = perf_counter()
-        while not self._stopped.wait(_SECONDS_BETWEEN_SAMPLES):
-            (phase, subject), since, now = self._clock.account, self._clock.since, perf_counter()
-            if subject == UNSEEN and since is not None:
-                self._seconds[phase, self._running_line()] += now - max(previous, since)
-            previous = now
+        clock, previous = self._clock, perf_counter()
+        try:
+            while not self._under_way.acquire(timeout=_SECONDS_BETWEEN_SAMPLES):
+                (phase, subject), since, now = clock.account, clock.since, perf_counter()
+                if subject == UNSEEN and since is not None:
+                    clock.add_sample((phase, self._running_line()), now - max(previous, since))
+                previous = now
+        except Exception as error:
+            _faults.report(("recorder",), "an export's sampling", error)
 
     def _running_line(self) -> Subject:
         frame: FrameType | None = sys._current_frames().get(self._watched)

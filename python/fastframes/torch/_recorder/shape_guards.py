@@ -1,9 +1,9 @@
 """Records shape guards, and tells those that fix a dynamic size at one value from the rest."""
 
-import threading
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._core import enter_scope, innermost_scope
 from .._internals import guards, shapes
 from .._stacks.shape_env import stack_of_location
 from . import describe, jobs
@@ -19,20 +19,13 @@ class _Held:
     found: list[tuple[Any, Any, bool]] = field(default_factory=list)  # As `_add` takes them.
 
 
-class _Thread(threading.local):
-    held: _Held | None = None
-
-
-_thread = _Thread()
-
-
 def before_evaluating(shape_env: Any, *args: object, **kwargs: object) -> tuple[Any, int]:
     return shape_env, len(shape_env.guards)
 
 
 def after_evaluating(_: object, state: tuple[Any, int]) -> None:
     shape_env, count = state
-    held = _thread.held
+    held = innermost_scope(_Held)
     for guard in shape_env.guards[count : count + 1]:
         pins = any(shape_env.replace(symbol).is_number for symbol in guard.expr.free_symbols)
         if held is None or held.shape_env is not shape_env:
@@ -49,15 +42,14 @@ def after_evaluating(_: object, state: tuple[Any, int]) -> None:
 
 def hold(output_graph: Any, *args: object, **kwargs: object) -> _Held | None:
     shape_env: Any = guards.shape_env_of_compile(output_graph)
-    if shape_env is None or not jobs.is_in_own_compile():
+    if shape_env is None or not jobs.own_compile():
         return None
     symbols = describe.input_names(shape_env)
-    _thread.held = _Held(shape_env, [each for each in symbols if shape_env.replace(each) == each])
-    return _thread.held
+    dynamic = [each for each in symbols if shape_env.replace(each) == each]
+    return enter_scope(_Held(shape_env, dynamic))
 
 
 def release(_: object, held: _Held) -> None:
-    _thread.held = None
     for found in held.found:
         _add(held.shape_env, *found)
 

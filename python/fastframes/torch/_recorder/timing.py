@@ -1,6 +1,5 @@
 """Tells the running job's clock what torch is working on."""
 
-import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,8 @@ from .. import _settings
 from .._internals import autograd, dynamo
 from .._stacks import dynamo_frames, source_map
 from .._stacks.node_text import text_of
+from . import jobs
 from .clock import Account, Clock, Subject
-from .jobs import running
 
 # A clock, and the account to go back to.
 Paused = tuple[Clock, Account]
@@ -20,10 +19,10 @@ Paused = tuple[Clock, Account]
 
 def charge(subject: Subject, phase: str | None = None) -> Paused | None:
     """Until `resume`. By default the phase stays."""
-    job = running.job
-    if job is None or job.clock.since is None:
+    scope = jobs.running()
+    if scope is None or (clock := scope.job.clock).since is None:
         return None
-    return job.clock, job.clock.switch((phase or job.clock.account[0], subject))
+    return clock, clock.switch((phase or clock.account[0], subject))
 
 
 def resume(_: object, paused: Paused) -> None:
@@ -42,10 +41,10 @@ def before_node(interpreter: object, n: Node) -> Paused | None:
 
 def before_translating(translator: Any) -> Paused | None:
     """A callee's time stays with the caller's line, until it reaches a line of the user's."""
-    job = running.job
-    if job is None:
+    if (scope := jobs.running()) is None:
         return None
-    if dynamo.caller_of(translator) is not None or running.depth > 1:
+    job = scope.job
+    if dynamo.caller_of(translator) is not None or scope.depth > 1:
         return charge(job.clock.account[1] or None, "dynamo")
     is_users = _settings.frame_filter._verdicts[dynamo_frames.filename_of(translator)]
     return charge(None if is_users else text_of(StartingLine(job.stack[-1:])), "dynamo")
@@ -68,27 +67,3 @@ def after_derivative_starts(*args: object, **kwargs: object) -> None:
 
 def after_derivative_ends(_: None) -> None:
     charge(None)
-
-
-class _CollectorWatch:
-    """A collection can take as long as a slow line, and the line that it interrupts is innocent."""
-
-    def __init__(self) -> None:
-        self._paused: Paused | None = None
-
-    def __call__(self, event: str, info: dict[str, int]) -> None:
-        if info["generation"] < 2:
-            return
-        if event == "start":
-            self._paused = charge(None)
-        elif self._paused:
-            resume(None, self._paused)
-            self._paused = None
-
-
-def watch_collector() -> Callable[[], None]:
-    """Returns the function that ends it."""
-    watch = _CollectorWatch()
-    dynamo.hide(_CollectorWatch.__call__.__code__)
-    gc.callbacks.append(watch)
-    return lambda: gc.callbacks.remove(watch)

@@ -1,9 +1,8 @@
 """Finds the forward operation of the derivative that autograd is running."""
 
 import bisect
-import threading
-import weakref
 
+from ..._core import enter_scope, innermost_scope, open_scopes
 from .._internals import autograd
 
 
@@ -18,7 +17,8 @@ class ForwardTexts:
         self._next_numbers = [autograd.next_sequence_number()]
         self._texts: list[str | None] = [None]
         self._corrected: dict[int, str] = {}
-        _tracing.tables.add(self)
+        if tracing := innermost_scope(_Tracing):
+            tracing.tables.append(self)
 
     def add(self, text: str | None) -> None:
         self._next_numbers.append(autograd.next_sequence_number())
@@ -40,21 +40,20 @@ class ForwardTexts:
         agrees = text and text.strip().startswith((autograd.handed_forward_text() or "").strip())
         return self._corrected.get(number, text) if agrees else None
 
-    @property
-    def first_number(self) -> int:
-        return self._next_numbers[0]
 
+class _Tracing:
+    """One call of a tracer's `trace`."""
 
-class _Tracing(threading.local):
     def __init__(self) -> None:
-        self.tables: weakref.WeakSet[ForwardTexts] = weakref.WeakSet()
+        self.tables: list[ForwardTexts] = []
 
 
-_tracing = _Tracing()
+def before_trace(*args: object, **kwargs: object) -> None:
+    enter_scope(_Tracing())
 
 
 def forward_text() -> str | None:
     """From the innermost trace that saw the forward operation, or else from torch."""
-    tables = sorted(_tracing.tables, key=lambda table: -table.first_number)
-    found = (table.of_running_derivative() for table in tables)
+    tables = [table for tracing in open_scopes(_Tracing) for table in tracing.tables]
+    found = (table.of_running_derivative() for table in reversed(tables))
     return next(filter(None, found), None) or autograd.handed_forward_text()

@@ -1,7 +1,6 @@
 """The stack that Dynamo simulates. While it compiles, the user's code is not on the real one."""
 
 import inspect
-import weakref
 from collections.abc import Iterable, Iterator
 from traceback import FrameSummary
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from ..._core import Frame, Stack
 from ..._exec_frames import EXEC, HIDDEN_STRING, owner_of
 from .. import _settings
 from .._internals import dynamo
+from .._side_table import SideTable
 from . import source_map
 
 
@@ -29,14 +29,12 @@ class Position(NamedTuple):
 
 
 # One Frame for each place in one compile, so that nodes share their text.
-_frames_by_compile: "weakref.WeakKeyDictionary[object, dict[object, Frame]]" = (
-    weakref.WeakKeyDictionary()
-)
-_called_from: "weakref.WeakKeyDictionary[object, Position]" = weakref.WeakKeyDictionary()
+_frames_by_compile: SideTable[dict[object, Frame]] = SideTable()
+_called_from: SideTable[Position] = SideTable()
 
 
 def position_of(translator: Any) -> Position:
-    known = _frames_by_compile.setdefault(dynamo.compile_of(translator), {})
+    known = _frames_by_compile.get_or_make(dynamo.compile_of(translator), dict)
     callees = []
     while (caller := _called_from.get(translator)) is None:
         if (parent := dynamo.caller_of(translator)) is None:

@@ -1,22 +1,17 @@
 """The location of a shape guard or a symbol's range, with its stack and the user's line."""
 
 import functools
-import threading
 from typing import Any
 
-from ..._core import Stack
+from ..._core import Stack, innermost_scope
 from .. import _settings
 from .._internals import shapes
 from .._internals.shapes import SLoc
 from .stand_ins import CapturedStack, SplicedStack
 
 
-class _Printing(threading.local):
-    # While it is a list, each location adds itself and its text when it is printed.
-    locations: "list[tuple[UserLocation, str]] | None" = None
-
-
-printing = _Printing()
+class Printed(list[tuple["UserLocation", str]]):
+    """In this scope, each location adds itself and its text when it is printed."""
 
 
 class UserLocation(SLoc):
@@ -48,8 +43,8 @@ class UserLocation(SLoc):
 
     def __str__(self) -> str:
         text = self._text()
-        if printing.locations is not None:
-            printing.locations.append((self, text))
+        if (printed := innermost_scope(Printed)) is not None:
+            printed.append((self, text))
         return text
 
     def _text(self) -> str:

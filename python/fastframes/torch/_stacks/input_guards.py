@@ -5,10 +5,10 @@ again, and this finds the location that the guard first had.
 import functools
 import re
 import sys
-import weakref
 from typing import Any
 
 from .._internals import dynamo, export, shapes
+from .._side_table import SideTable
 from .source_map import running_frames
 
 
@@ -36,28 +36,26 @@ class _Checks:
         return next(filter(None, found), None) if relation else None
 
 
-_checks_by_code_id: dict[int, _Checks] = {}
+_checks_by_code: SideTable[_Checks] = SideTable()
 
 
 def remember(module: Any, guards_code: list[str], paths_of_placeholders: list[Any]) -> None:
     placeholders = export.placeholders_being_guarded(sys._getframe(1))
     shape_env = next(filter(None, map(shapes.shape_env_of, placeholders)), None)
     if symbols := dict(export.input_sizes(placeholders, paths_of_placeholders)):
-        code = export.code_of_guards(module)
-        _checks_by_code_id[id(code)] = _Checks(guards_code, symbols, shape_env)
-        weakref.finalize(code, _checks_by_code_id.pop, id(code))
+        _checks_by_code[export.code_of_guards(module)] = _Checks(guards_code, symbols, shape_env)
 
 
 def first_location(tracing_context: Any) -> object:
     """That of the guard which is being checked now. None if none is, or if it has none."""
-    if not _checks_by_code_id:
+    if not _checks_by_code:
         return None
     if translator := tracing_context and dynamo.running_translator(tracing_context):
         code, lineno, _ = dynamo.position_of(translator)
     else:
-        frame = next((f for f in running_frames() if id(f.f_code) in _checks_by_code_id), None)
+        frame = next((f for f in running_frames() if _checks_by_code.get(f.f_code)), None)
         if frame is None:
             return None
         code, lineno = frame.f_code, frame.f_lineno
-    checks = _checks_by_code_id.get(id(code))
+    checks = _checks_by_code.get(code)
     return checks and checks.location_at(lineno)

@@ -14,9 +14,10 @@ from torch.fx import Node
 
 from ..._filter import GENERATED_BY_FX
 from .._internals import fx
+from .._side_table import dropped_with
 
 # An entry dies with its graph, and keeps no node alive.
-_nodes_by_line: dict[str, dict[int, "weakref.ref[Node]"]] = {}
+_nodes_by_line: dict[str, tuple[dict[int, "weakref.ref[Node]"], object]] = {}
 
 
 def is_generated(filename: str) -> bool:
@@ -31,12 +32,12 @@ def learn(filename: str, module: object) -> None:
     is_its_code = source is not None and fx.code_of(module) in (None, source)
     nodes = {node.name: node for node in graph.nodes} if graph and is_its_code else {}
     # Also when there is nothing to map: each new try would copy all of a long function's locals.
-    _nodes_by_line[filename] = {
+    by_line = {
         lineno: weakref.ref(node)
         for lineno, line in enumerate(source.split("\n") if source and nodes else (), start=1)
         if (node := nodes.get(fx.assigned_name(line))) is not None
     }
-    weakref.finalize(graph or module, _nodes_by_line.pop, filename, None)
+    _nodes_by_line[filename] = by_line, dropped_with(graph or module, _nodes_by_line, filename)
 
 
 def text_at(filename: str, lineno: int | None) -> str | None:
@@ -56,7 +57,8 @@ def node_of_frame(frame: FrameType, lineno: int) -> Node | None:
 
 
 def _node_at(filename: str, lineno: int | None) -> Node | None:
-    reference = _nodes_by_line.get(filename, {}).get(lineno or 0)
+    entry = _nodes_by_line.get(filename)
+    reference = entry[0].get(lineno or 0) if entry else None
     return reference() if reference else None
 
 

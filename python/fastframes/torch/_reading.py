@@ -1,0 +1,87 @@
+"""Looks at the user's objects without running their code: no property, `__len__` or `__eq__`.
+
+Even `isinstance` would ask an object for its `__class__`, so all of this goes by `type(value)`.
+"""
+
+import collections
+from collections.abc import Callable, Mapping
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+)
+from typing import Any, Final
+
+import torch
+
+UNKNOWN: Final = object()
+CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, collections.deque)
+_MAX_PARTS = 1000
+
+# From `type` itself, since a metaclass may override any attribute of its classes.
+_mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+namespace_of_type: Callable[[type], Mapping[str, object]] = vars(type)["__dict__"].__get__
+name_of_type: Callable[[type], str] = vars(type)["__name__"].__get__
+
+
+def is_exactly(value: object, *types: type) -> bool:
+    return id(type(value)) in map(id, types)
+
+
+def definition(cls: type, name: str) -> tuple[type | None, object]:
+    """The first of a class and its bases to define `name`, and what it has under that name."""
+    for base in _mro_of(cls):
+        if name in (namespace := namespace_of_type(base)):
+            return base, namespace[name]
+    return None, UNKNOWN
+
+
+def inherits(value: object, method: str, *types: type) -> Any:
+    """The one of these built-in types whose `method` the value's class has kept, or None."""
+    owner, _ = definition(type(value), method)
+    return owner if id(owner) in map(id, types) else None
+
+
+def length_of(value: object) -> object:
+    container = inherits(value, "__len__", *CONTAINERS)
+    return container.__len__(value) if container else UNKNOWN
+
+
+def from_slot(owner: object, name: str) -> object:
+    """A field that the interpreter itself keeps for an object, such as its `__dict__`."""
+    descriptor: Any = definition(type(owner), name)[1]
+    if not is_exactly(descriptor, MemberDescriptorType, GetSetDescriptorType):
+        return UNKNOWN
+    try:
+        return descriptor.__get__(owner)
+    except (AttributeError, ValueError):  # An empty slot or cell.
+        return UNKNOWN
+
+
+def name_of(value: Any) -> str:
+    """A function's or a class's own name, and for any other object that of its type."""
+    if is_exactly(value, FunctionType, BuiltinFunctionType):
+        return str(value.__name__)
+    if issubclass(type(value), type):
+        return name_of_type(value)
+    attributes, name = from_slot(value, "__dict__"), from_slot(value, "__name__")
+    if type(attributes) is dict:  # As torch's operators and `functools.wraps` have it.
+        name = attributes.get("__name__", name)
+    return name if type(name) is str else name_of_type(type(value))
+
+
+def is_plain(value: object) -> bool:
+    """Whether a value is small, and `repr` and `==` run no code of the user's on it."""
+    parts: list[Any] = [value]
+    for part in parts:  # It grows as we go.
+        if is_exactly(part, int, str):
+            if (part.bit_length() if isinstance(part, int) else len(part)) > _MAX_PARTS:
+                return False
+        elif is_exactly(part, tuple, list, set, frozenset, torch.Size):
+            if len(parts) + len(part) > _MAX_PARTS:
+                return False
+            parts += part
+        elif not is_exactly(part, type(None), bool, float, torch.dtype, torch.device):
+            return False
+    return True
