@@ -1,12 +1,22 @@
 """A pytest plugin that keeps the tests of hooks honest.
 
 A fault in a hook fails the test in which it happens. With `--hooks-off` no hook patches anything,
-and each test that uses a `hooks` fixture must then fail.
+in child processes either, and each test under `with_torch` must then fail unless it is marked.
 """
 
+import os
 import sys
 
 import pytest
+
+PATCH_NOTHING = """
+from fastframes._on_import import ImportWatcher
+
+def patch_nothing(patching):
+    patching.apply_only = lambda patches: None
+
+ImportWatcher(patch_nothing).wait_for(["fastframes.torch._hooks.patching"])
+"""
 
 
 def pytest_addoption(parser):
@@ -20,6 +30,10 @@ def pytest_configure(config):
         from fastframes.torch._hooks import patching
 
         patching.apply_only = lambda patches: None
+        folder = config.cache.mkdir(f"hooks-off-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
+        (folder / "sitecustomize.py").write_text(PATCH_NOTHING)
+        paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -27,7 +41,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             item
             for item in items
-            if "hooks" in item.fixturenames and not item.get_closest_marker("holds_without_hooks")
+            if "with_torch" in item.path.parts
+            and not item.get_closest_marker("holds_without_hooks")
         ]
         for item in items:
             item.add_marker(pytest.mark.xfail(strict=True, reason="it must fail with hooks off"))

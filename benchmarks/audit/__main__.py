@@ -9,12 +9,14 @@ from pathlib import Path
 import fastframes.torch as fft
 
 from .judge import Verdict
+from .readers import PLAIN_TORCH
 from .run import AUDITS, audit
 
 
 def cell(verdicts: list[Verdict], kind: str) -> str:
     counts = collections.Counter(v.outcome for v in verdicts if v.kind == kind)
-    return " / ".join(f"{counts[key]:,}" for key in ("right", "none", "wrong")) if counts else ""
+    outcomes = ("right", "caller", "none", "wrong")
+    return " / ".join(f"{counts[key]:,}" for key in outcomes) if counts else ""
 
 
 def main() -> int:
@@ -28,7 +30,8 @@ def main() -> int:
     found: list[Verdict] = []
     for stage in options.stages:
         with tempfile.TemporaryDirectory() as folder:
-            plain = audit(stage, range(options.seeds * AUDITS[stage].in_plain_torch), Path(folder))
+            seeds = range(options.seeds * AUDITS[stage].in_plain_torch)
+            plain = audit(stage, seeds, Path(folder), reader=PLAIN_TORCH)
         with tempfile.TemporaryDirectory() as folder, fft.enabled():
             ours = audit(stage, range(options.seeds), Path(folder))
         cells = [cell(verdicts, kind) for kind in ("node", "guard") for verdicts in (plain, ours)]
@@ -37,9 +40,10 @@ def main() -> int:
 
     print(f"\nThe truth is a single line for {sum(v.is_pinned for v in found) / len(found):.0%}.")
     for verdict in found:
-        if verdict.outcome != "right":
-            print(f"{verdict.outcome}: {verdict.kind} {verdict.about}")
-    return int(any(verdict.outcome == "wrong" for verdict in found))
+        if verdict.outcome != "right" or not verdict.is_whole:
+            flaw = "callers missing" if verdict.outcome == "right" else verdict.outcome
+            print(f"{flaw}: {verdict.kind} {verdict.about}")
+    return int(not all(verdict.is_whole and verdict.outcome != "caller" for verdict in found))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Inductor's kernels and ONNX nodes, judged by the generated code and the ONNX graph."""
 
 import contextlib
+import dataclasses
 import re
 import uuid
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from torch._dynamo.utils import counters
 from torch._inductor.graph import GraphLowering
 
 import fastframes.torch as fft
-from fastframes import Stack
 
 from .judge import Verdict, verdict
 from .lanes import UNARY
-from .programs import Program, Truth
+from .programs import Program
+from .readers import Places, Reader, places_of
 
 # How each function shows in a C++ kernel.
 _IN_CPP = {name: rf"\b{name}\(" for name in UNARY} | {
@@ -53,7 +54,7 @@ def _compile(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[
     return recording, "\n".join(codes)
 
 
-def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
+def judge_kernels(program: Program, _: Reader, *, warm: bool) -> Iterator[Verdict]:
     """On a warm cache, which a copy of the program has filled from other lines of another file."""
     with _own_cache_entries():
         if warm:
@@ -64,7 +65,8 @@ def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
         assert not counters["inductor"]["fxgraph_cache_miss" if warm else "fxgraph_cache_hit"]
     sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
     unlisted = sources.keys() - {kernel.name for kernel in recording.kernels}
-    for name, stacks in (*recording.kernels, *((name, []) for name in unlisted)):
+    kernels = [(name, list(map(places_of, stacks))) for name, stacks in recording.kernels]
+    for name, stacks in (*kernels, *((name, []) for name in unlisted)):
         if name in sources:
             yield _judge_generated(program, name, sources[name], stacks)
         else:
@@ -80,7 +82,7 @@ def judge_kernels(program: Program, *, warm: bool) -> Iterator[Verdict]:
             )
 
 
-def _judge_generated(program: Program, name: str, source: str, stacks: list[Stack]) -> Verdict:
+def _judge_generated(program: Program, name: str, source: str, stacks: list[Places]) -> Verdict:
     """Each line must be of a lane whose size the loops hold, and have its function in the code."""
     numbers = {int(number) for number in re.findall(r"\b(\d+)L\b", source)} - {0}
     looped = [t for rows, t in program.truths.items() if any(n % rows == 0 for n in numbers)]
@@ -94,18 +96,17 @@ def _judge_generated(program: Program, name: str, source: str, stacks: list[Stac
             if (truth in looped or truth.name in ("item", "mask", "cond", "loop"))
             and (own.isdisjoint(UNARY) or own & present)
         }
-        truths.append(Truth(truth.name, lines, truth.callers | {n: set() for n in truth.lines}))
+        truths.append(dataclasses.replace(truth, lines=lines))
     found = verdict(program, "node", name, truths, set(), stacks)
-    named = {f for t in truths for s in stacks for f in t.lines.get(s[-1].lineno, ()) if f in UNARY}
+    ends = [stack[-1][1] for stack in stacks if stack]
+    named = {f for t in truths for line in ends for f in t.lines.get(line, ()) if f in UNARY}
     is_whole = present - {"exp", "sigmoid", "relu"} <= named  # Those three show in others too.
     return found._replace(outcome="none") if found.outcome == "right" and not is_whole else found
 
 
-def judge_onnx(program: Program) -> Iterator[Verdict]:
+def judge_onnx(program: Program, reader: Reader) -> Iterator[Verdict]:
     exported = torch.onnx.export(program.model().eval(), program.inputs(), verbose=False)
-    stacks: dict[str, list[Stack]] = {}
-    for origin in fft.origins(exported):
-        stacks.setdefault(origin.name, []).append(origin.stack)
+    stacks = reader.of_onnx_nodes(exported)
     graph = exported.model.graph
     lanes = {value: {rows} for value, rows in zip(graph.inputs, program.truths, strict=True)}
     for node in graph:

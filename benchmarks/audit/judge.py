@@ -10,44 +10,44 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
-import fastframes.torch as fft
-from fastframes import Stack
-from fastframes._findings import StartingLine
 from fastframes.torch import _graphs
 from fastframes.torch._internals.shapes import shape_env_of
 
+from . import stages
+from .lanes import LANES
 from .programs import Program, Truth
-
-TRAINING_STEP = "training_step"  # The one function of a stage's own that is traced with the model.
+from .readers import Places, Reader
 
 
 class Verdict(NamedTuple):
     kind: str  # "node" or "guard"
-    outcome: str  # "right", "none" or "wrong"
+    outcome: str  # "right", "caller" (it stops at a line that led there), "none" or "wrong"
+    is_whole: bool  # Whether each stack has all the callers of its line.
     is_pinned: bool  # Whether the truth is one line, not several.
     about: str
 
 
-def judge(program: Program, results: list[Any]) -> Iterator[Verdict]:
+def judge(program: Program, results: list[Any], reader: Reader) -> Iterator[Verdict]:
     lanes = _lanes_of_nodes(program, results)
     for traced in results:
-        yield from _judge_one(program, traced, lanes)
+        yield from _judge_one(program, traced, lanes, reader)
 
 
-def _judge_one(program: Program, traced: Any, lanes: dict[Node, list[Truth]]) -> Iterator[Verdict]:
+def _judge_one(
+    program: Program, traced: Any, lanes: dict[Node, list[Truth]], reader: Reader
+) -> Iterator[Verdict]:
     for name, node in _graphs.nodes_in(traced):
         if node.op.startswith("call_") and not _handles_all_inputs(node):
             clues = _clues(node)
             # What switches a mode touches no tensor, so only its name can place it.
             claims = [truth for truth in program.truths.values() if truth.claims(clues)]
-            yield verdict(program, "node", name, lanes[node] or claims, clues, fft.stacks_of(node))
+            yield verdict(program, "node", name, lanes[node] or claims, clues, reader.of_node(node))
     for shape_env in _graphs.shape_envs_in(traced):
-        guards = [origin for origin in fft.origins(shape_env) if origin.kind == "guard"]
-        for guard, origin in zip(shape_env.guards, guards, strict=True):
+        for guard, places in zip(shape_env.guards, reader.of_guards(shape_env), strict=True):
             rows = {int(shape_env.size_hint(symbol)) for symbol in guard.expr.free_symbols}
-            clues = set(re.findall(r"\b\d+", origin.name))
+            clues = set(re.findall(r"\b\d+", str(guard.expr)))
             truths = [truth for key, truth in program.truths.items() if key in rows]
-            yield verdict(program, "guard", origin.name, truths, clues, [origin.stack])
+            yield verdict(program, "guard", str(guard.expr), truths, clues, [places])
 
 
 def verdict(
@@ -56,22 +56,41 @@ def verdict(
     name: str,
     truths: list[Truth],
     clues: set[str],
-    stacks: list[Stack],
+    stacks: list[Places],
 ) -> Verdict:
     possible = {line for truth in truths for line in truth.lines_for(clues)}
-    callers = {line for truth in truths for line in (*truth.lines, *truth.callers)}
-    stacks = [stack for stack in stacks if stack and not isinstance(stack, StartingLine)]
-    places = {(str(program.path), line) for line in callers}
-    is_right = all(
-        stack[-1].lineno in possible
-        and all((f.filename, f.lineno) in places for f in stack if f.name != TRAINING_STEP)
+    ways = [truth.way_to(line) for truth in truths for line in truth.lines_for(clues)]
+    if any(_is_stages(file) for stack in stacks for file, _ in stack):
+        # Autograd itself calls a `backward` or a recomputation, under the stage's own line.
+        lanes = [truth for truth in truths if LANES[truth.name].needs == "autograd"]
+        ways += [[line] for truth in lanes for line in truth.called_from if line in possible]
+    # A frame of any other file counts as line 0. The stages' own functions are traced too.
+    named = [
+        [line if file == str(program.path) else 0 for file, line in stack if not _is_stages(file)]
         for stack in stacks
-    )
-    outcome = "none" if not stacks else "right" if is_right else "wrong"
-    named = [[f"{frame.lineno}: {frame.line}" for frame in stack] for stack in stacks]
+    ]
+    named = list(filter(None, named))
+    is_on_a_way = all(any(_is_part_of(lines, way) for way in ways) for lines in named)
+    if not named:
+        outcome = "none"
+    elif not is_on_a_way:
+        outcome = "wrong"
+    else:
+        outcome = "right" if all(lines[-1] in possible for lines in named) else "caller"
+    is_whole = all(lines in ways for lines in named)
     lane = ", ".join(truth.name for truth in truths)
-    about = f"{name} in '{lane}' of {program.path.name} is at {named}, for {sorted(possible)}"
-    return Verdict(kind, outcome, len(possible) == 1, about)
+    about = f"{name} in '{lane}' of {program.path.name} is at {named}, for {sorted(ways)}"
+    return Verdict(kind, outcome, is_whole, len(possible) == 1, about)
+
+
+def _is_stages(filename: str) -> bool:
+    return filename == stages.__file__
+
+
+def _is_part_of(lines: list[int], way: list[int]) -> bool:
+    """Whether `way` has these lines, in this order."""
+    rest = iter(way)
+    return all(line in rest for line in lines)
 
 
 def _operator(node: Node) -> str:

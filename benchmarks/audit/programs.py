@@ -29,6 +29,15 @@ class Truth:
     name: str
     lines: dict[int, set[str]] = field(default_factory=dict)
     callers: dict[int, set[str]] = field(default_factory=dict)
+    # The lines of the functions that the lane defines, each with the lane's line that calls it.
+    called_from: dict[int, int] = field(default_factory=dict)
+
+    def way_to(self, line: int) -> list[int]:
+        """The lines of the whole stack that ends at `line`, outermost first."""
+        callers = sorted(self.callers, reverse=True)  # A callee is written before its caller.
+        if line in callers:
+            return callers[: callers.index(line) + 1]
+        return [*callers, *filter(None, [self.called_from.get(line)]), line]
 
     def claims(self, clues: set[str]) -> set[int]:
         return {line for line, own in (self.lines | self.callers).items() if own & clues}
@@ -125,7 +134,19 @@ def write(names: list[str], chance: random.Random, path: Path) -> Program:
             out.write_call(call, 2, truth)
     out.write(f"return ({''.join(f'r{n}, ' for n in numbers)})", 2)
     path.write_text("\n".join(out.rows) + "\n")
+    for number, truth in enumerate(truths.values()):
+        _link_definitions(truth, number, out.rows)
     return Program(path, truths)
+
+
+def _link_definitions(truth: Truth, number: int, rows: list[str]) -> None:
+    """A lane's definitions stand before its own lines, of which just one names any."""
+    names = re.findall(r"^ {8}(?:def|class) (\w+)@", LANES[truth.name].definitions, re.MULTILINE)
+    size = len(LANES[truth.name].definitions.strip().splitlines())
+    defined, own = sorted(truth.lines)[:size], sorted(truth.lines)[size:]
+    for line in own:
+        if names and f"{names[0]}{number}" in rows[line - 1]:
+            truth.called_from = dict.fromkeys(defined, line)
 
 
 def _filled(name: str, number: int, chance: random.Random) -> list[str]:

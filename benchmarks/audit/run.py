@@ -9,16 +9,17 @@ from typing import NamedTuple
 from . import downstream, stages
 from .judge import Verdict, judge
 from .programs import Program, generate
+from .readers import FASTFRAMES, Reader
 
 
 class Audit(NamedTuple):
-    judge: Callable[[Program], Iterable[Verdict]]
+    judge: Callable[[Program, Reader], Iterable[Verdict]]
     able: set[str]
     in_plain_torch: bool = True  # Whether there is anything to compare with.
 
 
-def _judge_graphs(stage: stages.Stage, program: Program) -> Iterable[Verdict]:
-    return judge(program, stage.run(program.model(), program.inputs()))
+def _judge_graphs(stage: stages.Stage, program: Program, reader: Reader) -> Iterable[Verdict]:
+    return judge(program, stage.run(program.model(), program.inputs()), reader)
 
 
 _COMPILABLE = stages.STAGES["Dynamo"].able
@@ -37,10 +38,18 @@ AUDITS = {
 }
 
 
-def audit(name: str, seeds: Iterable[int], folder: Path, limit: int | None = None) -> list[Verdict]:
+def audit(
+    name: str,
+    seeds: Iterable[int],
+    folder: Path,
+    limit: int | None = None,
+    reader: Reader = FASTFRAMES,
+) -> list[Verdict]:
     """`limit` is on the number of programs."""
     judge_program, able, _ = AUDITS[name]
     programs = (program for seed in seeds for program in generate(seed, folder, able))
     return [
-        each for program in itertools.islice(programs, limit) for each in judge_program(program)
+        each
+        for program in itertools.islice(programs, limit)
+        for each in judge_program(program, reader)
     ]

@@ -94,3 +94,18 @@ def test_code_from_the_command_line_and_the_prompt():
     assert run_code("import fastframes, traceback\n" + check) == "True\n"
     prompt = python("-i", input="import fastframes, traceback\n" + check, env={"HOME": os.devnull})
     assert prompt.stdout == "True\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
+def test_formatting_imports_nothing(tmp_path, encoding):
+    """A child that is forked during another thread's import would wait for it for ever."""
+    source = "# coding: latin-1\n" * (encoding == "latin-1") + "stack = fastframes.extract()  # é\n"
+    (tmp_path / "sample.py").write_text(source, encoding)
+    code = """
+        import sys, fastframes
+        exec(compile("stack = fastframes.extract()", "sample.py", "exec"))
+        known = set(sys.modules)
+        stack.format(), stack.filter(), stack.summary(), str(stack), stack[-1].line
+        print(set(sys.modules) - known)
+    """
+    assert run_code(code, cwd=tmp_path) == "set()\n"

@@ -1,12 +1,16 @@
 """`Recording.check` and `--fail-on`."""
 
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import fastframes.torch as fft
-from support import FIXTURES
+from fastframes._cli import main
+from fastframes.torch._recorder import describe
+from support import FAULT, FIXTURES
 
 GATED = FIXTURES / "gated.py"
 BREAKS = """
@@ -122,3 +126,73 @@ def test_an_unknown_kind_is_refused_before_the_script_runs(cli):
     result = cli("run", "--fail-on", "graph_breaks", "script.py", script="print('ran')")
     assert (result.returncode, result.stdout) == (2, "")
     assert "unknown kind 'graph_breaks'; the kinds are graph_break, recompile" in result.stderr
+
+
+def test_min_compiles_counts_those_that_succeeded():
+    with fft.record() as recording:
+        torch.compile(lambda x: x + 1, backend="eager", disable=True)(torch.ones(2))
+        recording.check(graph_breaks=0, min_compiles=0)
+        with pytest.raises(AssertionError, match=r"0 compiles succeeded, and min_compiles is 1"):
+            recording.check(min_compiles=1)
+        torch.compile(lambda x: x, backend="eager")(torch.ones(2))
+        with pytest.raises(AssertionError, match="it has no tensor operation"):
+            recording.check(min_compiles=1)
+        torch.compile(lambda x: x + 2, backend="eager")(torch.ones(2))
+    recording.check(min_compiles=1)
+    with pytest.raises(ValueError, match="min_compiles"):
+        recording.check(min_compiles=-1)
+
+
+@pytest.mark.has_faults
+@pytest.mark.filterwarnings("ignore:fastframes")
+def test_no_gate_passes_after_a_fault_and_the_next_recording_is_whole(monkeypatch, tmp_path):
+    def record(name):
+        with fft.record() as recording:
+            fft.symbolic_trace(lambda x: x + 1)
+        recording.save_json(tmp_path / name, redact=True)
+        return recording
+
+    with monkeypatch.context() as patched:
+        patched.setattr(describe, "nodes", None)
+        for name in ("warned", "not warned again"):
+            with pytest.raises(RuntimeError, match=r"cannot check .* had a fault: TypeError"):
+                record(name).check(recompiles=0)
+    record("whole").check(recompiles=0)
+    assert main(["diff", str(tmp_path / "whole"), str(tmp_path / "warned")]) == 2
+    assert main(["diff", str(tmp_path / "warned"), str(tmp_path / "whole")]) == 0
+    fft.uninstall()
+
+
+def test_uninstalling_leaves_a_gap():
+    with fft.record() as recording:
+        fft.uninstall()
+    with pytest.raises(RuntimeError, match="`uninstall` was called"):
+        recording.check(recompiles=0)
+
+
+def test_fail_on_and_the_marker_fail_after_a_fault(tmp_path):
+    (tmp_path / "test_it.py").write_text(f"""
+import pytest, torch
+from {describe.__package__} import describe
+
+@pytest.mark.fastframes(recompiles=0)
+def test_it():
+    describe.nodes = None
+    torch.fx.symbolic_trace(lambda x: x + 1)
+
+if __name__ == "__main__":
+    test_it()
+""")
+    for command, verdict in (
+        (["fastframes", "run", "--fail-on", "recompile"], "--fail-on cannot tell: fastframes had"),
+        (["pytest"], "cannot check this recording: fastframes had a fault"),
+    ):
+        result = subprocess.run(
+            [sys.executable, "-m", *command, "test_it.py"],
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert (result.returncode, FAULT in result.stdout) == (1, True)
+        assert verdict in result.stdout

@@ -178,3 +178,36 @@ def test_it_imports_no_torch(run_tests, options):
     outcomes, output = run_tests(code, *options, prelude="")
     assert outcomes == {"modules": "passed"}
     assert "fastframes-" in output  # In the header's list of plugins.
+
+
+@pytest.mark.parametrize("options", [(), ("-n", "1")], ids=str)
+def test_tests_that_compile_nothing_and_surplus_arguments(run_tests, options):
+    code = """
+        @pytest.mark.fastframes(recompiles=0)
+        def test_idle(): ...
+
+        @pytest.mark.fastframes(min_compiles=0)
+        def test_meant(): ...
+
+        @pytest.mark.fastframes(min_compiles=1)
+        def test_required(): ...
+
+        @pytest.mark.fastframes(min_compiles=1)
+        def test_busy():
+            run()
+
+        @pytest.mark.fastframes(0, 0, 0, 0, 0, 0, 0)
+        def test_surplus(): ...
+
+        @pytest.mark.fastframes(0, graph_breaks=1)
+        def test_twice(): ...
+    """
+    outcomes, output = run_tests(code, *options)
+    assert outcomes == {
+        **dict.fromkeys(["idle", "meant", "busy"], "passed"),
+        "required": "failed",
+        **dict.fromkeys(["surplus", "twice"], "error"),
+    }
+    listed = output.partition("marked tests that compiled nothing")[2].partition("Give the")[0]
+    assert re.findall(r"::test_(\w+)", listed) == ["idle"]
+    assert "positional arguments, and got 7" in output

@@ -6,6 +6,7 @@ import fastframes.torch as fft
 
 @pytest.fixture(autouse=True)
 def _fresh_torch():
+    torch.compiler.reset()
     yield
     fft.uninstall()
     torch.compiler.reset()

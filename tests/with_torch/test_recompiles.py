@@ -1,10 +1,14 @@
 """A recompile names the guard that really failed."""
 
+import collections
+import gc
+
 import pytest
 import torch
 from torch import nn
 
 import fastframes.torch as fft
+from fastframes.torch._recompiles import values
 from support import lines, notes
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="guards do not keep frames")
@@ -264,3 +268,85 @@ def test_a_dictionary_stands_where_it_is_read():
 def test_a_string_that_looks_like_a_comment():
     made = last_recompile(lambda x, s: x + len(s), (torch.ones(2), "p  # q"), (torch.ones(2), "r"))
     assert made.reasons[0].name == "0/0: s == 'p  # q' (now 'r')"
+
+
+def cyclic():
+    items = []
+    items.append(items)
+    return items
+
+
+class Sized:
+    def __len__(self):
+        raise AssertionError("the user's code ran")
+
+
+@pytest.mark.parametrize(
+    ("make", "shown"),
+    [
+        (lambda: None, "None"),
+        (cyclic, "of type list"),
+        (lambda: 10**5000, "of type int"),
+        (lambda: [[0] * 1000] * 3000, "of type list"),
+        (lambda: ([1, "a"], None), "([1, 'a'], None)"),
+        (Sized, "of type Sized"),
+    ],
+)
+@torch._dynamo.config.patch(suppress_errors=True)  # Torch cannot write a guard for the huge int.
+def test_a_value_of_another_kind(make, shown):
+    def function(x, past):
+        return x + len(past) if isinstance(past, set) else x + 1
+
+    calls = [(torch.ones(2), past) for past in ({1}, {1, 2}, make())]
+    reasons = last_recompile(function, *calls).reasons
+    assert len(reasons) == 2
+    assert all(f" (now {shown})" in reason.name for reason in reasons)
+
+
+def test_a_missing_key_is_not_added():
+    def function(x, counts):
+        return x * counts["a"] if "a" in counts else x + 1
+
+    counts = [collections.defaultdict(int, each) for each in ({"a": 1}, {"a": 2}, {"b": 1})]
+    made = last_recompile(function, *((torch.ones(2), each) for each in counts), dynamic=False)
+    assert (made.id, len(made.reasons), counts[-1]) == ("0/2", 2, {"b": 1})
+
+
+def test_a_guarded_object_that_was_freed(hooks):
+    function = compiled(lambda x, settings: x * settings.factor)
+    with fft.record() as recording:
+        for factor in (2, 3, 4):
+            function(torch.ones(2), type("Settings", (), {"factor": factor}))
+            gc.collect()
+    assert ["got deallocated" in each.name for each in recording.recompiles] == [True, True]
+
+
+@pytest.mark.has_faults
+@pytest.mark.filterwarnings("ignore:fastframes")
+def test_a_recompile_counts_even_if_its_reason_is_lost(monkeypatch):
+    monkeypatch.setattr(values, "new_values", None)
+    (reason,) = last_recompile(lambda x, s: x + len(s), *[(torch.ones(2), c) for c in "ab"]).reasons
+    assert (reason.name, reason.stack[-1].line) == ("0/0: s == 'a'", "function(*arguments)")
+
+
+def test_a_redacted_report_has_no_value_that_only_a_reason_held(tmp_path):
+    function = compiled(lambda x, key: x * 2 if isinstance(key, str) else x * key)
+    with fft.record() as recording:
+        function(torch.ones(2), 1)
+        function(torch.ones(2), "secret".upper())
+    assert "SECRET" in recording.recompiles[0].name
+    for save in (recording.save_json, recording.save_html):
+        save(tmp_path / "report", redact=True)
+        assert "0/0: key == 1" in (tmp_path / "report").read_text()
+        assert "SECRET" not in (tmp_path / "report").read_text()
+
+
+@torch._dynamo.config.patch(recompile_limit=100)
+def test_a_storm_keeps_the_closest_versions_and_each_other_cause():
+    x = torch.ones(2)
+    calls = [(x.double(), "k19"), *((x, f"k{number}") for number in range(20))]
+    made = last_recompile(lambda x, key: x + len(key), *calls)
+    assert [reason.name.partition(":")[0] for reason in made.reasons[:8]] == [
+        f"0/{number}" for number in range(19, 11, -1)
+    ]
+    assert ["dtype mismatch" in reason.name for reason in made.reasons[8:]] == [True]

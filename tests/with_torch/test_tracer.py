@@ -15,6 +15,8 @@ import fastframes.torch as fft
 from fastframes import FrameFilter
 from support import hide, lines, run_code
 
+pytestmark = pytest.mark.holds_without_hooks
+
 
 def stacks(module):
     return [lines(fft.stack_of(n)) for n in module.graph.nodes if n.op.startswith("call_")]

@@ -16,6 +16,8 @@ import fastframes.torch as fft
 import nets
 from support import PACKAGE, ROOT, run_code
 
+pytestmark = pytest.mark.holds_without_hooks
+
 
 @contextlib.contextmanager
 def everything():

@@ -68,7 +68,7 @@ def dumps(report: Report) -> str:
         "version": VERSION,
         "title": report.title,
         "rank": report.rank,
-        "gap": report.gap,
+        **({"gap": report.gap} if report.gap else {}),
         **run_fields(report, tables),
         **tables.as_fields(),
         "sources": report.sources,

@@ -1,0 +1,74 @@
+"""Reads the answers of fastframes, and those of plain torch as its own users would, at its best."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+import fastframes.torch as fft
+from fastframes import Frame, Stack
+from fastframes._findings import StartingLine
+
+Places = list[tuple[str, int]]  # The file and line of each of the user's frames, outermost first.
+
+
+class Reader(NamedTuple):
+    of_node: Callable[[Node], list[Places]]
+    of_guards: Callable[[Any], list[Places]]  # One for each guard of a ShapeEnv.
+    of_onnx_nodes: Callable[[Any], dict[str, list[Places]]]  # By name.
+
+
+def places_of(stack: Stack) -> Places:
+    """A line that only started the trace is no answer."""
+    return [] if isinstance(stack, StartingLine) else [(f.filename, f.lineno) for f in stack]
+
+
+def _our_guards(shape_env: Any) -> list[Places]:
+    return [places_of(origin.stack) for origin in fft.origins(shape_env) if origin.kind == "guard"]
+
+
+def _our_onnx_nodes(exported: Any) -> dict[str, list[Places]]:
+    by_name: dict[str, list[Places]] = {}
+    for origin in fft.origins(exported):
+        by_name.setdefault(origin.name, []).append(places_of(origin.stack))
+    return by_name
+
+
+def _in_text(text: str | None) -> list[Places]:
+    """A reader passes over torch's own frames, and over any remarks between them."""
+    found = re.findall(r'File "(.*)", line (\d+)', text or "")
+    return [places_of(Stack(Frame(file, int(line), "") for file, line in found).filter())]
+
+
+def _torchs_guards(shape_env: Any) -> list[Places]:
+    """A guard's log shows the line that Dynamo stood at, or else the innermost real frame."""
+    answers = []
+    for location in (guard.sloc for guard in shape_env.guards):
+        frames = []
+        if simulated := re.search(r"  # (\S+):(\d+) in \S+$", location.maybe_user_loc or ""):
+            frames.append(Frame(_restored(simulated[1]), int(simulated[2]), ""))
+        elif hasattr(real := location.framework_loc, "filename"):
+            frames.append(Frame(real.filename, real.lineno, ""))
+        answers.append(places_of(Stack(frames).filter()))
+    return answers
+
+
+def _restored(shortened: str) -> str:
+    """Torch cuts from a path whatever it has in common with torch's own folder."""
+    start = os.path.dirname(torch.__file__) + os.sep
+    paths = (start[:length] + shortened for length in range(len(start) + 1))
+    return next(filter(os.path.isabs, filter(os.path.isfile, paths)), "<frozen unknown>")
+
+
+def _torchs_onnx_nodes(exported: Any) -> dict[str, list[Places]]:
+    nodes = exported.model.graph.all_nodes()
+    return {n.name: _in_text(n.metadata_props.get("pkg.torch.onnx.stack_trace")) for n in nodes}
+
+
+FASTFRAMES = Reader(
+    lambda node: list(map(places_of, fft.stacks_of(node))), _our_guards, _our_onnx_nodes
+)
+PLAIN_TORCH = Reader(lambda node: _in_text(node.stack_trace), _torchs_guards, _torchs_onnx_nodes)

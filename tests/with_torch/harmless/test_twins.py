@@ -1,0 +1,81 @@
+"""A program does the same with a recording as without, and the recording misses nothing.
+
+All hooks are on, so a new one is tried here too. A new way to watch belongs in `WATCHERS`.
+"""
+
+import contextlib
+import os
+
+import pytest
+import torch
+from torch._dynamo.utils import clear_compilation_metrics, counters, get_compilation_metrics
+
+import fastframes.torch as fft
+from twins import Program
+
+SEEDS = range(int(os.environ.get("FASTFRAMES_SEEDS", "24")))
+WATCHERS = [fft.record]
+
+
+def compiled(model):
+    return torch.compile(model, backend="eager")
+
+
+def with_arguments_inside(model, values):
+    class Holder(torch.nn.Module):
+        def forward(self, x):
+            return model(x, *values)
+
+    return Holder()
+
+
+def exported(model):
+    def call(x, *values):
+        return torch.export.export(with_arguments_inside(model, values), (x,)).module()(x)
+
+    return call
+
+
+def traced(model):
+    return lambda x, *values: torch.fx.symbolic_trace(lambda x: model.forward(x, *values))(x)
+
+
+def run(program, prepare, watcher=contextlib.nullcontext):
+    torch.compiler.reset()
+    counters.clear()
+    clear_compilation_metrics()
+    with watcher() as recording:
+        return program.run(prepare), recording
+
+
+@pytest.mark.parametrize("watcher", WATCHERS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_compiled_twins(seed, watcher, tmp_path):
+    program = Program(seed, tmp_path)
+    plain, _ = run(program, compiled)
+    with fft.enabled():
+        watched, recording = run(program, compiled, watcher)
+    assert watched == plain
+
+    metrics = get_compilation_metrics()
+    assert [each.id for each in recording.compiles] == [each.compile_id for each in metrics] != []
+    assert len(recording.recompiles) == sum(bool(each.recompile_reason) for each in metrics)
+    # Torch counts a break each time that it meets it, under its message, and we count it once.
+    skips = [each.fail_reason for each in metrics if each.fail_type == "Unsupported"]
+    breaks = {text for text in (*counters["graph_break"], *skips) if "recompile limit" not in text}
+    assert {each.name for each in recording.graph_breaks} == {b.split("\n")[0] for b in breaks}
+    planted = [each for each in recording.graph_breaks if "graph_break(" in each.stack[-1].line]
+    assert len(planted) == sum("Message: after " in text for text in breaks)
+    recording.check(recompiles=len(recording.recompiles))
+
+
+@pytest.mark.parametrize("watcher", WATCHERS)
+@pytest.mark.parametrize("prepare", [exported, traced])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+def test_traced_twins(seed, prepare, watcher, tmp_path):
+    program = Program(seed, tmp_path, calls=4)
+    plain, _ = run(program, prepare)
+    with fft.enabled():
+        watched, recording = run(program, prepare, watcher)
+    assert watched == plain
+    assert any(origin.kind == "node" for origin in recording)

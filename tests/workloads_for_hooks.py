@@ -1,0 +1,210 @@
+"""Small jobs that between them reach every callback of every hook."""
+
+import functools
+import io
+import operator
+import pickle
+import tempfile
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch.export import Dim
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._traceback import CapturedTraceback
+
+import nets
+
+X = torch.ones(2)
+
+
+class Workload(NamedTuple):
+    run: Callable[[], object]  # Returns plain data, or raises what torch raises.
+    reaches: tuple[str, ...]  # How the names of the callbacks start that are tried on it.
+
+
+WORKLOADS = {}
+
+
+def reaches(*names):
+    def add(run):
+        WORKLOADS[run.__name__] = Workload(run, names)
+        return run
+
+    return add
+
+
+def compiled(function, backend="eager", **options):
+    return torch.compile(function, backend=backend, **options)
+
+
+@reaches("_saving.", "_nodes.serving", "_nodes.subgraph_calls.label_sub", "_stacks.derivatives")
+def saving():
+    module = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(nets.Chain())))
+    with tempfile.TemporaryDirectory() as folder:
+        module.to_folder(folder)
+    return module.code
+
+
+@reaches("_nodes.inheritance", "_nodes.fusion.after_replacing_pattern", "_nodes.fusion.after_fus")
+def passes():
+    from torch.ao.quantization.quantize_fx import fuse_fx
+
+    module = torch.fx.symbolic_trace(nets.Chain())
+    x, first, second, *_ = module.graph.nodes
+    with module.graph.inserting_after(x):
+        first.replace_all_uses_with(module.graph.call_function(torch.neg, (x,)))
+    second.replace_input_with(second.args[0], first)
+    torch.fx.replace_pattern(module, lambda x: operator.add(x, 3), lambda x: x * 3)
+    layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
+    return module.code, fuse_fx(layers.eval()).code
+
+
+@reaches(
+    *("_internals.fx", "_errors.leaks", "_stacks.stand_ins.format_all", "_errors.run_time.note"),
+    *("_recorder.events.before_trace", "_recorder.events.after_trace"),
+)
+def tracing():
+    module = make_fx(lambda *values: values[0] @ values[0])(X)
+    CapturedTraceback.format_all([CapturedTraceback.extract()])
+    return module(torch.ones(2, 3))
+
+
+@reaches(
+    *("_nodes.runtime_asserts", "_stacks.shape_env.capture_for", "_nodes.subgraph_calls"),
+    *("_recorder.events.after_symbol", "_recorder.events.after_assert"),
+    *("_recorder.compiles.before_export", "_recorder.compiles.after_export"),
+)
+def exporting():
+    torch.export.save(nets.export_checked(), file := io.BytesIO())
+    torch.export.load(file)
+    return torch.export.unflatten(torch.export.export(nets.Helped(), (X,)))(X).shape
+
+
+class Branches(torch.nn.Module):
+    def forward(self, x):
+        return x + 1 if x.shape[0] > 3 else x
+
+
+@reaches("_stacks.input_guards", "_errors.front_ends.note_v", "_errors.front_ends.before_check")
+def violating_a_constraint():
+    torch.export.export(Branches(), (torch.ones(5),), dynamic_shapes=[[Dim.AUTO]]).module()
+    torch.export.export(Branches(), (torch.ones(5),), dynamic_shapes=[[Dim("rows")]])
+
+
+@reaches("_errors.shapes")
+def depending_on_data():
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    return bool(ShapeEnv().create_unbacked_symint() > 0)
+
+
+@reaches(
+    *("_errors.higher_order_ops", "_errors.front_ends", "_recorder.compiles.after_failed"),
+    *("_recorder.compiles.note_skipped", "_recorder.events.after_failed"),
+)
+def failing_in_a_body():
+    def fails(x):
+        raise ValueError
+
+    compiled(lambda x: torch.cond(x.sum() > 0, nets.inverse_root, fails, (x,)), fullgraph=True)(X)
+
+
+@reaches(
+    *("_errors.backward", "_recorder.timing.after_derivative", "_recorder.timing.before_node"),
+    "_stacks.node_text",
+)
+def passing_a_wrong_gradient():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    pair = TwoTensor(X.clone(), X.clone()).requires_grad_()
+    compiled(lambda x: x.sin(), "aot_eager")(pair).backward(X)
+
+
+@reaches("_stacks.float_guards")
+def fixing_a_float():
+    return compiled(lambda x, low: x.clamp(min=low), "aot_eager", dynamic=True)(X, 2.5).tolist()
+
+
+@reaches("_nodes.dynamo_tracers")
+def inlining_a_graph():
+    return compiled(torch.fx.symbolic_trace(nets.Chain()))(X).tolist()
+
+
+@reaches("_downstream.onnx.note_unconverted", "_downstream.onnx.gather_notes")
+def failing_to_convert():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.eigvalsh(x)
+
+    torch.onnx.export(Net().eval(), (torch.ones(2, 2),), verbose=False)
+
+
+@reaches("_downstream.onnx")
+def converting():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)).eval()
+    program = torch.onnx.export(layers, (torch.ones(1, 1, 2, 2),), verbose=False)
+    return [node.op_type for node in program.model.graph]
+
+
+class Limited(torch.nn.Module):
+    def forward(self, count):
+        torch._check(count.item() <= 2)
+        return count
+
+
+@functools.cache
+def _package_folder():
+    return tempfile.TemporaryDirectory()
+
+
+@reaches("_downstream.kernel_errors.before_packaging", "_downstream.kernel_errors.after_packaging")
+def packaging():
+    return torch._inductor.aoti_compile_and_package(
+        torch.export.export(Limited(), (torch.tensor(1),)),
+        package_path=f"{_package_folder().name}/limited.pt2",
+        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+    )
+
+
+_package = functools.cache(packaging)
+
+
+@reaches("_downstream.kernel_errors.after_loading", "_downstream.kernel_errors.note_failed_pack")
+def running_a_package():
+    torch._inductor.aoti_load_package(_package())(torch.tensor(5))
+
+
+@reaches("_recorder.kernels.before_building")
+def building():
+    from torch._inductor.cpp_builder import BuildOptionsBase, CppBuilder, get_cpp_compiler
+
+    with tempfile.TemporaryDirectory() as folder:
+        options = BuildOptionsBase(get_cpp_compiler(), compile_only=True)
+        with open(source := f"{folder}/empty.cpp", "w"):
+            CppBuilder("empty", source, options, folder).build()
+
+
+@reaches("_downstream.", "_recorder.kernels", "_nodes.fusion")
+def generating_kernels():
+    from torch._inductor.codecache import PyCodeCache
+
+    def function(x, index):
+        square = x @ x + x  # Inductor has a pattern that replaces this,
+        return (square @ x + x @ square)[index]  # and one that lowers this.
+
+    PyCodeCache.cache_clear()
+    settings = {"fx_graph_cache": False, "compile_threads": 2, "max_autotune_gemm": True}
+    with torch._inductor.config.patch(**settings, max_autotune_gemm_backends="ATEN"):
+        compiled(function, "inductor")(torch.ones(2, 2), torch.tensor([9]))
+
+
+@reaches("_recompiles.", "_recorder.", "_stacks.", "_errors.run_time")
+def recompiling():
+    def function(x):
+        y = x + 1 if x.shape[0] > 3 else x
+        torch._dynamo.graph_break()
+        return y
+
+    function = compiled(function, dynamic=True)
+    return [function(torch.ones(size)).tolist() for size in (5, 2)]
