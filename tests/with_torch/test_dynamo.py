@@ -105,3 +105,12 @@ def test_nodes_after_a_graph_break():
         [("return nets.inverse_root(x)", "return x.rsqrt()")],
     ]
     assert all(map(nets.has_columns, graphs))
+
+
+def test_a_guards_stack_compares_like_the_none_that_it_stands_for(hooks):
+    guards = []
+    torch._dynamo.optimize("eager", guard_export_fn=guards.extend)(lambda x: x + 1)(torch.ones(2))
+    stack = next(guard.stack for guard in guards if guard.name == "L['x']")
+    assert len(stack) > 0
+    assert (stack == None, stack != None) == (True, False)  # noqa: E711
+    assert (stack == stack[:], stack != stack[:], stack != stack[1:]) == (True, False, True)

@@ -159,3 +159,16 @@ def test_notes_say_that_a_line_only_started_the_trace():
     with pytest.raises(Exception, match="Constraints violated") as caught:
         torch.export.export(nn.Linear(4, 4), (torch.ones(4),), dynamic_shapes=[{0: Dim("width")}])
     assert TRACED_FROM in notes(caught.value)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_line_that_made_a_node_outweighs_the_same_line_as_a_start(order):
+    module = fft.symbolic_trace(nn.Sequential(nn.ReLU(), nn.Tanh()))
+    started, made = calls(module)[::order]
+    assert "No line of yours" in started.stack_trace
+    made.meta["stack_trace"] = str(fft.stack_of(started))
+    first, second = calls(module)
+    with module.graph.inserting_after(second):
+        second.replace_all_uses_with(fused := module.graph.call_function(torch.neg, first.args))
+    assert fft.stacks_of(fused) == [fft.stack_of(made)]
+    assert "No line of yours" not in fused.stack_trace

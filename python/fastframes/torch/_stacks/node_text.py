@@ -37,10 +37,9 @@ def text_of(frames: Iterable[Frame], *, stripped: bool = True) -> str | None:
 
 def text_of_all(stacks: Iterable[Stack]) -> str | None:
     """For a node that stands for several. A starting line says nothing beside real ones."""
-    distinct = [stack for stack in dict.fromkeys(stacks) if stack]
-    first, *others = (
-        [s for s in distinct if not isinstance(s, StartingLine)] or distinct or [Stack()]
-    )
+    given = list(filter(None, stacks))
+    made = [stack for stack in given if not isinstance(stack, StartingLine)]
+    first, *others = dict.fromkeys(made) or given[:1] or [Stack()]
     return join_texts(str(first), map(str, others)) if others else text_of(first)
 
 

@@ -107,6 +107,9 @@ class GuardStack(CapturedStack):
     def __eq__(self, other: object) -> bool:
         return other is None or super().__eq__(other)
 
+    def __ne__(self, other: object) -> bool:
+        return other is not None and super().__ne__(other)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
