@@ -65,7 +65,8 @@ def judge_kernels(program: Program, _: Reader, *, warm: bool) -> Iterator[Verdic
         assert not counters["inductor"]["fxgraph_cache_miss" if warm else "fxgraph_cache_hit"]
     sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
     unlisted = sources.keys() - {kernel.name for kernel in recording.kernels}
-    kernels = [(name, list(map(places_of, stacks))) for name, stacks in recording.kernels]
+    found = (each for each in recording._findings() if each.kind == "kernel")
+    kernels = [(each.name, list(map(places_of, each.where.makers))) for each in found]
     for name, stacks in (*kernels, *((name, []) for name in unlisted)):
         if name in sources:
             yield _judge_generated(program, name, sources[name], stacks)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-import fastframes.torch as fft
 from fastframes import Frame, Stack
-from fastframes._findings import StartingLine
+from fastframes.torch._origins import findings_in
+from fastframes.torch._stacks.node_text import provenance_of
 
 Places = list[tuple[str, int]]  # The file and line of each of the user's frames, outermost first.
 
@@ -22,19 +22,21 @@ class Reader(NamedTuple):
 
 
 def places_of(stack: Stack) -> Places:
-    """A line that only started the trace is no answer."""
-    return [] if isinstance(stack, StartingLine) else [(f.filename, f.lineno) for f in stack]
+    return [(frame.filename, frame.lineno) for frame in stack]
+
+
+def _our_node(node: Node) -> list[Places]:
+    """Here and below, a line that only started the trace is no answer."""
+    return list(map(places_of, provenance_of(node).makers))
 
 
 def _our_guards(shape_env: Any) -> list[Places]:
-    return [places_of(origin.stack) for origin in fft.origins(shape_env) if origin.kind == "guard"]
+    guards = (each.where for each in findings_in(shape_env) if each.kind == "guard")
+    return [places_of(next(iter(where.makers), Stack())) for where in guards]
 
 
 def _our_onnx_nodes(exported: Any) -> dict[str, list[Places]]:
-    by_name: dict[str, list[Places]] = {}
-    for origin in fft.origins(exported):
-        by_name.setdefault(origin.name, []).append(places_of(origin.stack))
-    return by_name
+    return {each.name: list(map(places_of, each.where.makers)) for each in findings_in(exported)}
 
 
 def _in_text(text: str | None) -> list[Places]:
@@ -68,7 +70,5 @@ def _torchs_onnx_nodes(exported: Any) -> dict[str, list[Places]]:
     return {n.name: _in_text(n.metadata_props.get("pkg.torch.onnx.stack_trace")) for n in nodes}
 
 
-FASTFRAMES = Reader(
-    lambda node: list(map(places_of, fft.stacks_of(node))), _our_guards, _our_onnx_nodes
-)
+FASTFRAMES = Reader(_our_node, _our_guards, _our_onnx_nodes)
 PLAIN_TORCH = Reader(lambda node: _in_text(node.stack_trace), _torchs_guards, _torchs_onnx_nodes)

@@ -1,77 +1,40 @@
 """What a recording finds, as plain data. The torch layer writes it and the reports read it."""
 
+import dataclasses
 import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ._core import Frame, Stack
+from ._core import Stack
+from ._costs import Cost
 from ._filter import FrameFilter
+from ._provenance import Provenance
 
-Kind = Literal[
-    "failed",
-    "eager",
-    "recompile",
-    "graph_break",
-    "specialization",
-    "symbol",
-    "assert",
-    "guard",
-    "kernel",
-    "node",
-]
-# What each kind is called, in the order in which they deserve attention.
-KINDS: dict[Kind, str] = {
-    "failed": "failed compile",
-    "eager": "eager fallback",
-    "recompile": "recompile",
-    "graph_break": "graph break",
-    "specialization": "specialization",
-    "symbol": "unbacked symbol",
-    "assert": "runtime assert",
-    "guard": "guard",
-    "kernel": "kernel",
-    "node": "node",
-}
-# Their details are torch's messages, which quote source and paths.
-KINDS_WITH_MESSAGES: tuple[Kind, ...] = ("failed", "eager", "recompile", "graph_break")
+_Data = TypeVar("_Data")
+
+# Released pickles of a stack that only started a trace name this class.
+StartingLine = Stack
 # In a recompile's name, the failed guard ends here, and the value that it has met follows.
 NEW_VALUE = " (now "
+# Besides whole kinds of finding, a report of an earlier release may lack these.
+COMPILES, CALL_SITES = "compiles", "call sites"
 
 
 def without_new_value(name: str) -> str:
-    """The value is the user's data, and may be in no graph or guard."""
+    """Cuts the new value off a recompile's name. It is the user's data, and may be in no guard."""
     return name.partition(NEW_VALUE)[0]
 
 
-class StartingLine(Stack):
-    """The line that started a trace, for something in it that no line of the user's made."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> tuple[type[Stack], tuple[tuple[Frame, ...]]]:
-        return StartingLine, (tuple(self),)
-
-
 class Origin(NamedTuple):
-    """`kind` is such as "node", "symbol", "guard" or "assert". `stack` holds the user's frames."""
+    """Where one thing came from.
+
+    `kind` is such as "node", "symbol", "guard" or "assert", and `stack` holds the user's frames.
+    """
 
     kind: str
     name: str
     stack: Stack
-
-
-class Finding(NamedTuple):
-    kind: Kind
-    name: str
-    stack: Stack
-    detail: str = ""
-    graph: str = ""  # The title of the compile, export or trace that it belongs to.
-    compile: int | None = None  # The index of that compile or export in the report.
-    other_stacks: tuple[Stack, ...] = ()  # For what was made of several things.
-
-    @property
-    def stacks(self) -> tuple[Stack, ...]:
-        return (self.stack, *self.other_stacks)
 
 
 class Kernel(NamedTuple):
@@ -79,12 +42,6 @@ class Kernel(NamedTuple):
 
     name: str
     stacks: list[Stack]
-
-
-class Time(NamedTuple):
-    phase: str
-    stack: Stack  # One frame, or none for time that belongs to no line.
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -97,18 +54,38 @@ class Compile:
     reasons: list[Origin] = field(default_factory=list)
     outcome: str = "compiled"
     why: str = ""
-    _times: list[Time] = field(default_factory=list, repr=False)
+    _phases: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def seconds(self) -> float:
-        return sum(time.seconds for time in self._times)
+        return sum(self._phases.values())
 
     @property
     def phases(self) -> dict[str, float]:
-        phases: dict[str, float] = {}
-        for phase, _, seconds in self._times:
-            phases[phase] = phases.get(phase, 0.0) + seconds
-        return phases
+        return dict(self._phases)
+
+
+class Finding(NamedTuple):
+    """One item of a report, such as a node, a guard or a graph break."""
+
+    kind: str  # A key of `KINDS`.
+    name: str
+    where: Provenance
+    detail: str = ""
+    graph: str = ""  # The title of the compile, export or trace that it belongs to.
+    compile: int | None = None  # The index of that compile or export in the report.
+
+
+class CompileRecord(NamedTuple):
+    """A compile or an export as a report holds it. Users get a `Compile`."""
+
+    id: str
+    function: str
+    call: Stack
+    reasons: tuple[Finding, ...] = ()  # Of kind "recompile", the closest version's first.
+    outcome: str = "compiled"
+    why: str = ""
+    costs: tuple[Cost, ...] = ()
 
 
 class Failure(NamedTuple):
@@ -128,11 +105,50 @@ class Failure(NamedTuple):
 
 @dataclass
 class Report:
+    """All that one run found."""
+
     title: str
     findings: list[Finding]
     # Each file's lines by number: all of them, or only those that some stack quotes.
     sources: dict[str, dict[int, str]] = field(default_factory=dict)
     failure: Failure | None = None
     rank: int | None = None
-    compiles: list[Compile] = field(default_factory=list)
+    compiles: list[CompileRecord] = field(default_factory=list)
     gap: str = ""  # Why some of what happened may be missing, so that no gate may pass.
+    missing: list[str] = field(default_factory=list)  # What its torch could not tell, and why.
+    lacks: frozenset[str] = frozenset()  # What the release that wrote it did not record.
+
+    def costs(self) -> Iterator[Cost]:
+        return (cost for each in self.compiles for cost in each.costs)
+
+
+def with_stacks(data: _Data, change: Callable[[Stack], Stack]) -> _Data:
+    """A copy of a report, or of a part of one, in which each stack has gone through `change`.
+
+    It finds the stacks by their type, so that no new field can escape redaction.
+    """
+
+    def copy(value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Stack):
+            return change(value)
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(copy, value))
+        if isinstance(value, list | frozenset):
+            return type(value)(map(copy, value))
+        if isinstance(value, dict):
+            return {key: copy(item) for key, item in value.items()}
+        if dataclasses.is_dataclass(value):
+            return dataclasses.replace(value, **copy(vars(value)))  # type: ignore[type-var]
+        return value
+
+    copied: _Data = copy(data)
+    return copied
+
+
+def stacks_in(data: object) -> list[Stack]:
+    """Each stack in a report, once for each object: equal stacks may differ in their columns."""
+    found: dict[int, Stack] = {}
+    with_stacks(data, lambda stack: found.setdefault(id(stack), stack))
+    return list(found.values())

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from ._core import Stack
 from ._filter import FrameFilter
-from ._findings import StartingLine
+from ._provenance import Provenance, made_at, traced_from
 
 # Where the exporter leaves the text among the `metadata_props` of an ONNX node.
 ONNX_KEY = "pkg.torch.onnx.stack_trace"
@@ -23,15 +23,15 @@ def join_texts(first: str, others: Iterable[str]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def parse_stacks(text: str, frame_filter: FrameFilter | None = None) -> tuple[Stack, ...]:
-    """The user's frames of each stack that has any."""
+def parse_text(text: str, frame_filter: FrameFilter | None = None) -> Provenance:
+    """What a node's text says, with only the user's frames of each stack."""
     *others, first = _BETWEEN_STACKS.split(text)
-    return tuple(filter(None, (_parse_part(part, frame_filter) for part in (first, *others))))
+    stacks = [_parse_part(part, frame_filter) for part in (first, *others)]
+    return traced_from(stacks[0]) if first.startswith(TRACED_FROM) else made_at(*stacks)
 
 
 def _parse_part(text: str, frame_filter: FrameFilter | None) -> Stack:
     try:
-        stack = Stack.parse(text).filter(frame_filter)
+        return Stack.parse(text).filter(frame_filter)
     except ValueError:  # Users may keep any text there.
         return Stack()
-    return StartingLine(stack) if text.startswith(TRACED_FROM) else stack

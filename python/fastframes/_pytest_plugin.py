@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ._kinds import POSITIONAL_LIMITS, limited_kinds
+
 if TYPE_CHECKING:
     from .torch import Recording
 
@@ -29,10 +31,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    limits = ", ".join(f"{name}=None" for name in (*limited_kinds(), "min_compiles"))
     config.addinivalue_line(
-        "markers",
-        "fastframes(graph_breaks=None, recompiles=None, specializations=None, eager=None, "
-        "min_compiles=None): compile afresh, and fail if a count is past its limit",
+        "markers", f"fastframes({limits}): compile afresh, and fail if a count is past its limit"
     )
     if config.getoption("--fastframes"):
         from ._on_import import once_imported
@@ -111,16 +112,16 @@ def _start(item: pytest.Item) -> None:
 
 def _limits_of(item: pytest.Item) -> dict[str, Any]:
     """Markers add up, and the later overrides: module, base class, class, function, parameter."""
-    from .report._gate import LIMITED_KINDS, checked_limits
+    from .report._gate import checked_limits
 
     limits: dict[str, Any] = {}
     markers = (marker for node in item.listchain() for marker in node.own_markers)
     try:
         for marker in (marker for marker in markers if marker.name == "fastframes"):
-            if len(marker.args) > len(LIMITED_KINDS):
-                most = f"at most {len(LIMITED_KINDS)} positional arguments"
+            if len(marker.args) > len(POSITIONAL_LIMITS):
+                most = f"at most {len(POSITIONAL_LIMITS)} positional arguments"
                 raise TypeError(f"it takes {most}, and got {len(marker.args)}")
-            by_position = dict(zip(LIMITED_KINDS, marker.args, strict=False))
+            by_position = dict(zip(POSITIONAL_LIMITS, marker.args, strict=False))
             if twice := by_position.keys() & marker.kwargs.keys():
                 raise TypeError(f"it got {min(twice)} twice")
             limits |= {**by_position, **marker.kwargs}

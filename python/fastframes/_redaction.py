@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ._core import NO_SOURCE, Frame, Stack
 from ._filter import EXPORT_PLACEHOLDER, REDACTED_FRAMEWORK, FrameFilter
-from ._findings import StartingLine
 
 _IN_PACKAGES = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _QUOTED_FILE = re.compile(r'(?<=File ")[^"\n]*')
@@ -83,8 +82,7 @@ class Redactor:
         )
 
     def stack(self, stack: Stack) -> Stack:
-        kind = StartingLine if isinstance(stack, StartingLine) else Stack
-        return kind(
+        return Stack(
             Frame(
                 self.path(frame.filename),
                 *(frame.lineno, frame.name, frame.qualname),

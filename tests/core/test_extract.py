@@ -315,6 +315,13 @@ def test_the_released_pickle_opens():
     ]
 
 
+def test_the_released_pickle_of_a_starting_line_opens():
+    stack = pickle.loads((FIXTURES / "starting_line.pickle").read_bytes())
+    assert [(f.filename, f.lineno, f.line) for f in stack] == [
+        ("/srv/train.py", 7, "symbolic_trace(model)")
+    ]
+
+
 def test_format_all():
     stacks = [extract(), Stack(), extract(1)]
     assert fastframes.format_all(iter(stacks)) == [stack.format() for stack in stacks]

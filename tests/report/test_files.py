@@ -13,6 +13,7 @@ import nets
 from fastframes import Frame, Stack
 from fastframes._cli import main
 from fastframes._findings import Finding, Report
+from fastframes._provenance import made_at
 from fastframes.report import _build, _json_format, _limits, _page, _pt2, _ranks, _terminal
 from support import FIXTURES, ROOT, hide, python
 
@@ -35,7 +36,7 @@ def test_the_released_report_opens_without_its_source():
     assert (report.title, report.rank, report.failure.type) == ("train.py", 1, "KeyError")
     node = report.findings[0]
     assert node[:2] + node[3:5] == ("node", "add", "add(%x, 1)", "fx Net")
-    assert (node.stack[-1].lineno, node.stack[-1].colno, node.stack[-1].line) == (
+    assert (node.where.stack[-1].lineno, node.where.stack[-1].colno, node.where.stack[-1].line) == (
         2,
         11,
         "return x + 1",
@@ -48,8 +49,8 @@ def test_a_stored_version_2_report_opens_whole():
     stored = (FIXTURES / "gated.v2.json").read_bytes()
     report = _json_format.loads(stored)
     (again,) = (each for each in report.compiles if each.reasons)
-    assert (again.id, again.function, again.stack[-1].lineno) == ("3/1", "scale", 35)
-    assert again.reasons[0].stack[-1].line == "return x * factor"
+    assert (again.id, again.function, again.call[-1].lineno) == ("3/1", "scale", 35)
+    assert again.reasons[0].where.stack[-1].line == "return x * factor"
     assert json.loads(_json_format.dumps(report)) == json.loads(stored)
 
 
@@ -57,7 +58,7 @@ def test_a_file_that_changed_since_is_only_quoted(tmp_path):
     path = str(tmp_path / "model.py")
     (tmp_path / "model.py").write_text("first\nsecond\n")
     for line, expected in (("second", {1: "first", 2: "second"}), ("older", {2: "older"})):
-        findings = [Finding("node", "n", Stack([Frame(path, 2, "f", line=line)]))]
+        findings = [Finding("node", "n", made_at(Stack([Frame(path, 2, "f", line=line)])))]
         assert _build.completed(Report("t", findings)).sources == {path: expected}
 
 
@@ -153,7 +154,9 @@ def test_a_fresh_pt2_with_a_subgraph(tmp_path, names):
     with fft.enabled(*names):
         program = torch.export.export(Net(), (torch.ones(2),), strict=True)
     torch.export.save(program, tmp_path / "m.pt2")
-    nodes = {f.name: f.stack for f in _pt2.load(tmp_path / "m.pt2").findings if f.kind == "node"}
+    nodes = {
+        f.name: f.where.stack for f in _pt2.load(tmp_path / "m.pt2").findings if f.kind == "node"
+    }
     assert nodes["true_graph_0.rsqrt"][-1].line == "return x.rsqrt()"
     assert nodes["linear"][-1].filename == __file__
 
@@ -161,7 +164,9 @@ def test_a_fresh_pt2_with_a_subgraph(tmp_path, names):
 def test_text_stays_text_in_the_terminal():
     frame = Frame("[bold]\x1b[2J:smile:\udcff.py", 1, "f", line="x[red]\x07 \x9b")
     output = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
-    _terminal.print_report(Report("[link=x]é", [Finding("node", "n", Stack([frame]))]), output)
+    _terminal.print_report(
+        Report("[link=x]é", [Finding("node", "n", made_at(Stack([frame])))]), output
+    )
     text = output.buffer.getvalue().decode()
     assert r"[link=x]\xe9" in text
     assert r"[bold]\x1b[2J:smile:\udcff.py:1  1 node  x[red]\x07 \x9b" in text
@@ -169,7 +174,8 @@ def test_text_stays_text_in_the_terminal():
 
 def test_ranks_that_differ_only_in_order():
     first, second = (
-        Finding("node", "n", Stack([Frame("m.py", n, "f", line="")]), f"op{n}()") for n in (1, 2)
+        Finding("node", "n", made_at(Stack([Frame("m.py", n, "f", line="")])), f"op{n}()")
+        for n in (1, 2)
     )
     reports = [Report("t", [first, second], rank=0), Report("t", [second, first], rank=1)]
     found = [(frame.lineno, sides) for frame, sides in _ranks.differences(reports)]

@@ -10,6 +10,7 @@ import pytest
 from fastframes import Frame, Stack
 from fastframes._cli._inputs import load
 from fastframes._findings import Finding, Report
+from fastframes._provenance import made_at
 from fastframes.report import _ranks
 from fastframes.report._diff import Diff
 from fastframes.report._moves import Moves
@@ -25,7 +26,7 @@ def report(side, files, lines, folder="/app", name="m{}.py"):
         for file in range(files)
     }
     stacks = (Stack([Frame(path, 2, "f", line=text[2])]) for path, text in sources.items())
-    return Report("t", [Finding("graph_break", "b", stack) for stack in stacks], sources)
+    return Report("t", [Finding("graph_break", "b", made_at(stack)) for stack in stacks], sources)
 
 
 def steps_of(work):
@@ -99,5 +100,5 @@ def test_reading_a_small_report_reserves_little():
 )
 def test_ranks_differ_by_values_and_not_by_addresses(text, differs):
     texts = (text.format(number) for number in (9382912, 140234123456784))
-    reports = [Report("t", [Finding("recompile", each, Stack(), each)]) for each in texts]
+    reports = [Report("t", [Finding("recompile", each, made_at(Stack()), each)]) for each in texts]
     assert bool(_ranks.differences(reports)) == differs

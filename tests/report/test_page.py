@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from fastframes import Frame, Stack
 from fastframes._findings import Failure, Finding, Report
+from fastframes._provenance import made_at
 from fastframes.report import _page
 
 
@@ -55,7 +56,7 @@ def test_hostile_text_stays_text(show):
     reports = [
         Report(
             evil,
-            [Finding("node", evil, stack, evil, evil)] * n,
+            [Finding("node", evil, made_at(stack), evil, evil)] * n,
             {evil: {1: source}},
             Failure(evil, evil, stack),
         )
@@ -76,7 +77,7 @@ def test_hostile_text_stays_text(show):
 def test_thirty_thousand_nodes_make_a_small_document(show):
     lines = {n: f"x = x + {n}" for n in range(1, 30_001)}
     findings = [
-        Finding("node", f"add_{n}", Stack([Frame("m.py", n, "f", line=text)]))
+        Finding("node", f"add_{n}", made_at(Stack([Frame("m.py", n, "f", line=text)])))
         for n, text in lines.items()
     ]
     page = show(_page.render([Report("big", findings, {"m.py": lines})]))

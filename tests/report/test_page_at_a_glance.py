@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fastframes import Frame, Stack
-from fastframes._findings import Compile, Finding, Report
+from fastframes._findings import CompileRecord, Finding, Report
+from fastframes._provenance import made_at
 from fastframes.report import _page
 from support import FIXTURES, ROOT, python
 
@@ -105,7 +106,9 @@ def deep(show):
     source = {n: f"call_{n}()" for n in range(1, 41)} | {41: "x = " + "1 + " * 300 + "1"}
     stack = Stack(Frame("m.py", n, "f", line=source[n]) for n in range(1, 41))
     findings = [
-        Finding("graph_break", name, stack, "Explanation: the reason\n" + "Hint: more\n" * 50)
+        Finding(
+            "graph_break", name, made_at(stack), "Explanation: the reason\n" + "Hint: more\n" * 50
+        )
         for name in ("first", "second")
     ]
     return show(_page.render([Report("m.py", findings, {"m.py": source})]))
@@ -239,11 +242,11 @@ def test_a_narrow_window_leaves_room_for_code(page):
 def test_kernels_stand_beside_nodes(show):
     first, second = (Stack([Frame("m.py", n, "f", line="")]) for n in (1, 2))
     findings = [
-        Finding("node", "sin", first, compile=0),
-        Finding("kernel", "cpp_fused_cos_sin_0", second, compile=0, other_stacks=(first,)),
-        Finding("kernel", "extern_kernels.mm", second, compile=0),
+        Finding("node", "sin", made_at(first), compile=0),
+        Finding("kernel", "cpp_fused_cos_sin_0", made_at(second, first), compile=0),
+        Finding("kernel", "extern_kernels.mm", made_at(second), compile=0),
     ]
-    sources, compiles = {"m.py": {1: "a", 2: "b"}}, [Compile("0/0", "f", Stack())]
+    sources, compiles = {"m.py": {1: "a", 2: "b"}}, [CompileRecord("0/0", "f", Stack())]
     page = show(_page.render([Report("m.py", findings, sources, compiles=compiles)]))
     expect(page.locator("#source .count.kernel")).to_have_text(["1", "2"])
     page.locator("#findings .row").first.click()

@@ -4,11 +4,12 @@ import pytest
 
 from fastframes import Frame, Stack
 from fastframes._findings import Finding, Report
+from fastframes._provenance import made_at
 from fastframes.report import _build
 
 
 def redacted_text(text):
-    report = _build.redacted(Report("t", [Finding("guard", text, Stack(), text, text)]))
+    report = _build.redacted(Report("t", [Finding("guard", text, made_at(Stack()), text, text)]))
     (finding,) = report.findings
     assert finding.name == finding.detail == finding.graph
     return finding.name
@@ -58,13 +59,15 @@ def report_under(root):
         Frame(f"{root}/{path}", 1, "f", "Net.f", 1, 4, 9, "secret")
         for path in ("enc/model.py", "dec/model.py", "train.py")
     ]
-    return Report("app/train.py", [Finding("node", "n", Stack([frame])) for frame in frames])
+    return Report(
+        "app/train.py", [Finding("node", "n", made_at(Stack([frame]))) for frame in frames]
+    )
 
 
 def test_two_files_of_one_name_stay_two():
     for root in ("/srv", "/mnt/other"):
         report = _build.redacted(_build.redacted(report_under(root)))
-        frames = [finding.stack[0] for finding in report.findings]
+        frames = [finding.where.stack[0] for finding in report.findings]
         assert [frame.filename for frame in frames] == ["2~model.py", "1~model.py", "train.py"]
         assert {(f.qualname, f.colno, f.end_colno, f.line) for f in frames} == {("Net.f", 4, 9, "")}
         assert (report.title, len(report.sources)) == ("train.py", 3)
@@ -72,5 +75,5 @@ def test_two_files_of_one_name_stay_two():
 
 def test_a_path_inside_a_made_up_file_name():
     stack = Stack([Frame("<generated from /srv/app/model.yaml>", 1, "f", line="")])
-    (finding,) = _build.redacted(Report("t", [Finding("node", "n", stack)])).findings
-    assert finding.stack[0].filename == "<generated from model.yaml>"
+    (finding,) = _build.redacted(Report("t", [Finding("node", "n", made_at(stack))])).findings
+    assert finding.where.stack[0].filename == "<generated from model.yaml>"

@@ -259,10 +259,9 @@ def test_a_planted_line_gets_its_time_in_each_phase(phase):
         x = torch.ones(2, 2, requires_grad=phase == "derivative")
         torch.compile(with_planted, backend=backend)(x)
     assert not slow_in
-    (made,) = recording.compiles
-    charged = {(t.phase, t.stack[-1].line): t.seconds for t in made._times if t.stack}
-    assert charged[phase.replace("derivative", "aot_autograd"), "z = planted(y)"] >= PAUSE
     line = with_planted.__code__.co_firstlineno + 2
+    phase = phase.replace("derivative", "aot_autograd")
+    assert recording.by_line("compile_seconds", phase=phase)[__file__, line] >= PAUSE
     assert recording.seconds_by_line()[__file__, line] >= PAUSE
 
 
@@ -357,7 +356,7 @@ def test_json_holds_it_all(tmp_path):
     report = _json_format.loads(json.dumps(document).encode())
     assert report == recording._report(redact=False)
     assert "no line of yours; traced from" in summary(recording)
-    assert type(report.findings[-1].stack) is type(recording.origins[-1].stack)
+    assert report.findings[-1].where.only_started
 
     recording.save_json(tmp_path / "r.json", redact=True)
     for secret in (str(ROOT), "len(text)"):

@@ -91,7 +91,7 @@ def test_a_saved_program_and_an_error_show_all_lines(tmp_path):
     torch.export.save(torch.export.export(fused(), X), file)
     (tmp_path / "m.pt2").write_bytes(file.getvalue())
     findings = _pt2.load(tmp_path / "m.pt2").findings
-    assert [stack[-1].line for stack in findings[0].stacks] == [SCALE, SHIFT]
+    assert [stack[-1].line for stack in findings[0].where.stacks] == [SCALE, SHIFT]
     with pytest.raises(RuntimeError) as caught:
         fused()(torch.ones(2), torch.ones(3))
     assert SHIFT in notes(caught.value)

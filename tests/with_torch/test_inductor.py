@@ -1,6 +1,7 @@
 """Inductor's kernels, and the errors and guards that come from them."""
 
 import io
+import linecache
 import re
 
 import pytest
@@ -286,9 +287,9 @@ def test_a_guard_of_inductors_and_its_recompile_name_the_operation():
 def test_generating_and_compiling_a_kernel_is_charged_to_its_lines():
     with fft.record() as recording:
         torch.compile(around_a_product)(torch.ones(8, 8), torch.ones(8, 8))
-    (made,) = recording.compiles
     for phase in ("codegen", "kernel_compiler"):
-        charged = {frame.line for t in made._times if t.phase == phase for frame in t.stack}
+        places = recording.by_line("compile_seconds", phase=phase)
+        charged = {linecache.getline(*place).strip() for place in places}
         assert charged >= {"before = x.sin()", "doubled = before * 2", "return product.relu()"}
     assert "product = doubled @ weight" not in charged
 

@@ -92,7 +92,7 @@ def test_the_report_of_a_file_needs_neither_torch_nor_the_weights(program, tmp_p
     assert result.returncode == 0, result.stderr
     assert re.search(r"test_onnx.py:\d+ +1 node +mixed = self.conv\(x\)", result.stderr)
     findings = _json_format.loads((tmp_path / "r.json").read_bytes()).findings
-    assert [(each.name, len(each.stacks)) for each in findings] == [
+    assert [(each.name, len(each.where.stacks)) for each in findings] == [
         (node.name, count) for node, count in zip(program.model.graph, (2, 1), strict=True)
     ]
 

@@ -88,7 +88,7 @@ def test_a_float_that_the_backend_fixes_stands_where_it_is_read():
         for low in (0.125, 0.25, 0.5):
             torch.compile(function, backend="aot_eager")(torch.ones(2), low)
     found = [each for each in recording._findings() if each.kind in ("recompile", "specialization")]
-    assert [lines(each.stack) for each in found] == [["return shifted.clamp(min=low)"]] * 4
+    assert [lines(each.where.stack) for each in found] == [["return shifted.clamp(min=low)"]] * 4
 
 
 def test_global_state_stands_at_the_call_after_a_break_too():

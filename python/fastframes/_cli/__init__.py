@@ -5,8 +5,7 @@ import contextlib
 import importlib.util
 import sys
 
-from .._findings import Kind
-from ..report._gate import LIMITED_KINDS
+from .._kinds import limited_kinds
 from ._outputs import Outputs, UsageError
 
 _TAKE_A_VALUE = ("--html", "--json", "--include", "--exclude", "--fail-on")
@@ -62,13 +61,13 @@ def _check_installed(*packages: str) -> None:
             )
 
 
-def _kinds(text: str) -> list[Kind]:
-    known = {str(kind): kind for kind in LIMITED_KINDS.values()}
-    try:
-        return [known[name.strip()] for name in text.split(",")]
-    except KeyError as error:
-        message = f"unknown kind {error}; the kinds are {', '.join(known)}"
-        raise argparse.ArgumentTypeError(message) from None
+def _kinds(text: str) -> list[str]:
+    names, known = [name.strip() for name in text.split(",")], limited_kinds().values()
+    for name in names:
+        if name not in known:
+            message = f"unknown kind {name!r}; the kinds are {', '.join(known)}"
+            raise argparse.ArgumentTypeError(message)
+    return names
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,7 +115,8 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="KINDS",
-        help=f"exit with 1 if the script succeeds with any of: {','.join(LIMITED_KINDS.values())}",
+        help="exit with 1 if the script succeeds with any of: "
+        + ",".join(limited_kinds().values()),
     )
     diff = commands.add_parser(
         "diff",

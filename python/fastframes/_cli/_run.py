@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._filter import FrameFilter
-from .._findings import Failure, Kind, Report
+from .._findings import Failure, Report
 from .._on_import import once_imported
 from ..report import _build, _gate
 from ._outputs import Outputs, UsageError
@@ -101,7 +101,7 @@ class _Session:
             with contextlib.suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
 
-    def judge(self, kinds: list[Kind]) -> int:
+    def judge(self, kinds: list[str]) -> int:
         """The status of a script that has succeeded."""
         # An exit handler cannot set the status, so do now what Python does before it ends.
         threading._shutdown()  # type: ignore[attr-defined]

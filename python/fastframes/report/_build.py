@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
 
-from .._core import Stack
-from .._findings import KINDS_WITH_MESSAGES, Failure, Report, without_new_value
+from .._findings import Finding, Report, stacks_in, with_stacks, without_new_value
+from .._kinds import KINDS
 from .._redaction import Redactor
 from .._source import read_lines
 
@@ -33,17 +32,6 @@ def torchrun_rank() -> int | None:
     return int(rank) if launched and rank.isdecimal() else None
 
 
-def stacks_in(report: Report) -> Iterator[Stack]:
-    for finding in report.findings:
-        yield from finding.stacks
-    for each in report.compiles:
-        yield each.stack
-        yield from (part.stack for part in each.reasons)
-        yield from (part.stack for part in each._times)
-    if report.failure:
-        yield report.failure.stack
-
-
 def quoted_lines(report: Report) -> dict[str, dict[int, str]]:
     sources: dict[str, dict[int, str]] = {}
     for stack in dict.fromkeys(stacks_in(report)):
@@ -55,43 +43,27 @@ def quoted_lines(report: Report) -> dict[str, dict[int, str]]:
 
 def redacted(report: Report) -> Report:
     """Without folders and source text, and without the messages that may quote either."""
-    filenames = {frame.filename for stack in set(stacks_in(report)) for frame in stack}
+    originals = stacks_in(report)
+    filenames = {frame.filename for stack in set(originals) for frame in stack}
     redactor = Redactor(filenames, relative_to=None, keep_source=False)
+    stacks = {id(stack): redactor.stack(stack) for stack in originals}
+    report = with_stacks(dataclasses.replace(report, sources={}), lambda stack: stacks[id(stack)])
     text = functools.cache(redactor.without_folders)
-    # By identity: equal stacks may differ in their columns.
-    originals = {id(stack): stack for stack in stacks_in(report)}
-    stacks = {key: redactor.stack(stack) for key, stack in originals.items()}
-    findings = [
-        each._replace(
-            name=text(without_new_value(each.name) if each.kind == "recompile" else each.name),
-            stack=stacks[id(each.stack)],
-            detail="" if each.kind in KINDS_WITH_MESSAGES else text(each.detail),
-            graph=text(each.graph),
-            other_stacks=tuple(stacks[id(stack)] for stack in each.other_stacks),
-        )
-        for each in report.findings
-    ]
-    compiles = [
-        dataclasses.replace(
-            each,
-            stack=stacks[id(each.stack)],
-            reasons=[
-                r._replace(name=text(without_new_value(r.name)), stack=stacks[id(r.stack)])
-                for r in each.reasons
-            ],
-            why="",
-            _times=[time._replace(stack=stacks[id(time.stack)]) for time in each._times],
-        )
-        for each in report.compiles
-    ]
-    failure = report.failure and Failure(report.failure.type, "", stacks[id(report.failure.stack)])
-    result = dataclasses.replace(
+
+    def finding(each: Finding) -> Finding:
+        name = without_new_value(each.name) if each.kind == "recompile" else each.name
+        detail = "" if KINDS[each.kind].is_problem else text(each.detail)
+        return each._replace(name=text(name), detail=detail, graph=text(each.graph))
+
+    return dataclasses.replace(
         report,
         title=redactor.path(report.title),
-        findings=findings,
-        failure=failure,
-        compiles=compiles,
+        findings=list(map(finding, report.findings)),
+        sources=quoted_lines(report),
+        failure=report.failure and report.failure._replace(message=""),
+        compiles=[
+            each._replace(reasons=tuple(map(finding, each.reasons)), why="")
+            for each in report.compiles
+        ],
         gap=report.gap and "fastframes had a fault, or a hook was off",
     )
-    result.sources = quoted_lines(result)
-    return result

@@ -6,10 +6,9 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from .._addresses import without_addresses
-from .._findings import KINDS, Finding, Kind, Report, StartingLine, without_new_value
+from .._findings import CALL_SITES, Finding, Report, without_new_value
+from .._kinds import KINDS, limited_kinds
 from .._redaction import Redactor
-from ._gate import LIMITED_KINDS
-from ._lines import lacks_compiles
 from ._moves import Moves
 from ._words import counted, listing, printable
 
@@ -18,7 +17,7 @@ _NUMBERING = re.compile(r"^\S+/\d+: |(?<=\b[su])\d+")
 
 
 class Change(NamedTuple):
-    kind: Kind
+    kind: str
     before: int
     new: list[Finding]
     gone: list[Finding]
@@ -33,8 +32,8 @@ class Diff:
         self._old, self._new = old, new
         self._without_folders = Redactor((), None, keep_source=True).without_folders
         self._place_today = Moves(old.sources, new.sources).place_today
-        self._has_version_1 = lacks_compiles(old) or lacks_compiles(new)
-        kinds = (k for k in LIMITED_KINDS.values() if k != "eager" or not self._has_version_1)
+        self._lacks = old.lacks | new.lacks
+        kinds = (kind for kind in limited_kinds().values() if kind not in self._lacks)
         self._changes = list(map(self._change_of, kinds))
 
     @property
@@ -50,11 +49,14 @@ class Diff:
         return "".join(f"{printable(row)}\n" for row in self._rows())
 
     def _rows(self) -> Iterator[str]:
-        counts = ", ".join(f"{KINDS[c.kind]}s {c.before:,} -> {c.after:,}" for c in self._changes)
+        counts = ", ".join(
+            f"{KINDS[c.kind].noun}s {c.before:,} -> {c.after:,}" for c in self._changes
+        )
         verdict = "worse" if self.is_worse else "cannot tell" if self._new.gap else "no worse"
         yield f"fastframes: {verdict}: {counts}"
-        if self._has_version_1:
-            yield "Eager fallbacks are not compared, since a version 1 report has none."
+        for kind in filter(self._lacks.__contains__, limited_kinds().values()):
+            noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
+            yield f"{noun}s are not compared, since a report is of a release that recorded none."
         for which, report in (("earlier", self._old), ("later", self._new)):
             if report.gap:
                 yield f"The {which} report may lack items: {report.gap}"
@@ -66,23 +68,25 @@ class Diff:
             for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
                 if found:
                     yield ""
-                    yield f"{title}: {counted(len(found), KINDS[kind])}"
+                    yield f"{title}: {counted(len(found), KINDS[kind].noun)}"
                     yield from listing(found, report)
 
-    def _change_of(self, kind: Kind) -> Change:
+    def _change_of(self, kind: str) -> Change:
         gone, new = _of_kind(self._old, kind, self._new), _of_kind(self._new, kind, self._old)
         before = len(gone)
         # From the surest pairs to the loosest, so that what remains is what has really changed.
-        ways = {id(f): tuple(map(self._place_today, f.stack)) for f in gone}
-        ways |= {id(f): tuple((each.filename, each.lineno) for each in f.stack) for f in new}
+        ways = {id(f): tuple(map(self._place_today, f.where.stack)) for f in gone}
+        ways |= {id(f): tuple((each.filename, each.lineno) for each in f.where.stack) for f in new}
         keys: list[Callable[[Finding], Hashable]] = [
             lambda f: (self._exact_reason(f), ways[id(f)]),
             lambda f: (self._reason(f), ways[id(f)]),
-            lambda f: (self._exact_reason(f), *((each.name, each.line) for each in f.stack)),
-            lambda f: (self._reason(f), *((each.name, each.line) for each in f.stack)),
+            lambda f: (self._exact_reason(f), *((each.name, each.line) for each in f.where.stack)),
+            lambda f: (self._reason(f), *((each.name, each.line) for each in f.where.stack)),
             lambda f: (self._reason(f), _source(f)),
         ]
-        if self._has_version_1:  # It words some reasons differently, and places others.
+        if (
+            CALL_SITES in self._lacks
+        ):  # Such a report words some reasons differently, and places others.
             keys += [self._reason, _source]
         for key in keys:
             gone, new = _unpaired(gone, new, key)
@@ -100,8 +104,7 @@ class Diff:
 
 
 def _source(finding: Finding) -> str:
-    stack = finding.stack
-    return stack[-1].line if stack and not isinstance(stack, StartingLine) else ""
+    return next((stack[-1].line for stack in finding.where.makers), "")
 
 
 def _unpaired(
@@ -123,16 +126,18 @@ def _unpaired(
     return remaining, [finding for index, finding in enumerate(right) if index not in paired]
 
 
-def _of_kind(report: Report, kind: Kind, other: Report) -> list[Finding]:
-    """Counted so that both reports of one program would agree, whatever their versions."""
+def _of_kind(report: Report, kind: str, other: Report) -> list[Finding]:
+    """Counted so that both reports of one program would agree, even if one lacks call sites."""
     found = [finding for finding in report.findings if finding.kind == kind]
-    if kind != "graph_break" or not (lacks_compiles(report) or lacks_compiles(other)):
+    if kind != "graph_break" or CALL_SITES not in report.lacks | other.lacks:
         return found
-    by_way = {(f.name, *((frame.filename, frame.lineno) for frame in f.stack)): f for f in found}
-    if lacks_compiles(report) and lacks_compiles(other):
-        # Version 1 lists a break again for each recompile, and for each function on the way to it.
+    by_way = {
+        (f.name, *((frame.filename, frame.lineno) for frame in f.where.stack)): f for f in found
+    }
+    if CALL_SITES in report.lacks & other.lacks:
+        # Each lists a break again for each recompile, and for each function on the way to it.
         ends = {(way[0], *way[start:]) for way in by_way for start in range(2, len(way))}
         return [finding for way, finding in by_way.items() if way not in ends]
-    # It also misses some ways to a break, and takes the recompile limit for one.
+    # Such a report also misses some ways to a break, and takes the recompile limit for one.
     by_line = {(way[0], way[-1]): f for way, f in by_way.items() if "recompile limit" not in f.name}
     return list(by_line.values())

@@ -3,26 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from .._findings import KINDS, Kind, Report
+from .._findings import Report
+from .._kinds import KINDS, limited_kinds
 from ._words import at_most, counted, listing, printable
-
-# By the names that `Recording.check` and the pytest marker have for them.
-LIMITED_KINDS: dict[str, Kind] = {
-    "graph_breaks": "graph_break",
-    "recompiles": "recompile",
-    "specializations": "specialization",
-    "eager": "eager",
-}
 
 
 class Limits(NamedTuple):
-    most: dict[Kind, int]
+    most: dict[str, int]  # By kind.
     min_compiles: int | None = None
 
 
 def checked_limits(given: Mapping[str, object]) -> Limits:
     """`given` has the arguments of `Recording.check`, by name."""
-    names = [*LIMITED_KINDS, "min_compiles"]
+    kinds = limited_kinds()
+    names = [*kinds, "min_compiles"]
     numbers = {}
     for name, limit in given.items():
         if name not in names:
@@ -35,7 +29,7 @@ def checked_limits(given: Mapping[str, object]) -> Limits:
             raise ValueError(f"{name} is a count, so it cannot be {limit}")
         numbers[name] = limit
     fewest = numbers.pop("min_compiles", None)
-    return Limits({LIMITED_KINDS[name]: limit for name, limit in numbers.items()}, fewest)
+    return Limits({kinds[name]: limit for name, limit in numbers.items()}, fewest)
 
 
 def breaches(report: Report, limits: Limits) -> str:
@@ -56,9 +50,9 @@ def _rows_of_lack(report: Report, fewest: int) -> Iterator[str]:
         yield "  Compiling may be disabled or skipped, or the code was compiled before the block."
 
 
-def _rows_of_excess(report: Report, limits: dict[Kind, int]) -> Iterator[str]:
+def _rows_of_excess(report: Report, limits: dict[str, int]) -> Iterator[str]:
     for kind, limit in limits.items():
         found = [finding for finding in report.findings if finding.kind == kind]
         if len(found) > limit:
-            yield f"{counted(len(found), KINDS[kind])}, and the limit is {limit:,}:"
+            yield f"{counted(len(found), KINDS[kind].noun)}, and the limit is {limit:,}:"
             yield from listing(found, report)

@@ -1,4 +1,4 @@
-"""Splits Python source into runs of text for the page, each with its style."""
+"""Splits Python source into runs for the page, each with its style."""
 
 import functools
 from typing import Any
@@ -24,7 +24,7 @@ def is_whole(lines: dict[int, str]) -> bool:
 
 
 def highlighted(lines: dict[int, str]) -> list[list[Any]]:
-    """For each line: its number, then a style and a text for each run of tokens."""
+    """For each line: its number, then a style and a length for each run of tokens."""
     numbers = sorted(lines)
     texts = [lines[number].replace("\n", " ") + "\n" for number in numbers]
     # Lines quoted from here and there are lexed singly, or an open string would run on.
@@ -40,9 +40,9 @@ def highlighted(lines: dict[int, str]) -> list[list[Any]]:
                     continue
                 row = rows[index]
                 if len(row) > 1 and row[-2] == style:
-                    row[-1] += piece
+                    row[-1] += len(piece)
                 else:
-                    row += (style, piece)
+                    row += (style, len(piece))
     return rows
 
 

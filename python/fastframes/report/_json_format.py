@@ -4,9 +4,13 @@ import json
 from typing import Any, TypeVar
 
 from .._core import Frame, Stack
-from .._findings import KINDS, Compile, Failure, Finding, Origin, Report, StartingLine, Time
+from .._costs import COMPILE_SECONDS, Cost
+from .._findings import CompileRecord, Failure, Finding, Report
+from .._kinds import KINDS
+from .._provenance import Answer, Provenance, made_at
 from .._stack import FrameFields, fields_of
 from ._limits import ReportError
+from ._upgrade import FIRST_KINDS, upgraded
 
 FORMAT = "fastframes-report"
 VERSION = 2
@@ -16,20 +20,24 @@ _COMPILE_TEXTS = ("id", "function", "outcome", "why")
 _T = TypeVar("_T")
 
 
-class Tables:
+class _Tables:
     """Numbers the distinct frames and stacks. Unlike `==`, it tells columns apart."""
 
     def __init__(self) -> None:
         self._frames: dict[FrameFields, int] = {}
         self._stacks: dict[tuple[tuple[int, ...], bool], int] = {}
-        self._seen: dict[int, tuple[Stack, int]] = {}
+        # With each number stands its stack, so that no other gets the same id.
+        self._seen: dict[tuple[int, bool], tuple[Stack, int]] = {}
 
-    def number(self, stack: Stack) -> int:
-        if id(stack) not in self._seen:
+    def number(self, stack: Stack, only_started: bool = False) -> int:
+        if (seen := (id(stack), only_started)) not in self._seen:
             frames = tuple(self._frames.setdefault(fields_of(f), len(self._frames)) for f in stack)
-            key = frames, isinstance(stack, StartingLine)
-            self._seen[id(stack)] = stack, self._stacks.setdefault(key, len(self._stacks))
-        return self._seen[id(stack)][1]
+            number = self._stacks.setdefault((frames, only_started), len(self._stacks))
+            self._seen[seen] = stack, number
+        return self._seen[seen][1]
+
+    def first(self, where: Provenance) -> int:
+        return self.number(where.stack, where.only_started)
 
     def as_fields(self) -> dict[str, list[Any]]:
         return {
@@ -39,41 +47,58 @@ class Tables:
         }
 
 
-def run_fields(report: Report, tables: Tables) -> dict[str, Any]:
-    def numbered(item: Finding | Failure | Origin | Time) -> dict[str, Any]:
-        return {**item._asdict(), "stack": tables.number(item.stack)}
-
+def _compile_fields(made: CompileRecord, tables: _Tables) -> dict[str, Any]:
     return {
-        "failure": report.failure and numbered(report.failure),
-        "compiles": [
-            {
-                **{key: getattr(each, key) for key in _COMPILE_TEXTS},
-                "stack": tables.number(each.stack),
-                "reasons": list(map(numbered, each.reasons)),
-                "times": list(map(numbered, each._times)),
-            }
-            for each in report.compiles
+        **{key: getattr(made, key) for key in _COMPILE_TEXTS},
+        "stack": tables.number(made.call),
+        "reasons": [
+            {"kind": each.kind, "name": each.name, "stack": tables.first(each.where)}
+            for each in made.reasons
         ],
-        "findings": [
-            {**numbered(each), "other_stacks": list(map(tables.number, each.other_stacks))}
-            for each in report.findings
+        "times": [
+            {"phase": cost.phase, "stack": tables.first(cost.where), "seconds": cost.amount}
+            for cost in made.costs
         ],
     }
 
 
-def dumps(report: Report) -> str:
-    tables = Tables()
-    document = {
+def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "name": finding.name,
+        "stack": tables.first(finding.where),
+        "detail": finding.detail,
+        "graph": finding.graph,
+        "compile": finding.compile,
+        "other_stacks": list(map(tables.number, finding.where.stacks[1:])),
+    }
+
+
+def document_of(report: Report) -> dict[str, Any]:
+    tables, failure = _Tables(), report.failure
+    more_kinds = KINDS.keys() - FIRST_KINDS
+    as_a_rule_empty = {
+        "gap": report.gap,
+        "missing": report.missing,
+        "lacks": sorted(report.lacks - more_kinds),
+        "more_kinds": sorted(more_kinds - report.lacks),
+    }
+    return {
         "format": FORMAT,
         "version": VERSION,
         "title": report.title,
         "rank": report.rank,
-        **({"gap": report.gap} if report.gap else {}),
-        **run_fields(report, tables),
+        **{key: value for key, value in as_a_rule_empty.items() if value},
+        "failure": failure and {**failure._asdict(), "stack": tables.number(failure.stack)},
+        "compiles": [_compile_fields(each, tables) for each in report.compiles],
+        "findings": [_finding_fields(each, tables) for each in report.findings],
         **tables.as_fields(),
         "sources": report.sources,
     }
-    return json.dumps(document, separators=(",", ":")) + "\n"
+
+
+def dumps(report: Report) -> str:
+    return json.dumps(document_of(report), separators=(",", ":")) + "\n"
 
 
 def check_start(data: bytes) -> None:
@@ -104,7 +129,7 @@ def loads(data: bytes) -> Report:
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"unknown format version {version!r}")
-        return _read(document)
+        return _read(upgraded(document))
     except (LookupError, TypeError, ValueError) as error:
         raise ReportError(f"the report is damaged: {describe_damage(error)}") from None
 
@@ -133,6 +158,10 @@ def _texts(item: dict[str, Any], *keys: str) -> list[str]:
     return [expect(item[key], str) for key in keys]
 
 
+def _strings(value: object) -> list[str]:
+    return [expect(item, str) for item in expect(value, list)]
+
+
 def _seconds(time: dict[str, Any]) -> float:
     if not 0 <= time["seconds"] < _MAX_SECONDS:
         raise ValueError(f"{time['seconds']!r} is no number of seconds")
@@ -152,43 +181,42 @@ def _read(document: dict[str, Any]) -> Report:
         Stack(_pick(frames, index) for index in expect(indexes, list))
         for indexes in expect(document["stacks"], list)
     ]
-
-    for number in expect(document.get("starting_lines", []), list):
-        stacks[number] = StartingLine(_pick(stacks, number))
+    starting_lines = {expect(number, int) for number in expect(document["starting_lines"], list)}
 
     def stack(item: dict[str, Any]) -> Stack:
         return _pick(stacks, item["stack"])
 
-    def compile_of(item: dict[str, Any]) -> Compile:
+    def where(item: dict[str, Any], others: object = ()) -> Provenance:
+        found = made_at(stack(item), *(_pick(stacks, n) for n in expect(others or [], list)))
+        only_started = found and item["stack"] in starting_lines
+        return found._replace(answer=Answer.TRACED_FROM) if only_started else found
+
+    def compile_of(item: dict[str, Any]) -> CompileRecord:
         name, function, outcome, why = _texts(item, *_COMPILE_TEXTS)
-        return Compile(
-            name,
-            function,
-            outcome=outcome,
-            why=why,
-            stack=stack(item),
-            reasons=[
-                Origin("recompile", expect(r["name"], str), stack(r))
-                for r in _dicts(item["reasons"])
-            ],
-            _times=[
-                Time(expect(t["phase"], str), stack(t), _seconds(t)) for t in _dicts(item["times"])
-            ],
+        reasons = (
+            Finding("recompile", expect(r["name"], str), where(r)) for r in _dicts(item["reasons"])
+        )
+        costs = (
+            Cost(COMPILE_SECONDS, expect(t["phase"], str), where(t), _seconds(t), stack(item))
+            for t in _dicts(item["times"])
+        )
+        return CompileRecord(
+            name, function, stack(item), tuple(reasons), outcome, why, tuple(costs)
         )
 
-    compiles = list(map(compile_of, _dicts(document.get("compiles", []))))
+    compiles = list(map(compile_of, _dicts(document["compiles"])))
 
     def finding(item: dict[str, Any]) -> Finding:
         name, detail, graph = _texts(item, "name", "detail", "graph")
-        if (index := item.get("compile")) is not None:
+        if (index := item["compile"]) is not None:
             _pick(compiles, index)
-        others = tuple(_pick(stacks, n) for n in expect(item.get("other_stacks", []), list))
-        return Finding(item["kind"], name, stack(item), detail, graph, index, others)
+        return Finding(item["kind"], name, where(item, item["other_stacks"]), detail, graph, index)
 
     def failure(item: dict[str, Any]) -> Failure:
         kind, message = _texts(item, "type", "message")
         return Failure(kind, message, stack(item))
 
+    unrecorded_kinds = KINDS.keys() - FIRST_KINDS - set(_strings(document["more_kinds"]))
     return Report(
         title=expect(document["title"], str),
         # A later release may add kinds.
@@ -196,7 +224,9 @@ def _read(document: dict[str, Any]) -> Report:
             finding(f) for f in _dicts(document["findings"]) if expect(f["kind"], str) in KINDS
         ],
         compiles=compiles,
-        gap=expect(document.get("gap", ""), str),
+        gap=expect(document["gap"], str),
+        missing=_strings(document["missing"]),
+        lacks=frozenset(_strings(document["lacks"])) | unrecorded_kinds,
         sources={
             filename: {
                 int(number): expect(text, str) for number, text in expect(lines, dict).items()

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._core import Stack
 from .._findings import Finding, Report
-from .._node_text import ONNX_KEY, parse_stacks
+from .._node_text import ONNX_KEY, parse_text
 from ._build import quoted_lines
 from ._limits import ReportError
 
@@ -43,10 +42,9 @@ def _text(field: str | bytes) -> str:
 def _nodes(nodes: Iterable[Any], title: str) -> Iterator[Finding]:
     for node in nodes:
         text = next((entry.value for entry in node.metadata_props if entry.key == ONNX_KEY), "")
-        first, *others = parse_stacks(_text(text)) or [Stack()]
         call = f"{_text(node.op_type)}({', '.join(f'%{_text(name)}' for name in node.input)})"
         name = _text(node.name or node.op_type)
-        yield Finding("node", name, first, call, title, other_stacks=tuple(others))
+        yield Finding("node", name, parse_text(_text(text)), call, title)
         for attribute in node.attribute:
             for graph in (attribute.g, *attribute.graphs):
                 yield from _nodes(graph.node, title)

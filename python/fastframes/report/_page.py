@@ -8,33 +8,38 @@ from typing import Any
 import jinja2
 from markupsafe import escape
 
-from .._findings import KINDS, Compile, Report
+from .._costs import COMPILE_SECONDS, by_line
+from .._findings import COMPILES, Report
+from .._kinds import KINDS
+from . import _script
 from ._highlight import highlighted, is_whole
-from ._json_format import Tables
-from ._lines import by_line, lacks_compiles
+from ._json_format import document_of
 from ._ranks import differences, labels_of
 
 _IN_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 def render(reports: list[Report]) -> str:
-    tables = Tables()
-    sources = {
-        name: lines for report in reversed(reports) for name, lines in report.sources.items()
-    }
+    holders = {name: n for n, report in reversed([*enumerate(reports)]) for name in report.sources}
+    sources = {name: reports[number].sources[name] for name, number in holders.items()}
     data = {
-        "kinds": list(KINDS.items()),
-        "runs": [_run(report, tables) for report in reports],
-        **tables.as_fields(),
+        "reports": list(map(document_of, reports)),
+        # The rest follows from the reports and from our tables.
+        "kinds": [(name, kind.noun, kind.is_problem) for name, kind in KINDS.items()],
+        "times": list(map(_times_by_line, reports)),
         "files": [
-            {"name": name, "isWhole": is_whole(sources[name]), "rows": highlighted(sources[name])}
+            {
+                "name": name,
+                "report": holders[name],
+                "isWhole": is_whole(sources[name]),
+                "styles": highlighted(sources[name]),
+            }
             for name in _users_files_first(list(filter(sources.get, sources)), reports)
         ],
     }
+    loader = jinja2.PackageLoader(__package__ or "", "page")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__ or "", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html").render(
@@ -43,7 +48,10 @@ def render(reports: list[Report]) -> str:
         differences=differences(reports) if len(reports) > 1 else None,
         is_empty=not any(report.findings or report.compiles for report in reports),
         is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
-        is_version_1=any(map(lacks_compiles, reports)),
+        lacks_compiles=any(COMPILES in report.lacks for report in reports),
+        missing=list(dict.fromkeys(part for report in reports for part in report.missing)),
+        kinds=KINDS,
+        script=_script.joined("page.js", lambda name: loader.get_source(environment, name)[0]),
         gaps=list(dict.fromkeys(report.gap for report in reports if report.gap)),
         data=data,
     )
@@ -57,34 +65,15 @@ def render_for_notebook(report: Report) -> str:
     )
 
 
-def _run(report: Report, tables: Tables) -> dict[str, Any]:
-    failure = report.failure
-    return {
-        "findings": [
-            (f.kind, f.name, f.detail, f.graph, f.compile, *map(tables.number, f.stacks))
-            for f in report.findings
-        ],
-        "compiles": [_compile(each, tables) for each in report.compiles],
-        "times": [
-            (place, line.source, line.seconds_by_phase)
-            for place, line in by_line(report).items()
-            if line.seconds
-        ],
-        "failure": failure and {**failure._asdict(), "stack": tables.number(failure.stack)},
-    }
-
-
-def _compile(made: Compile, tables: Tables) -> dict[str, Any]:
-    return {
-        **{key: getattr(made, key) for key in ("id", "function", "outcome", "why", "phases")},
-        "stack": tables.number(made.stack),
-        "reasons": [(reason.name, tables.number(reason.stack)) for reason in made.reasons],
-    }
+def _times_by_line(report: Report) -> list[tuple[Any, ...]]:
+    lines = by_line(report.costs(), COMPILE_SECONDS)
+    return [(place, line.source, line.by_phase) for place, line in lines.items() if line.amount]
 
 
 def _users_files_first(filenames: list[str], reports: list[Report]) -> list[str]:
     """The script, the user's other files and then libraries; within each, the busiest first."""
-    made = Counter(f.stack[-1].filename for report in reports for f in report.findings if f.stack)
+    found = (finding.where for report in reports for finding in report.findings)
+    made = Counter(where.stack[-1].filename for where in found if where)
     script = os.path.basename(reports[0].title)
     return sorted(
         filenames,

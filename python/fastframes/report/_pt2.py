@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .._core import Stack
 from .._findings import Finding, Report
-from .._node_text import parse_stacks
+from .._node_text import parse_text
+from .._provenance import NO_KNOWN_LINE
 from ._build import quoted_lines
 from ._json_format import describe_damage, expect
 from ._limits import ReportError, check_size
@@ -65,7 +65,7 @@ def _program(program: dict[str, Any], title: str) -> Iterator[Finding]:
     yield from _graph(graph, title, "", set())
     for guard in program.get("guards_code") or ():
         yield Finding(
-            "guard", expect(guard, str), Stack(), "torch saves no line for a guard", title
+            "guard", expect(guard, str), NO_KNOWN_LINE, "torch saves no line for a guard", title
         )
 
 
@@ -74,21 +74,20 @@ def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) ->
     values |= graph.get("sym_float_values", {})
     for node in graph["nodes"]:
         target = expect(node["target"], str).removeprefix("torch.ops.")
-        stacks = parse_stacks(node["metadata"].get("stack_trace", "")) or (Stack(),)
-        stack = stacks[0]
+        where = parse_text(node["metadata"].get("stack_trace", ""))
         outputs = list(_names_in(node["outputs"]))
         name = node.get("name") or next(iter(outputs), target)
         arguments = [entry["arg"] for entry in node["inputs"]]
         call = f"{target}({', '.join(map(_argument_text, arguments))})"
-        yield Finding("node", prefix + name, stack, call, title, other_stacks=stacks[1:])
+        yield Finding("node", prefix + name, where, call, title)
 
         for symbol in _UNBACKED.findall(json.dumps([values.get(output) for output in outputs])):
             if symbol not in symbols:
                 symbols.add(symbol)
-                yield Finding("symbol", symbol, stack, graph=title)
+                yield Finding("symbol", symbol, where.first(), graph=title)
         for argument in arguments:
             if asserted := _ASSERTED.fullmatch(argument.get("as_string", "")):
-                yield Finding("assert", asserted[1], stack, graph=title)
+                yield Finding("assert", asserted[1], where.first(), graph=title)
             if body := argument.get("as_graph"):
                 yield from _graph(body["graph"], title, f"{prefix}{body['name']}.", symbols)
 

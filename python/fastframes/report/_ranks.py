@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._addresses import without_addresses
 from .._core import Frame
 from .._findings import Finding, Report
+from .._kinds import KINDS
 
 # Names are numbered as they are made, so one difference would rename all that follows it.
 _NUMBERED_NAME = re.compile(r"%\w+|\b(z?uf?)\d+\b|^\d+/\d+: ")
@@ -31,8 +32,7 @@ def differences(reports: list[Report]) -> list[Difference]:
         lambda: [Counter() for _ in reports]
     )
     for index, report in enumerate(reports):
-        # Kernels follow from the graphs, and one rank may have had them in its cache.
-        for finding in (each for each in report.findings if each.kind != "kernel"):
+        for finding in (f for f in report.findings if KINDS[f.kind].is_compared_across_ranks):
             by_line[_place(finding)][index][_signature(finding)] += 1
 
     found = []
@@ -47,9 +47,9 @@ def differences(reports: list[Report]) -> list[Difference]:
 
 def _place(finding: Finding) -> Frame | None:
     """Without the function's name, which Dynamo changes after a graph break."""
-    if not finding.stack:
+    if not finding.where.stack:
         return None
-    frame = finding.stack[-1]
+    frame = finding.where.stack[-1]
     return Frame(frame.filename, frame.lineno, "", line=frame.line)
 
 

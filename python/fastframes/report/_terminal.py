@@ -5,19 +5,15 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from .._core import Frame
-from .._findings import KINDS, Kind, Report
-from ._lines import Line, Place, by_line, place_of
+from .._costs import COMPILE_SECONDS, LineCost, Place, by_line, place_of
+from .._findings import Report
+from .._kinds import KINDS
+from .._provenance import made_at
+from ._lines import Line, findings_by_line
 from ._printer import Printer
 from ._ranks import differences, labels_of
 from ._words import REASON_WIDTH, at_most, clipped, counted, location, reason, where
 
-_PROBLEMS: dict[Kind, str] = {
-    "failed": "Failed compiles",
-    "eager": "Fell back to eager",
-    "recompile": "Recompiles",
-    "graph_break": "Graph breaks",
-}
-_ABOUT_SIZES: tuple[Kind, ...] = ("specialization", "symbol", "assert", "guard")
 _MAX_LINES = 20
 _MAX_RANKED_LINES = 8
 _MAX_DIFFERENCES = 20
@@ -28,23 +24,27 @@ Lines = dict[Place | None, Line]
 
 
 def print_report(report: Report, file: TextIO | None = None) -> None:
-    printer, lines = Printer(file), by_line(report)
+    printer, lines = Printer(file), findings_by_line(report)
     name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
     printer.say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
     if report.failure:
         kind, message, stack = report.failure
-        place = f" at {where(place_of(stack))}" if stack else ""
+        place = f" at {where(place_of(made_at(stack)))}" if stack else ""
         headline = clipped(message.partition("\n")[0], REASON_WIDTH)
         printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
     if report.gap:
         printer.say(f"This report may lack items: {clipped(report.gap, REASON_WIDTH)}", "red")
-    for problem in _PROBLEMS:
+    for part in report.missing:
+        printer.say(f"It is without {part}", "yellow")
+    for problem in (name for name, kind in KINDS.items() if kind.is_problem):
         _print_problems(printer, report, lines, problem)
-    _print_counts(printer, lines, "Lines that constrain sizes", _ABOUT_SIZES, _MAX_LINES)
-    _print_times(printer, lines)
+    about_sizes = tuple(name for name, kind in KINDS.items() if kind.constrains_sizes)
+    _print_counts(printer, lines, "Lines that constrain sizes", about_sizes, _MAX_LINES)
+    _print_times(printer, by_line(report.costs(), COMPILE_SECONDS))
     _print_kernels(printer, report)
     _print_counts(printer, lines, "Lines with the most nodes", ("node",), _MAX_RANKED_LINES)
-    if unplaced := _counts(lines.get(None, Line()).counts, (*_ABOUT_SIZES, "kernel", "node")):
+    others = (name for name, kind in KINDS.items() if not kind.is_problem)
+    if unplaced := _counts(lines.get(None, Line()).counts, others):
         printer.say()
         printer.say(f"With no known line: {unplaced}")
         for advice in {kernel.detail for kernel in lines[None].findings["kernel"]} - {""}:
@@ -52,17 +52,17 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
 
 
 def _totals(report: Report) -> str:
-    seconds = sum(each.seconds for each in report.compiles)
+    seconds = sum(cost.amount for each in report.compiles for cost in each.costs)
     compiles = [f"{counted(len(report.compiles), 'compile')} in {seconds:.2f} s"]
     counts = _counts(Counter(finding.kind for finding in report.findings), KINDS)
     return ", ".join(filter(None, [*compiles[: bool(report.compiles)], counts]))
 
 
-def _counts(counts: Counter[Kind], kinds: Iterable[Kind]) -> str:
-    return ", ".join(counted(counts[kind], KINDS[kind]) for kind in kinds if counts[kind])
+def _counts(counts: Counter[str], kinds: Iterable[str]) -> str:
+    return ", ".join(counted(counts[kind], KINDS[kind].noun) for kind in kinds if counts[kind])
 
 
-def _ranked(lines: Lines, kinds: tuple[Kind, ...]) -> list[tuple[Place | None, Line]]:
+def _ranked(lines: Lines, kinds: tuple[str, ...]) -> list[tuple[Place | None, Line]]:
     counts = {
         place: [-len(line.findings.get(k, ())) for k in kinds] for place, line in lines.items()
     }
@@ -74,11 +74,11 @@ def _titled(title: str, limit: int, count: int) -> str:
     return f"{title} ({limit} of {count:,} lines)" if count > limit else title
 
 
-def _print_problems(printer: Printer, report: Report, lines: Lines, kind: Kind) -> None:
+def _print_problems(printer: Printer, report: Report, lines: Lines, kind: str) -> None:
     if not (ranked := _ranked(lines, (kind,))):
         return
     printer.say()
-    printer.say(_titled(_PROBLEMS[kind], _MAX_LINES, len(ranked)), "bold")
+    printer.say(_titled(KINDS[kind].heading, _MAX_LINES, len(ranked)), "bold")
     for place, line in ranked[:_MAX_LINES]:
         cells = (where(place), _counts(line.counts, [kind]), clipped(line.source))
         printer.row(cells, _STYLES)
@@ -87,29 +87,28 @@ def _print_problems(printer: Printer, report: Report, lines: Lines, kind: Kind) 
             printer.say(f"      {text}")
 
 
-def _print_times(printer: Printer, lines: Lines) -> None:
-    timed = [place for place, line in lines.items() if place and line.seconds >= _MIN_SECONDS]
-    timed.sort(key=lambda place: -lines[place].seconds)
+def _print_times(printer: Printer, lines: dict[Place | None, LineCost]) -> None:
+    timed = [place for place, line in lines.items() if place and line.amount >= _MIN_SECONDS]
     rows = [(where(place), lines[place]) for place in timed[:_MAX_RANKED_LINES]]
-    if None in lines and lines[None].seconds:
+    if None in lines and lines[None].amount:
         rows.append(("no line", lines[None]))
     if rows:
         cells = ((at, _time(line), clipped(line.source)) for at, line in rows)
         printer.table(_titled("Slowest to compile", _MAX_RANKED_LINES, len(timed)), cells, _STYLES)
 
 
-def _time(line: Line) -> str:
-    phase = max(line.seconds_by_phase, key=line.seconds_by_phase.__getitem__)
-    return f"{line.seconds:6.3f} s, most in {phase}"
+def _time(line: LineCost) -> str:
+    phase = max(line.by_phase, key=line.by_phase.__getitem__)
+    return f"{line.amount:6.3f} s, most in {phase}"
 
 
 def _print_kernels(printer: Printer, report: Report) -> None:
-    kernels = [each for each in report.findings if each.kind == "kernel" and each.stack]
-    kernels.sort(key=lambda kernel: -len(kernel.stacks))
+    kernels = [each for each in report.findings if each.kind == "kernel" and each.where]
+    kernels.sort(key=lambda kernel: -len(kernel.where.stacks))
     rows = [
         (
             clipped(kernel.name),
-            ", ".join(at_most([*dict.fromkeys(map(where, map(place_of, kernel.stacks)))])),
+            ", ".join(at_most([*dict.fromkeys(map(where, map(place_of, kernel.where.parts())))])),
         )
         for kernel in kernels[:_MAX_RANKED_LINES]
     ]
@@ -119,7 +118,7 @@ def _print_kernels(printer: Printer, report: Report) -> None:
 
 
 def _print_counts(
-    printer: Printer, lines: Lines, title: str, kinds: tuple[Kind, ...], limit: int
+    printer: Printer, lines: Lines, title: str, kinds: tuple[str, ...], limit: int
 ) -> None:
     if ranked := [(place, line) for place, line in _ranked(lines, kinds) if place]:
         rows = (

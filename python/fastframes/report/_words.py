@@ -4,8 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from .._costs import Place, place_of
 from .._findings import Finding, Report
-from ._lines import Place, place_of
+from .._provenance import made_at
 
 REASON_WIDTH = 240
 _SOURCE_WIDTH = 60
@@ -51,8 +52,8 @@ def _context(finding: Finding, report: Report) -> Iterator[str]:
     if finding.kind == "graph_break":
         explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
         yield explanation and f": {clipped(explanation, REASON_WIDTH)}"
-        if len(finding.stack) > 1:
-            callers = (location(frame.filename, frame.lineno) for frame in finding.stack[:-1])
+        if len(finding.where.stack) > 1:
+            callers = (location(frame.filename, frame.lineno) for frame in finding.where.stack[:-1])
             yield f" [called through {', '.join(at_most(list(callers)))}]"
         return
     if finding.kind == "specialization":
@@ -62,7 +63,7 @@ def _context(finding: Finding, report: Report) -> Iterator[str]:
         yield message and f": {clipped(message, REASON_WIDTH)}"
     if finding.compile is not None:
         made = report.compiles[finding.compile]
-        call = f", called at {where(place_of(made.stack))}" if made.stack else ""
+        call = f", called at {where(place_of(made_at(made.call)))}" if made.call else ""
         yield f" [{made.function}{call}]"
 
 
@@ -70,8 +71,8 @@ def listing(findings: list[Finding], report: Report) -> Iterator[str]:
     """Each line with its source, and under it the reasons."""
     by_place: dict[Place | None, list[Finding]] = {}
     for finding in findings:
-        by_place.setdefault(place_of(finding.stack), []).append(finding)
+        by_place.setdefault(place_of(finding.where), []).append(finding)
     for place, found in by_place.items():
-        source = found[0].stack[-1].line if place else ""
+        source = found[0].where.stack[-1].line if place else ""
         yield f"  {where(place)}  {clipped(source, REASON_WIDTH)}".rstrip()
         yield from (f"      {reason(finding, report)}" for finding in found)

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 from torch.fx import Node
 
-from .._core import Stack
-from .._findings import Compile, Finding
+from .._costs import by_phase
+from .._findings import CompileRecord, Finding
+from .._kinds import KINDS
+from .._provenance import made_at
 from . import _graphs
-from ._errors.notes import located
+from ._errors.notes import about_version, located
 from ._internals import onnx, shapes
-from ._origins import Origin, origins
-from ._recorder.recording import Recording, origins_in
-from ._stacks.node_text import stack_of, stacks_in
+from ._origins import findings_in
+from ._recorder.recording import Recording
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -32,16 +33,13 @@ def explain(obj: object, name: str | Node) -> str:
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
     if isinstance(obj, Recording):
-        parts, names = _in_recording(obj, name), [origin.name for origin in obj._all()]
+        parts, names = _in_recording(obj, name), [each.name for each in obj._findings()]
         names += [each.id for each in obj.compiles]
-    elif onnx.is_onnx_program(obj):
-        bare = (node for node in onnx.nodes_in(obj) if not stacks_in(onnx.text_of(node)))
-        known = origins(obj) + [Origin("node", node.name or "", Stack()) for node in bare]
-        parts, names = _about(name, known, []), [origin.name for origin in known]
     else:
-        known, inputs = origins(obj) + _stackless(obj), _input_symbols(obj)
+        known = list(findings_in(obj))
+        inputs = {} if onnx.is_onnx_program(obj) else _input_symbols(obj)
         parts = _about(name, known, inputs.get(name, []))
-        names = [*(origin.name for origin in known), *inputs]
+        names = [*(each.name for each in known), *inputs]
     if not parts:
         raise UnknownNameError(_unknown(name, names))
     return "\n".join(parts)
@@ -52,37 +50,37 @@ def _in_recording(recording: Recording, name: str) -> list[str]:
     by_graph: dict[str, list[Finding]] = {}
     for finding in recording._findings():
         by_graph.setdefault(finding.graph, []).append(finding)
-    parts = [part for each in recording.compiles if each.id == name for part in _compile(each)]
+    parts = [part for each in recording._records() if each.id == name for part in _compile(each)]
     for graph, findings in by_graph.items():
-        if about := _about(name, list(origins_in(findings)), []):
+        if about := _about(name, findings, []):
             parts += [f"In {graph}:", *about] if graph and len(by_graph) > 1 else about
             parts += {f.detail for f in findings if f[:2] == ("kernel", name) and f.detail}
     return parts
 
 
-def _compile(made: Compile) -> Iterator[str]:
-    phases = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in made.phases.items())
-    yield located(f"compile {made.id} of {made.function} was set off", made.stack)
-    for reason in made.reasons:
-        yield located(f"Version {reason.name}\nThat guard stands", reason.stack)
-    yield f"It took {made.seconds:.2f} s ({phases}), and its outcome is: {made.outcome}"
+def _compile(made: CompileRecord) -> Iterator[str]:
+    times = by_phase(made.costs)
+    phases = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in times.items())
+    yield located(f"compile {made.id} of {made.function} was set off", made_at(made.call))
+    yield from map(about_version, made.reasons)
+    yield f"It took {sum(times.values()):.2f} s ({phases}), and its outcome is: {made.outcome}"
     yield from filter(None, [made.why])
 
 
-def _about(name: str, known: list[Origin], inputs: list[tuple[str, str]]) -> list[str]:
-    matches = [origin for origin in known if origin.name == name] or [
-        origin for origin in known if origin.kind == "node" and origin.name.endswith("." + name)
+def _about(name: str, known: list[Finding], inputs: list[tuple[str, str]]) -> list[str]:
+    matches = [each for each in known if each.name == name] or [
+        each for each in known if each.kind == "node" and each.name.endswith("." + name)
     ]
-    parts = [located(f"{origin.kind} {origin.name} was made", origin.stack) for origin in matches]
+    parts = [sentence for each in matches for sentence in _sentences(each, "was made")]
     parts += [f"symbol {symbol} stands for the input {source}" for symbol, source in inputs]
-    symbols = {origin.name for origin in matches if origin.kind == "symbol"}
+    symbols = {each.name for each in matches if each.kind == "symbol"}
     symbols |= {symbol for symbol, _ in inputs} or set(re.findall(r"^s\d+$", name))
     return list(dict.fromkeys([*parts, *_constraints_on(symbols, known)]))
 
 
-def _stackless(obj: object) -> list[Origin]:
-    nodes = _graphs.nodes_in(obj)
-    return [Origin("node", name, Stack()) for name, node in nodes if not stack_of(node)]
+def _sentences(finding: Finding, verb: str) -> list[str]:
+    kind = KINDS[finding.kind].origin or finding.kind
+    return [located(f"{kind} {finding.name} {verb}", part) for part in finding.where.parts()]
 
 
 def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:
@@ -95,10 +93,11 @@ def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:
     return by_name
 
 
-def _constraints_on(symbols: set[str], known: list[Origin]) -> Iterator[str]:
-    for origin in known:
-        if origin.kind in ("guard", "assert") and symbols & set(re.findall(r"\w+", origin.name)):
-            yield located(f"{origin.kind} {origin.name} constrained it", origin.stack)
+def _constraints_on(symbols: set[str], known: list[Finding]) -> Iterator[str]:
+    for each in known:
+        is_constraint = KINDS[each.kind].origin in ("guard", "assert")
+        if is_constraint and symbols & set(re.findall(r"\w+", each.name)):
+            yield from _sentences(each, "constrained it")
 
 
 def _unknown(name: str, names: list[str]) -> str:

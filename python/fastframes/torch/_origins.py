@@ -1,15 +1,17 @@
 """Lists what a graph, an exported program or a `ShapeEnv` holds, and where each thing came from."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from torch.fx import Node
 
+from .._core import Stack
+from .._findings import Finding
 from .._findings import Origin as Origin
+from .._kinds import KINDS
 from . import _graphs
 from ._internals import export, onnx, shapes
-from ._stacks.node_text import stack_of, stacks_in, stacks_of
-from ._stacks.shape_env import stack_of_captured, stack_of_location
+from ._stacks.node_text import provenance_of, read
+from ._stacks.shape_env import provenance_of_captured, provenance_of_location
 
 
 def origins(obj: object) -> list[Origin]:
@@ -18,14 +20,7 @@ def origins(obj: object) -> list[Origin]:
     A subgraph's nodes are named like `true_graph_0.exp`. A node has an origin for each of its
     stacks, so one without a stack is left out.
     """
-    if onnx.is_onnx_program(obj):
-        texts = ((node.name or node.op_type, onnx.text_of(node)) for node in onnx.nodes_in(obj))
-        return [Origin("node", name, stack) for name, text in texts for stack in stacks_in(text)]
-    nodes = _graphs.nodes_in(obj)
-    found = [Origin("node", name, stack) for name, node in nodes for stack in stacks_of(node)]
-    for shape_env in _graphs.shape_envs_in(obj):
-        found += _shape_origins(shape_env)
-    return found
+    return list(as_origins(each for each in findings_in(obj) if each.where or each.kind != "node"))
 
 
 def nodes_without_stack(obj: object) -> list[Node]:
@@ -35,14 +30,28 @@ def nodes_without_stack(obj: object) -> list[Node]:
     """
     nodes = _graphs.named_nodes(_graphs.named_graphs(obj))
     calls = (node for _, node in nodes if node.op.startswith("call_"))
-    return [node for node in calls if not stack_of(node) and not export.calls_input_guards(node)]
+    return [n for n in calls if not provenance_of(n) and not export.calls_input_guards(n)]
 
 
-def _shape_origins(shape_env: Any) -> Iterator[Origin]:
-    for symbol, captured in shapes.symbol_stacks(shape_env).items():
-        yield Origin("symbol", str(symbol), stack_of_captured(captured))
-    for guard in shape_env.guards:
-        location = getattr(guard, "sloc", None)
-        yield Origin("guard", str(guard.expr), stack_of_location(location))
-    for check in shapes.runtime_asserts(shape_env):
-        yield Origin("assert", str(check.expr), stack_of_captured(check.stack))
+def as_origins(findings: Iterable[Finding]) -> Iterator[Origin]:
+    """The public form of findings: an origin for each stack, or one with an empty stack."""
+    for finding in findings:
+        kind = KINDS[finding.kind].origin or finding.kind
+        yield from (Origin(kind, finding.name, s) for s in finding.where.stacks or [Stack()])
+
+
+def findings_in(obj: object) -> Iterator[Finding]:
+    """All that `origins` lists, and the nodes without a stack too."""
+    if onnx.is_onnx_program(obj):
+        for each in onnx.nodes_in(obj):
+            yield Finding("node", each.name or each.op_type, read(onnx.text_of(each)))
+        return
+    yield from (Finding("node", name, provenance_of(node)) for name, node in _graphs.nodes_in(obj))
+    for shape_env in _graphs.shape_envs_in(obj):
+        for symbol, captured in shape_env.var_to_stack.items():
+            yield Finding("symbol", str(symbol), provenance_of_captured(captured))
+        for guard in shape_env.guards:
+            location = getattr(guard, "sloc", None)
+            yield Finding("guard", str(guard.expr), provenance_of_location(location))
+        for check in shapes.runtime_asserts(shape_env):
+            yield Finding("assert", str(check.expr), provenance_of_captured(check.stack))

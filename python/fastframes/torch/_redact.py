@@ -6,13 +6,13 @@ from traceback import FrameSummary
 from typing import Any, TypeVar
 
 from .._core import Frame, Stack, stack_for_node_text
-from .._node_text import ONNX_KEY
+from .._provenance import made_at
 from .._redaction import Redactor, filenames_in
 from . import _settings
 from ._graphs import modules_in, named_graphs, named_nodes, shape_envs_in
 from ._internals import dynamo, onnx
 from ._nodes.runtime_asserts import remember_redaction
-from ._stacks.node_text import text_of
+from ._stacks import node_text
 
 _Traced = TypeVar("_Traced")
 
@@ -29,20 +29,24 @@ def redact(
     onnx_nodes = []
     if onnx.is_onnx_program(obj):
         exported, onnx_nodes = exported.exported_program, list(onnx.nodes_in(obj))
-    nodes = [] if exported is None and onnx_nodes else named_nodes(named_graphs(exported))
-    # Each place that holds a text, and the key that it has there.
-    places = [(node.meta, "stack_trace") for _, node in nodes]
-    places += [(node.metadata_props, ONNX_KEY) for node in onnx_nodes]
-    texts = [(held, key, text) for held, key in places if isinstance(text := held.get(key), str)]
+    graphs = [] if exported is None and onnx_nodes else named_graphs(exported)
+    fx_texts = [(node, node.meta.get("stack_trace")) for _, node in named_nodes(graphs)]
+    onnx_texts = [(node, onnx.text_of(node)) for node in onnx_nodes]
     # By identity: equal texts may stand for stacks with different columns.
-    distinct = {id(text): text for _, _, text in texts}
+    distinct = {
+        id(text): text for _, text in fx_texts + onnx_texts if text and isinstance(text, str)
+    }
     filenames = {name for text in distinct.values() for name in filenames_in(text)}
     is_users = _settings.frame_filter._verdicts
     redactor = Redactor(filter(is_users.__getitem__, filenames), relative_to, keep_source)
 
     rewritten = {key: _redacted_text(text, redactor) for key, text in distinct.items()}
-    for held, key, text in texts:
-        held[key] = rewritten[id(text)]
+    for node, text in fx_texts:
+        if id(text) in rewritten:
+            node_text.write(node, rewritten[id(text)], overwrite=True)
+    for node, text in onnx_texts:
+        if text:
+            onnx.set_text(node, rewritten[id(text)] or "")
     if exported is None:
         return obj
     for shape_env in shape_envs_in(exported):
@@ -56,7 +60,7 @@ def redact(
 
 def _redacted_text(text: str, redactor: Redactor) -> str | None:
     if stack := stack_for_node_text(text):
-        return text_of(redactor.stack(stack), stripped=not text.endswith("\n"))
+        return node_text.text_of(made_at(redactor.stack(stack)), stripped=not text.endswith("\n"))
     return redactor.traceback_text(text, _settings.frame_filter)
 
 

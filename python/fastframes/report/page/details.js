@@ -1,7 +1,19 @@
 // The pane that shows the chosen item, compile or failure, or else the overview.
 
+import { button, byId, duration, element, firstLine, hint, phasesText, refill } from "./dom.js";
+import { chooseFinding } from "./findings.js";
+import { nouns } from "./model.js";
+import { overview } from "./overview.js";
+import { withMatchesMarked } from "./search.js";
+import { endOf, stackView } from "./stack.js";
+import { lineOf, run, state, update, watch } from "./state.js";
+
 function heading(title, subtitle) {
-  const back = button("back", () => update({ item: "", graph: state.item.startsWith("compile:") ? "" : state.graph }), "← Overview");
+  const back = button(
+    "back",
+    () => update({ item: "", graph: state.item.startsWith("compile:") ? "" : state.graph }),
+    "← Overview",
+  );
   return [back, element("h2", "", ...withMatchesMarked(title)), hint(subtitle)];
 }
 
@@ -12,8 +24,15 @@ function kernelsBeside(node) {
   const key = (stack) => stack.frames.map((frame) => frame.place).join();
   const own = node.stacks.filter((stack) => stack.frames.length).map(key);
   const kernels = (node.compile?.findings ?? []).filter(
-    ({ kind, stacks: theirs }) => kind === "kernel" && theirs.some((stack) => own.includes(key(stack))));
-  const links = kernels.map((kernel) => element("div", "", button("link", () => chooseFinding(kernel), kernel.name)));
+    ({ kind, stacks: theirs }) => kind === "kernel" && theirs.some((stack) => own.includes(key(stack))),
+  );
+  const links = kernels.map((kernel) =>
+    element(
+      "div",
+      "",
+      button("link", () => chooseFinding(kernel), kernel.name),
+    ),
+  );
   return links.length ? [element("h3", "", "Kernels of this line"), ...links] : [];
 }
 

@@ -1,9 +1,15 @@
 // The list of items, and its filters.
 
-const list = new VirtualList(byId("findings"), findingCells, chooseFinding);
+import { baseName, button, byId, counted, element, firstLine } from "./dom.js";
+import { VirtualList } from "./list.js";
+import { lineAt, nouns, tally } from "./model.js";
+import { bestMatchesFirst, matchingFrame, withMatchesMarked } from "./search.js";
+import { lineOf, NOTHING_CHOSEN, run, state, update, watch } from "./state.js";
+
+export const list = new VirtualList(byId("findings"), findingCells, chooseFinding);
 
 /** For what has several lines, the one that the list is about stays marked. */
-function chooseFinding(finding) {
+export function chooseFinding(finding) {
   const isAtChosenLine = run.made.get(state.from)?.includes(finding);
   update({ item: String(finding.index), line: isAtChosenLine ? state.from : lineOf(...finding.stacks) });
 }
@@ -61,11 +67,13 @@ function showKinds(counts) {
 
 function listGraphs() {
   const graphs = new Map(run.findings.filter(({ graph }) => graph).map(({ graph, compile }) => [graph, compile]));
-  const options = [...graphs].map(([graph, compile]) => new Option(compile ? `${compile.id} ${compile.function}` : graph, graph));
+  const options = [...graphs].map(
+    ([graph, compile]) => new Option(compile ? `${compile.id} ${compile.function}` : graph, graph),
+  );
   byId("graph").replaceChildren(new Option("All graphs", ""), ...options);
 }
 
-function showAll() {
+export function showAll() {
   if (document.activeElement === byId("clear")) byId("findings").focus();
   update(NOTHING_CHOSEN);
 }

@@ -1,5 +1,8 @@
-/** A list box that builds only the rows in view, so its length costs nothing. */
-class VirtualList {
+// A list box that builds only the rows in view, so its length costs nothing.
+
+import { element } from "./dom.js";
+
+export class VirtualList {
   static ROW_HEIGHT = 22;
   static SPARE_ROWS = 20;
 
@@ -46,7 +49,15 @@ class VirtualList {
 
   onKey(event) {
     const page = Math.floor(this.box.clientHeight / VirtualList.ROW_HEIGHT);
-    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity, Enter: 0 };
+    const steps = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
+      Enter: 0,
+    };
     if (!(event.key in steps) || !this.items.length || event.altKey) return;
     event.preventDefault();
     // With nothing chosen, the first arrow chooses the row at the cursor.
@@ -74,7 +85,12 @@ class VirtualList {
 
   build(index) {
     const row = element("div", "row", ...this.cellsOf(this.items[index]));
-    Object.assign(row, { id: `${this.box.id}-${index}`, role: "option", ariaPosInSet: index + 1, ariaSetSize: this.items.length });
+    Object.assign(row, {
+      id: `${this.box.id}-${index}`,
+      role: "option",
+      ariaPosInSet: index + 1,
+      ariaSetSize: this.items.length,
+    });
     row.dataset.index = index;
     row.style.top = `${index * VirtualList.ROW_HEIGHT}px`;
     return row;

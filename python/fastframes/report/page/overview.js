@@ -1,16 +1,24 @@
 // What the page opens on: the compiles in order, and the lines that cost the most.
 
-const PROBLEMS = ["failed", "eager", "recompile", "graph_break"];
-const TOP_LINES = 5;
+import { button, duration, element, firstLine, withHeat } from "./dom.js";
+import { chooseFinding } from "./findings.js";
+import { nouns, problemKinds, sum } from "./model.js";
+import { framesOf } from "./search.js";
+import { heatCell } from "./source.js";
+import { endOf, locationOf } from "./stack.js";
+import { chooseLine, lineOf, NOTHING_CHOSEN, run, state, update } from "./state.js";
 
-function phasesText(phases) {
-  const longest = Object.entries(phases).filter(([, seconds]) => isWorthShowing(seconds)).sort(([, a], [, b]) => b - a);
-  return longest.map(([phase, seconds]) => `${phase} ${duration(seconds)}`).join(", ");
-}
+const TOP_LINES = 5;
 
 function chooseCompile(compile) {
   const line = lineOf(...compile.reasons.map(({ stack }) => stack), compile.stack);
-  update({ ...NOTHING_CHOSEN, kind: state.kind, graph: compile.findings[0]?.graph ?? "", item: `compile:${compile.index}`, line });
+  update({
+    ...NOTHING_CHOSEN,
+    kind: state.kind,
+    graph: compile.findings[0]?.graph ?? "",
+    item: `compile:${compile.index}`,
+    line,
+  });
 }
 
 function entry(className, onclick, ...cells) {
@@ -29,7 +37,7 @@ function problemEntry(finding) {
 }
 
 function compileEntries(compile, longest) {
-  const problems = compile.findings.filter(({ kind }) => PROBLEMS.includes(kind));
+  const problems = compile.findings.filter(({ kind }) => problemKinds.includes(kind));
   // A function with no tensor operation runs eagerly, and that is no loss.
   const wentWrong = problems.some(({ kind }) => kind === compile.outcome);
   const head = entry(
@@ -44,7 +52,13 @@ function compileEntries(compile, longest) {
 }
 
 function lineEntry(at, amount) {
-  return entry("line", () => chooseLine(at.place), amount, element("span", "at", locationOf(at)), element("span", "rest", at.text));
+  return entry(
+    "line",
+    () => chooseLine(at.place),
+    amount,
+    element("span", "at", locationOf(at)),
+    element("span", "rest", at.text),
+  );
 }
 
 function part(id, title, remark, entries) {
@@ -61,15 +75,17 @@ function busiestLines() {
   });
 }
 
-function overview() {
+export function overview() {
   const { compiles, slowest } = run;
   const parts = [];
-  const problems = run.findings.filter(({ kind, compile }) => !compile && PROBLEMS.includes(kind));
+  const problems = run.findings.filter(({ kind, compile }) => !compile && problemKinds.includes(kind));
   if (compiles.length || problems.length) {
     const seconds = compiles.map((compile) => compile.seconds);
     const longest = seconds.reduce((most, each) => Math.max(most, each), 1e-9);
     const entries = [...compiles.flatMap((compile) => compileEntries(compile, longest)), ...problems.map(problemEntry)];
-    parts.push(part("compiles", "Compiles", compiles.length ? `${compiles.length} in ${duration(sum(seconds))}` : "", entries));
+    parts.push(
+      part("compiles", "Compiles", compiles.length ? `${compiles.length} in ${duration(sum(seconds))}` : "", entries),
+    );
   }
   if (slowest.length) {
     const entries = slowest.slice(0, TOP_LINES).map((time) => lineEntry(time, heatCell(time)));

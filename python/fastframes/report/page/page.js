@@ -1,5 +1,13 @@
 // The keys and the controls of the whole page, and its start.
 
+import { byId } from "./dom.js";
+import { list, showAll } from "./findings.js";
+import { placeOf } from "./model.js";
+import { source, stepToLineWithFindings } from "./source.js";
+import { chooseLine, lineOf, readAddress, run, state, update, watch } from "./state.js";
+import "./details.js";
+import "./splitter.js";
+
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;

@@ -1,13 +1,18 @@
 // Finds items by their names, their details and any line of their stacks.
 
+import { baseName, element } from "./dom.js";
+import { nouns, sum } from "./model.js";
+import { state } from "./state.js";
+
 const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
 
 function textOfFrame(frame) {
-  return (frame.searchText ??= `${baseName(frame.file)}:${frame.line} ${frame.text}`.toLowerCase());
+  frame.searchText ??= `${baseName(frame.file)}:${frame.line} ${frame.text}`.toLowerCase();
+  return frame.searchText;
 }
 
 /** The frames of an item, innermost first. */
-const framesOf = (finding) => finding.stacks.flatMap((stack) => stack.frames.toReversed());
+export const framesOf = (finding) => finding.stacks.flatMap((stack) => stack.frames.toReversed());
 
 /** Lower is better, and Infinity is no match. */
 function rankOf(finding, word) {
@@ -19,20 +24,23 @@ function rankOf(finding, word) {
   return depth < 0 ? Infinity : 3 + Math.sign(depth);
 }
 
-function bestMatchesFirst(findings) {
+export function bestMatchesFirst(findings) {
   const words = searchWords();
   if (!words.length) return findings;
   const ranked = findings.map((finding) => [sum(words.map((word) => rankOf(finding, word))), finding]);
-  return ranked.filter(([rank]) => rank < Infinity).sort(([a], [b]) => a - b).map(([, finding]) => finding);
+  return ranked
+    .filter(([rank]) => rank < Infinity)
+    .sort(([a], [b]) => a - b)
+    .map(([, finding]) => finding);
 }
 
 /** The line that an item was found by, if it was not by its own words. */
-function matchingFrame(finding) {
+export function matchingFrame(finding) {
   const word = searchWords().find((each) => rankOf(finding, each) > 2);
   return word && framesOf(finding).find((frame) => textOfFrame(frame).includes(word));
 }
 
-function withMatchesMarked(text) {
+export function withMatchesMarked(text) {
   const words = searchWords().map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   if (!words.length) return [text];
   const pieces = text.split(new RegExp(`(${words.join("|")})`, "i"));

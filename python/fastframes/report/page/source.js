@@ -1,6 +1,11 @@
 // The source pane: one file, with counts and compile time in its margin.
 
-const source = new VirtualList(byId("source"), sourceCells, (row) => chooseLine(placeOfRow(row)));
+import { baseName, byId, counted, duration, element, phasesText, withHeat } from "./dom.js";
+import { VirtualList } from "./list.js";
+import { data, lineAt, nouns, placeOf, sum, tally } from "./model.js";
+import { chooseLine, run, state, update, watch } from "./state.js";
+
+export const source = new VirtualList(byId("source"), sourceCells, (row) => chooseLine(placeOfRow(row)));
 
 const firstBusyRow = (file) => file.rows.findIndex(([line]) => run.made.has(placeOf(file.name, line)));
 const firstLeadingRow = (file) => file.rows.findIndex(([line]) => run.leadsAnywhere(placeOf(file.name, line)));
@@ -9,12 +14,16 @@ let shownFile;
 const placeOfRow = ([line]) => placeOf(shownFile.name, line);
 
 function countsAt(place) {
-  const counts = tally(run.made.get(place) ?? []).map(([kind, count]) => [kind, count, counted(count, nouns.get(kind))]);
+  const counts = tally(run.made.get(place) ?? []).map(([kind, count]) => [
+    kind,
+    count,
+    counted(count, nouns.get(kind)),
+  ]);
   const through = run.through.get(place)?.length;
   return through ? [["through", through, `${counted(through, "item")} through its calls`], ...counts] : counts;
 }
 
-function heatCell(time) {
+export function heatCell(time) {
   if (!time) return element("span", "heat");
   const cell = withHeat(element("span", "heat", duration(time.seconds)), time.seconds / run.slowest[0].seconds);
   return Object.assign(cell, { title: `Compile time: ${phasesText(time.phases)}` });
@@ -23,7 +32,9 @@ function heatCell(time) {
 function sourceCells(row) {
   const [line, ...runs] = row;
   const place = placeOfRow(row);
-  const counts = countsAt(place).map(([kind, count, title]) => Object.assign(element("span", `count ${kind}`, count), { title }));
+  const counts = countsAt(place).map(([kind, count, title]) =>
+    Object.assign(element("span", `count ${kind}`, count), { title }),
+  );
   const code = element("span", "code");
   for (let i = 0; i < runs.length; i += 2) code.append(element("span", runs[i], runs[i + 1]));
   const gutter = element("span", "gutter", element("span", "margin", ...counts), element("span", "lineno", line));
@@ -49,7 +60,7 @@ function markLine() {
   source.select(file === shownFile ? source.items.findIndex((row) => row[0] === line) : -1);
 }
 
-function stepToLineWithFindings(step) {
+export function stepToLineWithFindings(step) {
   const rows = source.items;
   const start = source.selected < 0 && step < 0 ? rows.length : source.selected;
   for (let index = start + step; index >= 0 && index < rows.length; index += step) {

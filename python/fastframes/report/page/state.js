@@ -1,6 +1,8 @@
 // All that the reader has chosen. The address holds it, so that a reload or a link keeps it.
 
-const NOTHING_CHOSEN = {
+import { data, lineAt, Run } from "./model.js";
+
+export const NOTHING_CHOSEN = {
   line: "", // The place that is marked in the source.
   from: "", // The place whose items are listed.
   kind: "",
@@ -10,20 +12,23 @@ const NOTHING_CHOSEN = {
 };
 const DEFAULTS = { run: "0", file: "", theme: "", ...NOTHING_CHOSEN };
 
-let state = {};
-let run;
+export let state = {};
+export let run;
 const views = [];
 
 /** `view` is called whenever one of these parts of the state has changed. */
-function watch(keys, view) {
+export function watch(keys, view) {
   views.push({ keys, view });
 }
 
-function update(changes) {
+export function update(changes) {
   const before = state;
   state = { ...state, ...changes };
   if (changes.line) state.file = changes.line.split(":")[0];
-  if (state.run !== before.run) run = new Run(data.runs[state.run] ?? data.runs[0]);
+  if (state.run !== before.run) {
+    const number = data.reports[Number(state.run)] ? Number(state.run) : 0;
+    run = new Run(data.reports[number], data.times[number]);
+  }
   for (const { keys, view } of views) {
     // Choosing the same thing again scrolls back to it.
     const isChanged = (key) => state[key] !== before[key] || (key === "line" && changes.line);
@@ -32,7 +37,7 @@ function update(changes) {
   writeAddress();
 }
 
-function readAddress() {
+export function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
   return Object.fromEntries(Object.keys(DEFAULTS).map((key) => [key, given.get(key) ?? DEFAULTS[key]]));
 }
@@ -55,5 +60,6 @@ addEventListener("keyup", () => {
 addEventListener("hashchange", () => update(readAddress()));
 
 /** The first line of the stacks that can be shown, or else the line that is marked already. */
-const lineOf = (...some) => some.map((stack) => stack.frames.at(-1)?.place).find((place) => place && lineAt(place).file) ?? state.line;
-const chooseLine = (place) => update({ line: place, from: place, item: "" });
+export const lineOf = (...some) =>
+  some.map((stack) => stack.frames.at(-1)?.place).find((place) => place && lineAt(place).file) ?? state.line;
+export const chooseLine = (place) => update({ line: place, from: place, item: "" });

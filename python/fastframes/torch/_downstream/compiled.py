@@ -6,13 +6,16 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from ..._core import Stack, enter_scope, innermost_scope
-from ..._findings import StartingLine
+from ..._core import enter_scope, innermost_scope
+from ..._provenance import NO_KNOWN_LINE, made_at
 from .._internals import compiles, dynamo, inductor, shapes
 from .._side_table import SideTable
 from .._stacks.guard_location import UserLocation
-from .._stacks.node_text import stacks_in, text_of
-from .._stacks.shape_env import stack_of_location
+from .._stacks.node_text import (
+    read,
+    text_of,
+)
+from .._stacks.shape_env import provenance_of_location
 from . import codegen
 from .rows import Row, Source
 
@@ -102,8 +105,7 @@ def _keep_or_restore_guards(call: _Call) -> None:
     placed, unplaced = [], []
     for fact, location in added:
         key = re.sub(r"\w+", lambda word: order.get(word[0], word[0]), str(fact))
-        stack = stack_of_location(location)
-        if stack and not isinstance(stack, StartingLine) and (text := text_of(stack)):
+        if text := text_of(made_at(*provenance_of_location(location).makers)):
             placed.append(Row("guard", key, (text,)))
         elif isinstance(location, UserLocation):
             unplaced.append((key, location))
@@ -111,7 +113,7 @@ def _keep_or_restore_guards(call: _Call) -> None:
     saved = _load_or_save(sources, f"guards of {call.code_keys[0]}", placed or None)
     texts = {row.key: row.texts[0] for row in saved or () if row.texts}
     for key, location in unplaced:
-        if stacks := stacks_in(texts.get(key)):
-            location.move_to(stacks[0])
+        if where := read(texts.get(key)):
+            location.move_to(where)
         elif call.hit_a_cache:  # A line may well have made it, but which one is unknown.
-            location.move_to(Stack())
+            location.move_to(NO_KNOWN_LINE)

@@ -4,20 +4,22 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from ..._core import Stack, enter_scope
-from .._errors.notes import add_note, located, notes_on
+from ..._core import enter_scope
+from ..._provenance import Provenance, merged
+from .._errors.notes import add_note, blaming, notes_on
 from .._errors.shared_bodies import as_called_from
 from .._internals import inductor
 from .._side_table import SideTable
-from .._stacks.node_text import stacks_in
+from .._stacks.node_text import (
+    read,
+)
 from . import codegen
 from .compiled import HOW_TO_GET_LINES, rows_of
 from .rows import Row
 
 
-def stacks_in_rows(rows: Iterable[Row], kind: str, key: str) -> list[Stack]:
-    texts = (text for row in rows if row[:2] == (kind, key) for text in row.texts)
-    return list(dict.fromkeys(stack for text in texts for stack in stacks_in(text)))
+def provenance_in(rows: Iterable[Row], kind: str, key: str) -> Provenance:
+    return merged(read(text) for row in rows if row[:2] == (kind, key) for text in row.texts)
 
 
 def note_failed_call(
@@ -40,28 +42,27 @@ def _note_for(error: Exception, running: list[str], rows: list[Row]) -> str | No
         return _note_for_assert(error, rows)
     name = inductor.function_called_by(statement)
     is_kernel = any(row[:2] == ("kernel", name) for row in rows)
-    stacks = stacks_in_rows(rows, "statement", statement)
+    where = provenance_in(rows, "statement", statement)
     if inductor.is_bad_index(error):
-        stacks = stacks_in_rows(rows, "indexing", statement) or stacks
+        where = provenance_in(rows, "indexing", statement) or where
     for caller in reversed(callers):
         body = inductor.function_called_by(caller)
         calls = [row.key for row in rows if inductor.function_called_by(row.key) == body]
-        all_calls = [stack for each in calls for stack in stacks_in_rows(rows, "statement", each)]
-        for call in stacks_in_rows(rows, "statement", caller)[:1]:
-            stacks = [as_called_from(call, all_calls, stack) for stack in stacks]
-    if len(stacks) > 1:
+        all_calls = merged(provenance_in(rows, "statement", each) for each in calls).stacks
+        where = as_called_from(provenance_in(rows, "statement", caller).stack, all_calls, where)
+    if len(where.stacks) > 1:
         what = f"the kernel {name}" if is_kernel else "this step"
-        return located(
-            f"The failing operation cannot be singled out. It is one of {what}, made", *stacks
+        return blaming(
+            f"The failing operation cannot be singled out. It is one of {what}, made", where
         )
-    if not stacks:
+    if not where:
         return HOW_TO_GET_LINES if is_kernel else None
-    return located(f"The failing operation{f', in {name},' * is_kernel} was made", *stacks)
+    return blaming(f"The failing operation{f', in {name},' * is_kernel} was made", where)
 
 
 def _note_for_assert(error: BaseException, rows: list[Row]) -> str | None:
-    stacks = stacks_in_rows(rows, "assert", inductor.failed_assert_in(error))
-    return located("The failing assert was made", *stacks) if stacks else None
+    where = provenance_in(rows, "assert", inductor.failed_assert_in(error))
+    return blaming("The failing assert was made", where) if where else None
 
 
 # AOTInductor. A package is known by its file, as long as that stays as it was written.

@@ -5,17 +5,22 @@ from typing import Any
 
 from torch.fx import Node
 
+from ..._provenance import merged
 from .._errors import notes, run_time
 from .._internals import onnx
-from .._stacks.node_text import stacks_in, stacks_of, text_of_all
+from .._stacks.node_text import (
+    provenance_of,
+    read,
+    text_of,
+)
 
 
 def note_unconverted(
     error: BaseException, model: object, node: Node, *a: object, **k: object
 ) -> None:
-    if stacks := stacks_of(node):
+    if where := provenance_of(node):
         notes.add_note(
-            error, notes.located(f"{node.target} cannot be converted. It was made", *stacks)
+            error, notes.located(f"{node.target} cannot be converted. It was made", where)
         )
 
 
@@ -28,8 +33,7 @@ def gather_notes(error: BaseException, *args: object, **kwargs: object) -> None:
 
 
 def _merge(old_nodes: Iterable[Any], new_nodes: Iterable[Any]) -> None:
-    stacks = (stack for old in old_nodes for stack in stacks_in(onnx.text_of(old)))
-    if text := text_of_all(stacks):
+    if text := text_of(merged(read(onnx.text_of(old)) for old in old_nodes)):
         for node in new_nodes:
             onnx.set_text(node, text)
 

@@ -17,7 +17,10 @@ from torch.fx import GraphModule, Node
 
 from .. import _graphs
 from .._internals import fx, inductor
-from .._stacks.node_text import lacks_stack, stacks_in
+from .._stacks.node_text import (
+    lacks_stack,
+    read,
+)
 
 _VERSION = 1
 
@@ -53,13 +56,13 @@ class Source:
         """By a text's identity, and by each stack in it."""
         positions: dict[object, list[int]] = {}
         for index, text in enumerate(self._texts):
-            for key in (id(text), *stacks_in(text)) if text else ():
+            for key in (id(text), *read(text).stacks) if text else ():
                 positions.setdefault(key, []).append(index)
         return positions
 
     def _groups(self, texts: tuple[str, ...]) -> list[list[int]] | None:
         """For each line, all the nodes that it may be from. None if one is not in this graph."""
-        keys = [k for t in texts for k in ([id(t)] if id(t) in self._positions else stacks_in(t))]
+        keys = [k for t in texts for k in ([id(t)] if id(t) in self._positions else read(t).stacks)]
         if not all(key in self._positions for key in keys):
             return None
         return [self._positions[key] for key in keys]
@@ -67,7 +70,7 @@ class Source:
     def _lines(self, groups: list[list[int]]) -> tuple[str, ...]:
         """None at all if nodes that shared a line no longer do, since any of them may be meant."""
         texts = [[self._texts[index] for index in group] for group in groups]
-        if any(len({tuple(stacks_in(text)) for text in set(each)}) != 1 for each in texts):
+        if any(len({read(text) for text in set(each)}) != 1 for each in texts):
             return ()
         return tuple(first for first, *_ in texts if first)
 

@@ -8,10 +8,13 @@ import torch
 from torch.fx import Node
 
 from ..._core import Stack
+from ..._provenance import Provenance, made_at
 from .._internals import autograd, dynamo
 from .._internals.fx import value_of
 from .._stacks import current
-from .._stacks.node_text import stack_of
+from .._stacks.node_text import (
+    stack_of,
+)
 from .notes import located
 
 
@@ -108,9 +111,9 @@ def _describe(node: Node) -> str:
     return f"{value.dtype} {list(value.shape)} on {value.device}"
 
 
-def under_outer_call(inner: Stack) -> Stack:
+def under_outer_call(inner: Stack) -> Provenance:
     """Outside `torch.compile`, Dynamo starts at the op, so its caller is a real frame."""
-    outer = list(current.user_stack())
+    outer = list(current.provenance().stack)
     if inner and inner[0] in outer:
         outer = outer[: outer.index(inner[0])]
-    return Stack([*outer, *inner])
+    return made_at(Stack([*outer, *inner]))

@@ -4,7 +4,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core import Stack, enter_scope, open_scopes
+from ..._core import enter_scope, open_scopes
+from ..._provenance import Provenance
 from .._internals import compiles, dynamo, shapes
 from .._recompiles import reasons
 from .._side_table import SideTable
@@ -57,10 +58,7 @@ def gather_notes(error: BaseException, attempt: _Attempt) -> None:
 
 
 def _note_recompiles(error: BaseException) -> None:
-    origins = (reason.origin for reason in reasons.closest_first())
-    if parts := [
-        notes.located(f"Version {each.name}\nThat guard stands", each.stack) for each in origins
-    ]:
+    if parts := [notes.about_version(reason) for reason in reasons.closest_first()]:
         notes.add_note(error, "\n".join(parts))
 
 
@@ -71,8 +69,8 @@ def remember_raise(translator: Any, raised_exception: Exception) -> None:
         _raised_at[raised_exception] = position
 
 
-def _note_raise(error: BaseException, stack: Stack) -> None:
-    if notes.notes_on(error) or not stack:
+def _note_raise(error: BaseException, where: Provenance) -> None:
+    if notes.notes_on(error) or not (stack := where.stack):
         return
     if f'"{stack[-1].filename}", line {stack[-1].lineno},' not in str(error):
-        notes.add_note(error, notes.located("The traced code raised it", stack))
+        notes.add_note(error, notes.located("The traced code raised it", where))

@@ -5,7 +5,9 @@ from typing import Any
 
 from .._internals import export, fx
 from .._side_table import SideTable
-from .._stacks.node_text import stacks_in
+from .._stacks.node_text import (
+    read,
+)
 from .notes import add_note, located
 
 _texts: SideTable[str] = SideTable()
@@ -21,5 +23,5 @@ def remember_survivors(_: object, tracer: Any, *args: object, **kwargs: object) 
 def note_leak(error: BaseException) -> None:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     tensor = export.leaked_tensor(error, frames)
-    if tensor is not None and (stacks := stacks_in(_texts.get(tensor))):
-        add_note(error, located("The fake tensor is left over from a trace that made it", *stacks))
+    if tensor is not None and (where := read(_texts.get(tensor))):
+        add_note(error, located("The fake tensor is left over from a trace that made it", where))

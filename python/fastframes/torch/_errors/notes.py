@@ -3,20 +3,43 @@
 import sys
 from collections.abc import Iterator
 
-from ..._core import Stack
-from ..._findings import StartingLine
+from ..._findings import Finding
+from ..._provenance import NO_KNOWN_LINE, Provenance
 
 # On the exception, to tell our notes from other people's.
 _OUR_NOTES = "_origin_notes"
 
 
-def located(what: str, *stacks: Stack) -> str:
-    texts = [str(stack).rstrip() for stack in stacks if stack]
+class Note(str):
+    """The text of a note, with the lines that it blames for the error itself."""
+
+    blames = NO_KNOWN_LINE
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        """An exception may be sent to a process that has no fastframes."""
+        return str, (str(self),)
+
+
+def located(what: str, where: Provenance) -> str:
+    """A sentence that starts with `what`, in the words of whichever answer `where` gives."""
+    texts = [str(stack).rstrip() for stack in where.stacks]
     if not texts:
         return f"{what} at no known line"
-    if isinstance(stacks[0], StartingLine):
+    if where.only_started:
         return f"{what} at no line of yours. It was traced from:\n{texts[0]}"
     return f"{what} at:\n" + "\nand at:\n".join(texts)
+
+
+def about_version(reason: Finding) -> str:
+    """Why a cached version missed, and where the guard stands that it failed."""
+    return located(f"Version {reason.name}\nThat guard stands", reason.where)
+
+
+def blaming(what: str, where: Provenance, *remarks: str) -> Note:
+    """A note like `located`, for the operation that has failed."""
+    note = Note("\n".join([located(what, where), *remarks]))
+    note.blames = where
+    return note
 
 
 def notes_on(error: BaseException) -> list[str]:
@@ -24,11 +47,10 @@ def notes_on(error: BaseException) -> list[str]:
     return notes
 
 
-def failing_stack(error: BaseException) -> Stack:
-    """The one line that a note blames for a failure in generated code, if there is just one."""
-    note = next((note for note in notes_on(error) if note.startswith("The failing ")), "")
-    is_single = " at:\n" in note and "\nand at:\n" not in note
-    return Stack.parse(note) if is_single else Stack()
+def blamed_for(error: BaseException) -> Provenance:
+    """The lines that our notes blame for an error, if they name any."""
+    blames = (note.blames for note in notes_on(error) if isinstance(note, Note))
+    return next(filter(None, blames), NO_KNOWN_LINE)
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -36,13 +58,13 @@ def add_note(error: BaseException, note: str) -> None:
         return
     vars(error)[_OUR_NOTES] = [*notes_on(error), note]
     if sys.version_info >= (3, 11):
-        error.add_note(note)
+        error.add_note(str(note))
     elif note not in str(error):
         message, *others = error.args or ("",)
         if isinstance(message, str):
             error.args = (f"{message}\n{note}", *others)
         else:
-            error.args = (*error.args, note)
+            error.args = (*error.args, str(note))
 
 
 def chain_of(error: BaseException, earlier: BaseException | None) -> Iterator[BaseException]:

@@ -15,8 +15,11 @@ from torch.fx import Node
 from .. import _faults, _settings
 from .._internals import dynamo, export, fx, shapes
 from .._stacks import source_map
-from .._stacks.node_text import stack_of, stacks_of
-from .notes import add_note, located, notes_on
+from .._stacks.node_text import (
+    provenance_of,
+    stack_of,
+)
+from .notes import add_note, blaming, notes_on
 from .shapes import guards_note, messages_of
 from .shared_bodies import as_called_from
 
@@ -57,14 +60,12 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
         return None
     if export.calls_input_guards(node) and inner:
         return _input_guard_note(list(node.args), export.inputs_of_guards(inner))
-    if not (stacks := stacks_of(node)):
+    if not (where := provenance_of(node)):
         return None
     for call in _running_calls(frame):
         alike = [stack_of(each) for each in call.graph.nodes if each.target is call.target]
-        stacks = [as_called_from(stack_of(call), alike, stack) for stack in stacks]
-    return "\n".join(
-        [located(f"The failing node, {node.name}, was made", *stacks), *messages_of(node)]
-    )
+        where = as_called_from(stack_of(call), alike, where)
+    return blaming(f"The failing node, {node.name}, was made", where, *messages_of(node))
 
 
 def _running_calls(frame: FrameType) -> Iterator[Node]:

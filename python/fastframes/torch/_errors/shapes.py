@@ -8,8 +8,10 @@ from torch.fx import Node
 
 from .._internals import shapes
 from .._stacks import current
-from .._stacks.node_text import stack_of
-from .._stacks.shape_env import stack_of_captured, stack_of_location
+from .._stacks.node_text import (
+    stack_of,
+)
+from .._stacks.shape_env import provenance_of_captured, provenance_of_location
 from .._stacks.stand_ins import CheckStack
 from .notes import add_note, located
 
@@ -23,11 +25,11 @@ def note_data_dependence(
 ) -> None:
     stacks = shapes.symbol_stacks(shape_env)
     parts = [
-        located(f"{symbol} was made", stack_of_captured(stacks[symbol]))
+        located(f"{symbol} was made", provenance_of_captured(stacks[symbol]))
         for symbol in sorted(expr.free_symbols, key=str)
         if symbol in stacks
     ]
-    add_note(error, "\n".join([*parts, located(f"{expr} was needed", current.user_stack())]))
+    add_note(error, "\n".join([*parts, located(f"{expr} was needed", current.provenance())]))
 
 
 def messages_of(node: Node) -> Iterator[str]:
@@ -40,7 +42,7 @@ def messages_of(node: Node) -> Iterator[str]:
         if (
             isinstance(check.stack, CheckStack)
             and symbols.intersection(map(str, check.expr.free_symbols))
-            and stack_of_captured(check.stack) == stack_of(node)
+            and provenance_of_captured(check.stack).stack == stack_of(node)
         ):
             try:
                 yield f"Its message: {check.stack.message()}"
@@ -52,9 +54,9 @@ def messages_of(node: Node) -> Iterator[str]:
 
 def guards_note(shape_env: Any, guards: list[Guard]) -> str | None:
     names = _readable_names(shape_env)
-    stacks = ((guard, stack_of_location(guard.sloc)) for guard in guards)
+    places = ((guard, provenance_of_location(guard.sloc)) for guard in guards)
     parts = [
-        located(f"{_spell(g.expr, names)} was required", stack) for g, stack in stacks if stack
+        located(f"{_spell(g.expr, names)} was required", where) for g, where in places if where
     ]
     return "\n".join(dict.fromkeys(parts)) or None
 

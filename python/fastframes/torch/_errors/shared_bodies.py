@@ -1,11 +1,16 @@
 """A `nested_compile_region` is traced once, so its nodes have the callers of its first call."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ..._core import Stack
+from ..._provenance import Provenance
 
 
-def as_called_from(call: Stack, all_calls: Iterable[Stack], inside: Stack) -> Stack:
-    """The stack of something `inside` a body, with the callers of the `call` that really ran."""
-    depth = max((len(each) for each in all_calls if inside[: len(each)] == each), default=0)
-    return Stack([*call, *inside[depth:]]) if call and 0 < depth < len(inside) else inside
+def as_called_from(call: Stack, all_calls: Sequence[Stack], inside: Provenance) -> Provenance:
+    """The lines of something `inside` a body, with the callers of the `call` that really ran."""
+
+    def moved(stack: Stack) -> Stack:
+        depth = max((len(each) for each in all_calls if stack[: len(each)] == each), default=0)
+        return Stack([*call, *stack[depth:]]) if call and 0 < depth < len(stack) else stack
+
+    return inside._replace(stacks=tuple(map(moved, inside.stacks)))

@@ -6,6 +6,7 @@ from ..._core import Selector
 from .._internals import autograd
 from .._internals.autograd import SUM_OF_GRADIENTS
 from .._internals.fx import INPUT_AND_OUTPUT, reads_size
+from .._stacks import node_text
 from .._stacks.derivatives import ForwardTexts
 from . import sizes
 from .labeller import Labeller
@@ -37,6 +38,5 @@ class BackwardLabeller:
         # A custom `backward`, a hook or a recomputation has lines of its own.
         if not self._inside_engine.frames():
             is_sum = (node.meta.get("stack_trace") or "").endswith(SUM_OF_GRADIENTS)
-            node.meta["stack_trace"] = (
-                f"{forward.rstrip()}\n{SUM_OF_GRADIENTS}" if is_sum else forward
-            )
+            text = f"{forward.rstrip()}\n{SUM_OF_GRADIENTS}" if is_sum else forward
+            node_text.write(node, text, overwrite=True)

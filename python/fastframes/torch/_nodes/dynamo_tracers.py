@@ -5,10 +5,15 @@ from typing import Any
 from torch.fx import Node
 
 from ..._core import Frame
+from ..._provenance import traced_from
 from .._internals import dynamo, files
-from .._stacks import current, dynamo_frames
+from .._stacks import current, dynamo_frames, node_text
 from .._stacks.indirect import node_texts_at, runs_graph
-from .._stacks.node_text import stack_of, text_of_retraced
+from .._stacks.node_text import (
+    retraced,
+    stack_of,
+    text_of,
+)
 
 
 def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
@@ -19,12 +24,13 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
     position = dynamo_frames.position_of(translator)
     frames = current.simulated_frames(position)
     original = next(iter(node_texts_at(position)), None)
+    text = retraced(frames, original, stripped=False)
     if not frames and current.is_under_operator_library():
-        node.meta["stack_trace"] = ""  # Or torch would name the source of the library's pattern.
+        text = text or ""  # Or torch would name the source of the library's pattern.
     elif not frames and _is_for_starting_line([each.frame for each in position.outwards()]):
-        frames = current.starting_line()
-    if text := text_of_retraced(frames, original, stripped=False):
-        node.meta["stack_trace"] = text
+        text = text_of(traced_from(current.calling_frames())) or text
+    if text is not None:
+        node_text.write(node, text, overwrite=True)
 
 
 def _is_for_starting_line(outwards: list[Frame]) -> bool:
@@ -41,4 +47,4 @@ def restore_stack(_: None, remembered: tuple[Node, str]) -> None:
     """Inlining a GraphModule, torch copies the old node's stack. Ours also has the callers."""
     node, text = remembered
     if node.meta["stack_trace"] is not text and stack_of(node):
-        node.meta["stack_trace"] = text
+        node_text.write(node, text, overwrite=True)

@@ -7,9 +7,15 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ..._provenance import merged
 from .._internals import fx, inductor
 from .._side_table import SideTable
-from .._stacks.node_text import lacks_stack, stacks_of, text_of_all
+from .._stacks import node_text
+from .._stacks.node_text import (
+    lacks_stack,
+    provenance_of,
+    text_of,
+)
 
 # Without a bound, a pass that erases nothing until its end could take quadratic time.
 _MAX_SUPERSEDED = 64
@@ -22,7 +28,7 @@ def text_of_nodes(nodes: Iterable[Node]) -> str | None:
     with_stacks = [node for node in nodes if not lacks_stack(node)]
     if len({node.stack_trace for node in with_stacks}) == 1:
         return with_stacks[0].stack_trace
-    return text_of_all(stack for node in with_stacks for stack in stacks_of(node))
+    return text_of(merged(map(provenance_of, with_stacks)))
 
 
 def superseded_with(old: Node) -> list[Node]:
@@ -46,13 +52,13 @@ def before_folding(old: Node, new: Node) -> None:
     if not isinstance(norm, Node) or norm.args[:1] != (new,) or new.op == "placeholder":
         return
     if fx.is_batch_norm(norm) and not lacks_stack(new):
-        new.meta["stack_trace"] = text_of_nodes([new, norm])
+        node_text.write(new, text_of_nodes([new, norm]), overwrite=True)
 
 
 def after_fusing_modules(fused: Node, *args: Any, **kwargs: Any) -> None:
     """In FX graph mode quantization."""
     if text := text_of_nodes([fused, *sorted(fx.matched_by_fuser(args, kwargs))]):
-        fused.meta["stack_trace"] = text
+        node_text.write(fused, text, overwrite=True)
 
 
 def after_replacing_pattern(
@@ -64,11 +70,9 @@ def after_replacing_pattern(
         replaced = [old for part, old in pairs if part.op.startswith("call_")]
         text = text_of_nodes([match.nodes_map[match.anchor], *sorted(replaced)])
         for node in match.replacements:
+            node_text.write(node, text, overwrite=True)
             if text:
-                node.meta["stack_trace"] = text
                 _written.get_or_make(gm.graph, list).append((weakref.ref(node), text))
-            else:
-                node.meta.pop("stack_trace", None)
 
 
 def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
@@ -77,7 +81,7 @@ def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: ob
     inner = sorted(node for node in matched if node not in outputs and node.op.startswith("call_"))
     for output in outputs:
         if text := text_of_nodes([output, *inner]):
-            output.meta["stack_trace"] = text
+            node_text.write(output, text, overwrite=True)
 
 
 def before_replacing_match(
@@ -100,8 +104,7 @@ def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -
             if source not in seen and source.op == "call_function":
                 seen.add(source)
                 found.append(source)
-                if lacks_stack(source):
-                    source.meta["stack_trace"] = text
+                node_text.write(source, text, overwrite=False)
 
 
 def restore_overwritten(graph: Graph) -> None:
@@ -111,5 +114,5 @@ def restore_overwritten(graph: Graph) -> None:
     written[:] = [(reference, text) for reference, text in written if reference()]
     for reference, text in written:
         # A pass that strips the stacks on purpose leaves the users without any too.
-        if (node := reference()) and lacks_stack(node) and any(u.stack_trace for u in node.users):
-            node.meta["stack_trace"] = text
+        if (node := reference()) and any(user.stack_trace for user in node.users):
+            node_text.write(node, text, overwrite=False)

@@ -9,7 +9,10 @@ import torch
 from torch.fx import Graph, Node
 
 from .._side_table import SideTable
-from .._stacks.node_text import lacks_stack
+from .._stacks import node_text
+from .._stacks.node_text import (
+    lacks_stack,
+)
 from . import fusion
 
 # Doing either without bound, for each replacement, would be quadratic.
@@ -72,8 +75,7 @@ def after_replacing(changed_users: list[Node] | None, replacement: _Replacement)
         text = fusion.text_of_nodes([old, *sorted(superseded)]) or text
     for node in roots + sources:
         is_ours = state.provisional.pop(node.name, "") is node.meta.get("stack_trace")
-        if is_ours or lacks_stack(node):
-            node.meta["stack_trace"] = text
+        if node_text.write(node, text, overwrite=is_ours):
             state.labelled.add(weakref.ref(node))
             if node not in roots:
                 state.provisional[node.name] = text
@@ -86,9 +88,9 @@ def end_pass(graph: Graph) -> None:
 
 
 def inherit_stack(nodes: Iterable[Node], text: str) -> None:
-    for node in filter(lacks_stack, nodes):
-        node.meta["stack_trace"] = text
-        _state_of(node.graph).labelled.add(weakref.ref(node))
+    for node in nodes:
+        if node_text.write(node, text, overwrite=False):
+            _state_of(node.graph).labelled.add(weakref.ref(node))
 
 
 def _state_of(graph: Graph) -> _Pass:
@@ -98,7 +100,7 @@ def _state_of(graph: Graph) -> _Pass:
 def _drop_inherited_stack(node: Node) -> None:
     """Torch refuses to propagate meta onto a node that has any, so ours must not be in the way."""
     if node.meta.keys() == {"stack_trace"} and weakref.ref(node) in _state_of(node.graph).labelled:
-        node.meta.clear()
+        node_text.write(node, None, overwrite=True)
 
 
 def _nodes_in(value: object) -> list[Node]:

@@ -9,11 +9,14 @@ import torch.fx
 
 from ..._core import Frame, Selector, Stack, extract, frame_at
 from ..._filter import FrameFilter, is_operator_library
-from ..._findings import StartingLine
+from ..._provenance import NO_KNOWN_LINE, traced_from
 from .._internals import autograd, files, fx
-from .._stacks import current
+from .._stacks import current, node_text
 from .._stacks.indirect import runs_graph, verdicts_for
-from .._stacks.node_text import text_of, text_of_retraced
+from .._stacks.node_text import (
+    retraced,
+    text_of,
+)
 from .._stacks.source_map import is_generated, running_frames
 
 # A helper of such a name starts every trace, so its caller's line says more.
@@ -41,8 +44,8 @@ class Labeller:
         if not self.started_by_user or any(map(is_operator_library, between)):
             self.starter = None
         is_body = any(filename.startswith(files.HIGHER_ORDER_OPS) for filename in between)
-        outer = current.user_stack() if is_body and self.started_by_user else Stack()
-        self.outer_frames = [] if isinstance(outer, StartingLine) else list(outer)
+        outer = current.provenance() if is_body and self.started_by_user else NO_KNOWN_LINE
+        self.outer_frames = [frame for stack in outer.makers for frame in stack]
         self.captures = asked or (by_default and self.started_by_user)
 
     def label_function(self) -> Callable[[torch.fx.Node], None]:
@@ -71,15 +74,14 @@ class Labeller:
 
     def label(self, node: torch.fx.Node) -> None:
         """Give a stack to a node that is being made now, unless it was handed one."""
-        meta = node.meta
         if node.op in fx.INPUT_AND_OUTPUT:
             return
-        if meta.get("stack_trace"):
+        if node.meta.get("stack_trace"):
             text = self._inherited_text() if self._runs_subgraph() else None
         else:
             text = self._text(node)
         if text:
-            meta["stack_trace"] = text
+            node_text.write(node, text, overwrite=True)
 
     def _runs_subgraph(self) -> bool:
         """An interpreter or autograd hands down a call's stack. Its graph has exact ones."""
@@ -98,17 +100,15 @@ class Labeller:
         # An attribute becomes a node before or after the model's code runs, and a node that is
         # traced again has the line that it had, or none.
         if not frames and self.starter and not fx.reads_attribute(node) and not runs_graph(running):
-            return text_of(StartingLine([self.starter]))
-        return text_of_retraced(frames, original)
+            return text_of(traced_from(Stack([self.starter])))
+        return retraced(frames, original)
 
     def _inherited_text(self) -> str | None:
         """A stack only where a graph that has stacks is being traced again."""
         running = self.selector.frames()
         frames, original = current.user_frames(running, self.frame_filter)
         is_inherited = original or len(frames) > len(running.filter(self.frame_filter))
-        return (
-            text_of_retraced(self._under_outer_frames(frames), original) if is_inherited else None
-        )
+        return retraced(self._under_outer_frames(frames), original) if is_inherited else None
 
     def _under_outer_frames(self, inner: Stack) -> Stack:
         outer = self.outer_frames

@@ -7,13 +7,19 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._core import Stack
-from ..._findings import StartingLine
+from ..._provenance import Provenance, made_at
 from ..._redaction import Redactor
 from .._graphs import nodes_in
 from .._internals import export, fx, shapes
 from .._side_table import SideTable
-from .._stacks.node_text import lacks_stack, stack_of, text_of
-from .._stacks.shape_env import stack_of_captured, stack_of_location
+from .._stacks import node_text
+from .._stacks.node_text import (
+    lacks_stack,
+    provenance_of,
+    stack_of,
+    text_of,
+)
+from .._stacks.shape_env import provenance_of_captured, provenance_of_location
 from .._stacks.stand_ins import CapturedStack
 
 
@@ -38,8 +44,8 @@ def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
             _relabel_assert(node)
     elif target is export.MARK_SIZE or target is export.WRITE_BACK:
         value = node.args[-1] if node.args else None
-        if fx.emits_stacks() and lacks_stack(node) and isinstance(value, Node) and stack_of(value):
-            node.meta["stack_trace"] = value.stack_trace
+        if fx.emits_stacks() and isinstance(value, Node) and provenance_of(value):
+            node_text.write(node, value.stack_trace, overwrite=False)
 
 
 def _relabel_assert(node: Node) -> None:
@@ -64,7 +70,7 @@ def _relabel_assert(node: Node) -> None:
         previous = previous.prev
     sizes = {size for new in added for size in new.all_input_nodes if lacks_stack(size)}
     for new in added | set(filter(fx.reads_size, sizes)):
-        new.meta["stack_trace"] = text
+        node_text.write(new, text, overwrite=True)
 
 
 def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None:
@@ -82,10 +88,9 @@ def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None
 def text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
     if text := (_loaded_texts.get(shape_env) or {}).get(expression):
         return text
-    stack = _stack_of_check(graph, shape_env, expression)
-    if isinstance(stack, StartingLine):  # Torch's choice, the line of the symbol, says more.
-        return None
-    return text_of(_as_redacted_as(graph, shape_env, stack))
+    # If no line made the check, torch's choice says more: the line of the symbol.
+    stacks = _provenance_of_check(graph, shape_env, expression).makers
+    return text_of(made_at(*(_as_redacted_as(graph, shape_env, stack) for stack in stacks)))
 
 
 def remember_redaction(shape_env: object, texts: Iterable[str | None], redactor: Redactor) -> None:
@@ -106,13 +111,15 @@ def _is_arithmetic(node: Node) -> bool:
     return node.op == "call_function" and not any(isinstance(v, torch.Tensor) for v in values)
 
 
-def _stack_of_check(graph: Graph, shape_env: Any, expression: str) -> Stack:
+def _provenance_of_check(graph: Graph, shape_env: Any, expression: str) -> Provenance:
     # Once for each graph. The ShapeEnv gains asserts all through the pass, but those are its own.
     index = _indexes.get_or_make(graph, lambda: _index_of(shape_env))
     if expression in index.stacks:
-        return stack_of_captured(index.stacks[expression])
+        return provenance_of_captured(index.stacks[expression])
     name, relation = shapes.bound_in(expression)
-    return stack_of_location(shapes.location_of_bound(shape_env, index.symbols.get(name), relation))
+    return provenance_of_location(
+        shapes.location_of_bound(shape_env, index.symbols.get(name), relation)
+    )
 
 
 def _index_of(shape_env: Any) -> _CheckIndex:

@@ -3,7 +3,9 @@
 from torch.fx import GraphModule, Node
 
 from .._internals import fx, quantization
-from .._stacks.node_text import lacks_stack
+from .._stacks.node_text import (
+    lacks_stack,
+)
 from .inheritance import inherit_stack
 
 

@@ -9,7 +9,10 @@ from torch.fx import Graph, Node
 
 from .._internals import fx, shapes
 from .._side_table import SideTable
-from .._stacks.node_text import lacks_stack
+from .._stacks import node_text
+from .._stacks.node_text import (
+    lacks_stack,
+)
 from .._stacks.source_map import running_frames
 
 # By the ShapeEnv of a size too, since the symbols of two are equal if their names are.
@@ -23,7 +26,7 @@ def keep_first_line(size: Node) -> None:
         return
     texts = _texts_by_graph.get_or_make(running.graph, lambda: _texts_in(running.graph))
     if (read := _read_by(size)) and (text := (texts.get(read[0]) or {}).get(read[1])):
-        size.meta["stack_trace"] = text
+        node_text.write(size, text, overwrite=True)
 
 
 def _texts_in(graph: Graph) -> SideTable[dict[Any, str]]:

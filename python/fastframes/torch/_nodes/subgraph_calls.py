@@ -10,9 +10,15 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ..._core import Frame, Stack
-from ..._findings import StartingLine
+from ..._provenance import made_at
 from .._internals import export, fx
-from .._stacks.node_text import lacks_stack, stack_of, text_of
+from .._stacks import node_text
+from .._stacks.node_text import (
+    lacks_stack,
+    provenance_of,
+    stack_of,
+    text_of,
+)
 from .fusion import text_of_nodes
 from .inheritance import end_pass, inherit_stack
 
@@ -35,7 +41,7 @@ def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs
         inner = [node for body in bodies for node, _ in _stacks_in(body.nodes)]
         if text := text_of_nodes(inner[-1:] + inner):
             if delegated:  # ExecuTorch gives the call of a delegate just its last line.
-                call.meta["stack_trace"] = text
+                node_text.write(call, text, overwrite=True)
             inherit_stack([call, *named], text)
             _label_unpackings(call, bodies[-1])
 
@@ -65,8 +71,8 @@ def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None
         return
     cuts = (_outside_module(node, stack, module_path) for node, stack in stacks)
     frames = next(filter(None, cuts), None) or _shared_start([stack for _, stack in stacks])
-    first = stacks[0][1]
-    if text := text_of(first if isinstance(first, StartingLine) else frames):
+    first = provenance_of(stacks[0][0])
+    if text := text_of(first if first.only_started else made_at(Stack(frames))):
         inherit_stack(_stackless_around(call), text)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from torch.fx import Node
 
 from .._internals import autograd, fx
+from .._stacks import node_text
 from .._stacks.derivatives import ForwardTexts
 from .._stacks.source_map import running_frames
 
@@ -57,7 +58,8 @@ class RecentViews:
             self._written = used
 
     def _give_back(self, again: Node, number: int, first: Node) -> None:
-        text = again.meta["stack_trace"] = first.meta["stack_trace"]
+        text = first.meta["stack_trace"]
+        node_text.write(again, text, overwrite=True)
         self._forward_texts.correct(number, text)
 
 

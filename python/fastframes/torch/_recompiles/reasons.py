@@ -5,25 +5,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from traceback import FrameSummary
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core import Frame, Stack, enter_scope, innermost_scope
-from ..._findings import Origin, StartingLine
+from ..._findings import Finding
+from ..._provenance import NO_KNOWN_LINE, Provenance, made_at, traced_from
 from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
-from .._stacks.node_text import stacks_in
-from .._stacks.shape_env import stack_of_location
+from .._stacks.node_text import (
+    read,
+)
+from .._stacks.shape_env import provenance_of_location
 from . import values
 from .sources import Reader
 from .versions import Version, version_of
 
 # Torch's own limit on versions. With a reason for each, a storm of recompiles would be quadratic.
 _MAX_ALIKE = 8
-
-
-class Reason(NamedTuple):
-    origin: Origin
-    message: str  # All that torch says.
 
 
 @dataclass
@@ -73,12 +71,12 @@ def messages() -> list[str]:
     return [miss.message for miss in running.misses if miss.message] if running else []
 
 
-def as_torch_gives(message: str, call: Stack) -> Reason:
+def as_torch_gives(message: str, call: Stack) -> Finding:
     name = guards.condition_in(message) or "torch gives no reason"
-    return Reason(Origin("recompile", name, call), message)
+    return Finding("recompile", name, made_at(call), message)
 
 
-def closest_first() -> list[Reason]:
+def closest_first() -> list[Finding]:
     """The reasons of the closest versions, and of any other that missed on a further guard.
 
     The closest version is the one that the fewest arguments have changed for, then values.
@@ -117,7 +115,7 @@ def _subject_of(miss: _Miss) -> str:
     return subject or re.sub(r"\d+|'[^']*'", "", guards.condition_in(miss.message))
 
 
-def _reason(miss: _Miss, reader: Reader, call: Stack) -> Reason:
+def _reason(miss: _Miss, reader: Reader, call: Stack) -> Finding:
     version, code = version_of(miss.manager), _failed_code(miss)
     condition = guards.condition_in(code)
     # The guard on a dictionary's length comes without frames.
@@ -125,37 +123,37 @@ def _reason(miss: _Miss, reader: Reader, call: Stack) -> Reason:
     frames = miss.frames or version.first_reads.get(subject, [])
 
     if tensor := guards.changed_tensor_in(code):
-        stack = _pinned_at(version, [guards.changed_size_in(code)]) or _first_use(version, tensor)
+        where = _pinned_at(version, [guards.changed_size_in(code)]) or _first_use(version, tensor)
     elif code in version.shape_guards:
         is_too_low = values.is_below_range(condition, reader, miss.names)
-        stack = _stack_of_shape_guard(version, code, is_too_low)
+        where = _place_of_shape_guard(version, code, is_too_low)
     elif frames:
-        stack = current.simulated_frames(dynamo_frames.position_in(frames))
-        stack = stack or StartingLine(call[-1:])
+        traced = current.simulated_frames(dynamo_frames.position_in(frames))
+        where = made_at(traced) or traced_from(call)
     else:
-        stack = Stack()
+        where = NO_KNOWN_LINE
     name = guards.condition_in(miss.message) + values.new_values(condition, reader, miss.names)
-    origin = Origin("recompile", name + guards.hint_in(miss.message), stack or call)
-    return Reason(origin, miss.message)
+    name += guards.hint_in(miss.message)
+    return Finding("recompile", name, where or made_at(call), miss.message)
 
 
-def _pinned_at(version: Version, sizes: Iterable[str | None]) -> Stack:
+def _pinned_at(version: Version, sizes: Iterable[str | None]) -> Provenance:
     locations = (version.pinned_sizes[size] for size in sizes if size in version.pinned_sizes)
-    stacks = map(stack_of_location, locations)
-    return next((stack for stack in stacks if not isinstance(stack, StartingLine)), Stack())
+    places = map(provenance_of_location, locations)
+    return next((where for where in places if not where.only_started), NO_KNOWN_LINE)
 
 
-def _first_use(version: Version, tensor: str) -> Stack:
-    return next(iter(stacks_in(version.first_uses.get(tensor))), Stack())
+def _first_use(version: Version, tensor: str) -> Provenance:
+    return read(version.first_uses.get(tensor)).first()
 
 
-def _stack_of_shape_guard(version: Version, code: str, is_too_low: bool) -> Stack:
+def _place_of_shape_guard(version: Version, code: str, is_too_low: bool) -> Provenance:
     condition, locations = guards.condition_in(code), version.shape_guards[code]
     location = locations[0 if is_too_low else -1] if locations else None
     if location is not None and not guards.is_about_new_symbol(location):
-        return stack_of_location(location)
-    if location is None and (stack := _pinned_at(version, guards.sizes_in(condition))):
-        return stack
+        return provenance_of_location(location)
+    if location is None and (where := _pinned_at(version, guards.sizes_in(condition))):
+        return where
     # No line asked for this. It is how torch treats a tensor's sizes, such as 1 or two equal ones.
     named = [tensor for tensor in version.first_uses if f"{tensor}." in condition]
-    return _first_use(version, min(named, key=condition.index)) if named else Stack()
+    return _first_use(version, min(named, key=condition.index)) if named else NO_KNOWN_LINE

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from ..._core import Frame, Stack, collection_seconds, time_collection
-from ..._findings import StartingLine, Time
-from .._stacks.node_text import stacks_in
+from ..._costs import COMPILE_SECONDS, Cost
+from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
+from .._stacks.node_text import (
+    read,
+)
 
 # A file, line and function; or the texts of nodes; or None for no line. Frames are made at the end.
 Subject = tuple[str, int, str] | str | frozenset[str] | None
@@ -76,20 +79,21 @@ class Clock:
                 accounts[phase, UNSEEN] -= time * share
         return accounts
 
-    def times(self) -> list[Time]:
-        totals: dict[tuple[str, type[Stack], Stack], float] = collections.defaultdict(float)
+    def costs(self, callers: Stack) -> tuple[Cost, ...]:
+        totals: dict[tuple[str, Provenance], float] = collections.defaultdict(float)
         for (phase, subject), seconds in self._accounts().items():
-            lines = list(dict.fromkeys(_lines_of(subject))) or [Stack()]
-            for line in lines:  # The lines of a fused node or a kernel share its time.
-                totals[phase, type(line), line] += seconds / len(lines)
-        return [Time(phase, line, time) for (phase, _, line), time in totals.items() if time > 0]
+            lines = list(dict.fromkeys(_lines_of(subject))) or [NO_KNOWN_LINE]
+            for where in lines:  # The lines of a fused node or a kernel share its time.
+                totals[phase, where] += seconds / len(lines)
+        return tuple(
+            Cost(COMPILE_SECONDS, *key, time, callers) for key, time in totals.items() if time > 0
+        )
 
 
-def _lines_of(subject: Subject) -> Iterator[Stack]:
+def _lines_of(subject: Subject) -> Iterator[Provenance]:
     if isinstance(subject, tuple):
-        yield Stack([Frame(*subject)])
+        yield made_at(Stack([Frame(*subject)]))
     elif isinstance(subject, frozenset):
         yield from (line for text in subject for line in _lines_of(text))
-    elif subject:
-        for stack in stacks_in(subject):
-            yield stack if isinstance(stack, StartingLine) else stack[-1:]
+    elif where := read(subject):
+        yield from (part._replace(stacks=(part.stack[-1:],)) for part in where.parts())

@@ -122,12 +122,11 @@ def note_recompile(*args: object, **kwargs: object) -> None:
     try:
         found = reasons.closest_first() or found
     finally:
-        findings = [describe.recompile(*reason) for reason in found]
-        scope.job.reasons = [describe.origin_of(finding) for finding in findings]
-        details = [each.detail for each in findings]
+        scope.job.reasons = [each._replace(detail="") for each in found]
+        details = [each.detail for each in found]
         if (others := len(messages) - len(found)) > 0:
             details.append(f"Further versions that missed: {others:,}")
-        journal.add(findings[0]._replace(detail="\n".join(details)))
+        journal.add(found[0]._replace(detail="\n".join(details)))
 
 
 def note_break(*args: object, **kwargs: object) -> None:

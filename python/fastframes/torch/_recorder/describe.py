@@ -11,15 +11,18 @@ from torch.fx import Node
 from ..._addresses import without_addresses
 from ..._core import Stack, extract
 from ..._filter import is_generated
-from ..._findings import Failure, Finding, Origin, StartingLine
+from ..._findings import Failure, Finding
+from ..._provenance import Provenance, made_at, traced_from
 from .. import _settings
-from .._errors.notes import chain_of, failing_stack
+from .._errors.notes import blamed_for, chain_of
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._reading import is_plain, name_of, name_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
-from .._stacks.node_text import stacks_of
+from .._stacks.node_text import (
+    provenance_of,
+)
 from . import jobs
 from .journal import CallSite
 
@@ -29,8 +32,7 @@ _input_names_by_env: SideTable[tuple[int, dict[Any, str]]] = SideTable()
 def nodes(graphs: NamedGraphs) -> Iterator[Finding]:
     for name, node in named_nodes(graphs):
         if node.op not in fx.INPUT_AND_OUTPUT:
-            first, *others = stacks_of(node) or [Stack()]
-            yield Finding("node", name, first, _call_text(node), other_stacks=tuple(others))
+            yield Finding("node", name, provenance_of(node), _call_text(node))
 
 
 def _call_text(node: Node) -> str:
@@ -66,19 +68,11 @@ def _argument(value: Any) -> str:
     return repr(value) if is_shown else f"<{name_of_type(kind)}>"
 
 
-def symbol(made: object, stack: Stack) -> Finding:
-    return Finding("symbol", str(made), stack)
-
-
-def runtime_assert(expression: object, stack: Stack) -> Finding:
-    return Finding("assert", str(expression), stack)
-
-
-def shape_guard(shape_env: Any, expression: Any, stack: Stack, pins_value: bool) -> Finding:
+def shape_guard(shape_env: Any, expression: Any, where: Provenance, pins_value: bool) -> Finding:
     symbols = expression.free_symbols
     sources = input_names(shape_env)
     detail = ", ".join(sorted(f"{s} is {name}" for s in symbols if (name := sources.get(s))))
-    return Finding("specialization" if pins_value else "guard", str(expression), stack, detail)
+    return Finding("specialization" if pins_value else "guard", str(expression), where, detail)
 
 
 def input_names(shape_env: Any) -> dict[Any, str]:
@@ -90,27 +84,27 @@ def input_names(shape_env: Any) -> dict[Any, str]:
     return names
 
 
-def _simulated_stack(summaries: Iterable[FrameSummary] | None) -> Stack:
+def _traced_at(summaries: Iterable[FrameSummary] | None) -> Provenance:
     stack = current.simulated_frames(dynamo_frames.position_in(summaries))
     job = jobs.running_job()
-    return stack or (StartingLine(job.stack[-1:]) if job else current.starting_line())
+    return made_at(stack) or traced_from(job.stack if job else current.calling_frames())
 
 
 def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
-    stacks: dict[object, Stack] = {}
+    known: dict[object, Provenance] = {}
     seen = set()
     for guard_name, detail, summaries in dynamo.guards_of(output_graph):
         name = without_addresses(guard_name)
         places = tuple((frame.filename, frame.lineno) for frame in summaries or ())
         if (name, detail, places) not in seen:
             seen.add((name, detail, places))
-            if places not in stacks:
-                stacks[places] = _simulated_stack(summaries)
-            yield Finding("guard", name, stacks[places], without_addresses(detail))
+            if places not in known:
+                known[places] = _traced_at(summaries)
+            yield Finding("guard", name, known[places], without_addresses(detail))
 
 
 def graph_break(reason: str, summaries: Iterable[FrameSummary]) -> Finding:
-    return Finding("graph_break", compiles.headline_of(reason), _simulated_stack(summaries), reason)
+    return Finding("graph_break", compiles.headline_of(reason), _traced_at(summaries), reason)
 
 
 def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
@@ -129,14 +123,6 @@ def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
     return CallSite(tuple(lines), tuple(columns for _, columns in places))
 
 
-def recompile(reason: Origin, message: str) -> Finding:
-    return Finding("recompile", reason.name, reason.stack, message)
-
-
-def origin_of(finding: Finding) -> Origin:
-    return Origin(finding.kind, finding.name, finding.stack)
-
-
 def traced_stack(error: BaseException) -> Stack:
     """The user's frames that Dynamo was tracing when it raised `error`, or one that led to it."""
     frames = next(filter(None, map(compiles.traced_frames, chain_of(error, None))), None)
@@ -146,7 +132,9 @@ def traced_stack(error: BaseException) -> Stack:
 def failure(error: BaseException) -> Failure:
     ended = Failure.of(error, _settings.frame_filter)
     frames = compiles.without_resumed([*ended.stack, *traced_stack(error)])
-    if (noted := failing_stack(error)) and _ends_in_generated_code(error):
+    blamed = blamed_for(error).makers
+    if len(blamed) == 1 and _ends_in_generated_code(error):
+        (noted,) = blamed
         # A compiled function's own frame stands at no line in particular.
         is_same = frames and (frames[-1].filename, frames[-1].name) == (
             noted[0].filename,
@@ -163,14 +151,14 @@ def _ends_in_generated_code(error: BaseException) -> bool:
     return not ran[last:].filter(_settings.frame_filter)
 
 
-def failed(error: BaseException, call: Stack, reasons: list[Origin]) -> Finding:
+def failed(error: BaseException, call: Stack, reasons: list[Finding]) -> Finding:
     if reasons and compiles.forbids_recompile(error):
-        stack = reasons[0].stack
+        where = reasons[0].where
     else:
         ran = Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter)
-        stack = traced_stack(error) or Stack(ran) or call
+        where = made_at(traced_stack(error) or Stack(ran) or call)
     kind = type(error).__name__
-    return Finding("failed", kind, stack, f"{kind}: {compiles.message_of(error)}")
+    return Finding("failed", kind, where, f"{kind}: {compiles.message_of(error)}")
 
 
 def fallback(error: BaseException, failed: Finding) -> Finding:

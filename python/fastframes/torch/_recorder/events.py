@@ -5,6 +5,7 @@ from typing import Any
 import torch.fx
 
 from ..._core import enter_scope, open_scopes
+from ..._findings import Finding
 from .._graphs import graphs_under, named_graphs
 from .._internals import dynamo, fx, shapes
 from .._nodes import traces
@@ -17,12 +18,12 @@ from .journal import journal
 def after_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
     if not jobs.is_in_backend():  # It makes each symbol and assert again, unless its cache hits.
         newest = next(reversed(shapes.symbol_stacks(shape_env)))
-        journal.add(describe.symbol(newest, current.user_stack()))
+        journal.add(Finding("symbol", str(newest), current.provenance()))
 
 
 def after_assert(_: None, runtime_assert: Any, *args: object, **kwargs: object) -> None:
     if not jobs.is_in_backend():
-        journal.add(describe.runtime_assert(runtime_assert.expr, current.user_stack()))
+        journal.add(Finding("assert", str(runtime_assert.expr), current.provenance()))
 
 
 def before_trace(tracer: Any, *args: object, **kwargs: object) -> tuple[Any, JobScope]:
@@ -67,7 +68,7 @@ def before_translating(translator: Any) -> tuple[Any, int] | None:
 def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> None:
     translator, mark = state
     if dynamo.is_restart(error):
-        journal.discard(mark, ("node", "symbol", "guard", "specialization", "assert", "kernel"))
+        journal.discard(mark)
         return
     scopes = open_scopes(JobScope)
     if scopes and scopes[-1].depth <= 2 and (graph := dynamo.unfinished_graph(translator)):

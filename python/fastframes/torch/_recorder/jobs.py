@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..._core import Frame, Stack, enter_scope, innermost_scope
-from ..._findings import Compile, Finding, Origin
+from ..._findings import CompileRecord, Finding
 from .._internals import compiles
 from .._side_table import SideTable
 from .clock import Clock
@@ -21,13 +21,13 @@ class Job:
     start: Frame | None = None  # Of the code that Dynamo compiles; None for any other job.
     stack: Stack = field(default_factory=Stack)
     clock: Clock = field(default_factory=lambda: Clock(""))
-    reasons: list[Origin] = field(default_factory=list)
+    reasons: list[Finding] = field(default_factory=list)
     outcome: str = "failed"
     why: str = "It had not ended when this was recorded."
 
-    def as_compile(self) -> Compile:
-        facts = (self.id, self.function, self.stack, list(self.reasons), self.outcome, self.why)
-        return Compile(*facts, self.clock.times())
+    def record(self) -> CompileRecord:
+        facts = (self.id, self.function, self.stack, tuple(self.reasons), self.outcome, self.why)
+        return CompileRecord(*facts, self.clock.costs(self.stack))
 
 
 @dataclass(eq=False)

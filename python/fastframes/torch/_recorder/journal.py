@@ -2,11 +2,12 @@
 
 import collections
 import itertools
-from collections.abc import Container, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..._findings import Finding
+from ..._kinds import KINDS
 from .._locks import fork_safe_lock
 from .jobs import Job, running_job
 
@@ -89,8 +90,11 @@ class Journal:
     def mark(self) -> int:
         return next(self._serials)
 
-    def discard(self, mark: int, kinds: Container[str]) -> None:
-        """Forget what the running job has added since `mark`, in an attempt that torch gave up."""
+    def discard(self, mark: int) -> None:
+        """Forget what the running job has added since `mark`, in an attempt that torch gave up.
+
+        Problems stay, since a graph break is what makes Dynamo start again.
+        """
         job = running_job()
         with self._lock:
             for entries in (pages.entries for pages in self._open):
@@ -100,7 +104,7 @@ class Journal:
                 entries[start:] = [
                     entry
                     for entry in entries[start:]
-                    if entry.job is not job or entry.finding.kind not in kinds
+                    if entry.job is not job or KINDS[entry.finding.kind].is_problem
                 ]
 
 

@@ -4,11 +4,11 @@ import linecache
 import sys
 from typing import Any
 
-from ..._core import Stack, enter_scope, innermost_scope
+from ..._core import enter_scope, innermost_scope
 from ..._findings import Finding
 from .._downstream import codegen
 from .._downstream.compiled import HOW_TO_GET_LINES, rows_of
-from .._downstream.kernel_errors import stacks_in_rows
+from .._downstream.kernel_errors import provenance_in
 from .._downstream.rows import Row, texts_of
 from .._internals import inductor
 from .._side_table import SideTable
@@ -37,9 +37,9 @@ def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> 
     is_fresh = (build := codegen.running_build()) and build.rows is not None
     for row in rows:
         if row.kind == "kernel":
-            first, *others = stacks_in_rows([row], *row[:2]) or [Stack()]
-            detail = "" if first or is_fresh else HOW_TO_GET_LINES
-            journal.add(Finding("kernel", row.key, first, detail, other_stacks=tuple(others)))
+            where = provenance_in([row], *row[:2])
+            detail = "" if where or is_fresh else HOW_TO_GET_LINES
+            journal.add(Finding("kernel", row.key, where, detail))
 
 
 def before_generating(scheduler: object, node: object) -> None:

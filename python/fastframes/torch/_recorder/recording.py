@@ -1,17 +1,18 @@
 """Every origin made inside a `record()` block, and the reports on them."""
 
-import collections
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TextIO
 
-from ..._findings import Compile, Failure, Finding, Kernel, Origin, Report, StartingLine
+from ... import _costs
+from ..._findings import Compile, CompileRecord, Failure, Finding, Kernel, Origin, Report
+from ..._kinds import KINDS, POSITIONAL_LIMITS
 from .. import _faults
+from .._origins import as_origins
 from . import describe
 from .journal import Pages
 
-_ORIGIN_KINDS = ("node", "symbol", "guard", "assert")
-_KINDS_AT_LINES = (*_ORIGIN_KINDS, "graph_break", "recompile")
+_ALSO_AT_LINES = ("graph_break", "recompile")
 
 
 class Recording:
@@ -24,37 +25,48 @@ class Recording:
     @property
     def origins(self) -> list[Origin]:
         """The nodes, unbacked symbols, guards (Dynamo's too) and runtime asserts."""
-        return [origin for origin in self._all() if origin.kind in _ORIGIN_KINDS]
+        return self._origins_of(*_kinds_with_origins())
 
     @property
     def graph_breaks(self) -> list[Origin]:
         """Of kind "graph_break", each named by its reason."""
-        return [origin for origin in self._all() if origin.kind == "graph_break"]
+        return self._origins_of("graph_break")
 
     @property
     def recompiles(self) -> list[Origin]:
         """Of kind "recompile", each named by the guard that the closest cached version failed."""
-        return [origin for origin in self._all() if origin.kind == "recompile"]
+        return self._origins_of("recompile")
 
     @property
     def compiles(self) -> list[Compile]:
         """Dynamo's compiles and the exports, in order, failed and abandoned ones too."""
-        return [job.as_compile() for job in self._pages.compiles]
+        return list(map(_as_compile, self._records()))
 
     @property
     def kernels(self) -> list[Kernel]:
         """Inductor's kernels, forward and backward, under their names in its generated code."""
         findings = (each for each in self._findings() if each.kind == "kernel")
-        return [Kernel(each.name, list(filter(None, each.stacks))) for each in findings]
+        return [Kernel(each.name, list(each.where.stacks)) for each in findings]
 
     def seconds_by_line(self) -> dict[tuple[str, int], float]:
         """Compile time by innermost line, the slowest first. Time of no line is left out."""
-        seconds: dict[tuple[str, int], float] = collections.defaultdict(float)
-        for each in self.compiles:
-            for time in each._times:
-                for frame in () if isinstance(time.stack, StartingLine) else time.stack:
-                    seconds[frame.filename, frame.lineno or 0] += time.seconds
-        return dict(sorted(seconds.items(), key=lambda item: -item[1]))
+        return self.by_line(_costs.COMPILE_SECONDS)
+
+    def by_line(
+        self, measure: str, *, phase: str | None = None, callees: bool = False
+    ) -> dict[tuple[str, int], float]:
+        """The amount of a measure, such as "compile_seconds", for each line, the largest first.
+
+        `phase` keeps only that phase. With `callees`, a line also has the cost of all that it
+        calls, counted once.
+        """
+        costs = (cost for each in self._records() for cost in each.costs)
+        lines = _costs.by_line(costs, measure, phase=phase, callees=callees).items()
+        return {
+            (place.filename, place.lineno or 0): line.amount
+            for place, line in lines
+            if place and not place.only_started
+        }
 
     def at(
         self, file: str | os.PathLike[str], line: int | None = None, *, callees: bool = False
@@ -69,9 +81,8 @@ class Recording:
         ending = os.sep + os.path.normpath(file)
         return [
             origin
-            for origin in self._all()
-            if origin.kind in _KINDS_AT_LINES
-            and any(
+            for origin in self._origins_of(*_kinds_with_origins(), *_ALSO_AT_LINES)
+            if any(
                 line in (None, frame.lineno)
                 and (frame.filename in exact or frame.filename.endswith(ending))
                 for frame in (origin.stack if callees else origin.stack[-1:])
@@ -86,6 +97,7 @@ class Recording:
         eager: int | None = None,
         *,
         min_compiles: int | None = None,
+        **other_limits: int | None,
     ) -> None:
         """Raise an AssertionError, with lines and reasons, if there are more of any than given.
 
@@ -96,9 +108,9 @@ class Recording:
         from ...report import _gate
 
         most = (graph_breaks, recompiles, specializations, eager)
-        given = dict(zip(_gate.LIMITED_KINDS, most, strict=True), min_compiles=min_compiles)
+        given = dict(zip(POSITIONAL_LIMITS, most, strict=True), min_compiles=min_compiles)
         report = self._bare_report()
-        if breaches := _gate.breaches(report, _gate.checked_limits(given)):
+        if breaches := _gate.breaches(report, _gate.checked_limits(given | other_limits)):
             raise AssertionError(breaches)
         if report.gap:
             raise RuntimeError(f"fastframes cannot check this recording: {report.gap}")
@@ -139,12 +151,16 @@ class Recording:
             for _, job, finding in list(self._pages.entries)
         ]
 
-    def _all(self) -> Iterator[Origin]:
-        return origins_in(entry.finding for entry in list(self._pages.entries))
+    def _origins_of(self, *kinds: str) -> list[Origin]:
+        findings = (entry.finding for entry in list(self._pages.entries))
+        return list(as_origins(each for each in findings if each.kind in kinds))
+
+    def _records(self) -> list[CompileRecord]:
+        return [job.record() for job in self._pages.compiles]
 
     def _bare_report(self, title: str = "recording") -> Report:
         findings, gap = self._findings(), self._pages.gap
-        return Report(title, findings, failure=self._failure, compiles=self.compiles, gap=gap)
+        return Report(title, findings, failure=self._failure, compiles=self._records(), gap=gap)
 
     def _report(self, redact: bool) -> Report:
         from ...report import _build
@@ -159,7 +175,12 @@ class Recording:
             _faults.report(("recorder",), "a recording's end", fault)
 
 
-def origins_in(findings: Iterable[Finding]) -> Iterator[Origin]:
-    for finding in findings:
-        kind = "guard" if finding.kind == "specialization" else finding.kind
-        yield from (Origin(kind, finding.name, stack) for stack in finding.stacks)
+def _kinds_with_origins() -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.origin]
+
+
+def _as_compile(record: CompileRecord) -> Compile:
+    reasons, phases = list(as_origins(record.reasons)), _costs.by_phase(record.costs)
+    return Compile(
+        record.id, record.function, record.call, reasons, record.outcome, record.why, phases
+    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._core import enter_scope, innermost_scope
 from .._internals import guards, shapes
-from .._stacks.shape_env import stack_of_location
+from .._stacks.shape_env import provenance_of_location
 from . import describe, jobs
 from .journal import journal
 
@@ -55,4 +55,4 @@ def release(_: object, held: _Held) -> None:
 
 
 def _add(shape_env: Any, expression: Any, location: Any, pins: bool) -> None:
-    journal.add(describe.shape_guard(shape_env, expression, stack_of_location(location), pins))
+    journal.add(describe.shape_guard(shape_env, expression, provenance_of_location(location), pins))

@@ -5,11 +5,13 @@ from typing import Any
 
 from torch.fx import Node
 
-from ..._findings import StartingLine
+from ..._provenance import traced_from
 from .. import _settings
 from .._internals import autograd, dynamo
 from .._stacks import dynamo_frames, source_map
-from .._stacks.node_text import text_of
+from .._stacks.node_text import (
+    text_of,
+)
 from . import jobs
 from .clock import Account, Clock, Subject
 
@@ -47,7 +49,7 @@ def before_translating(translator: Any) -> Paused | None:
     if dynamo.caller_of(translator) is not None or scope.depth > 1:
         return charge(job.clock.account[1] or None, "dynamo")
     is_users = _settings.frame_filter._verdicts[dynamo_frames.filename_of(translator)]
-    return charge(None if is_users else text_of(StartingLine(job.stack[-1:])), "dynamo")
+    return charge(None if is_users else text_of(traced_from(job.stack)), "dynamo")
 
 
 def before_line(translator: Any, lineno: int) -> None:

@@ -15,6 +15,7 @@ from torch.fx import Graph, Node
 
 from ..._core import frame_at
 from .._internals import fx
+from .._stacks import node_text
 
 _RETURN = re.compile(r"\s+return\b")
 _ALIAS = re.compile(r"\s+(\w+)(?: : [^=]+)? = (\w+)\s*(?:;|$)")
@@ -47,10 +48,7 @@ class Restoration:
         placed: set[str] = set()
         for node in graph.nodes:
             text = self._texts.get(self._old_name(node, placed) or "")
-            if text is None:
-                node.meta.pop("stack_trace", None)
-            else:
-                node.meta["stack_trace"] = text
+            node_text.write(node, text, overwrite=True)
 
     def _old_name(self, node: Node, placed: set[str]) -> str | None:
         if node.op == "output":

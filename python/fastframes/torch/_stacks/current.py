@@ -5,12 +5,12 @@ from typing import Any
 
 from ..._core import Stack
 from ..._filter import FrameFilter, is_operator_library
-from ..._findings import StartingLine
+from ..._provenance import Provenance, made_at, traced_from
 from .. import _settings
 from .._internals import dynamo, fx
 from . import indirect
 from .dynamo_frames import Position
-from .node_text import stacks_in
+from .node_text import read
 from .source_map import running_frames
 from .stand_ins import CapturedStack, SplicedStack
 
@@ -26,24 +26,22 @@ def capture(skip: int, tracing_context: Any) -> CapturedStack:
     return stack if behind is None else SplicedStack.of(stack, behind, _settings.frame_filter)
 
 
-def user_stack(captured: Stack | None = None) -> Stack:
+def provenance(captured: Stack | None = None) -> Provenance:
     """The user's frames inside the outermost trace, or else the line that started it.
 
     They are taken from an earlier capture, or by default from the running code.
     """
     captured = capture(1, dynamo.tracing_context()) if captured is None else captured
-    if isinstance(captured, StartingLine):
-        return captured
     stack = Stack(captured)
     root = _root_in(stack)
     if root is not None and (inside := stack[root:].filter(_settings.frame_filter)):
-        return inside
+        return made_at(inside)
     if root is not None and indirect.runs_graph(stack[root:]):
         # A node passes on its starting line, and one without any line passes on none.
         text = captured.behind.innermost_text if isinstance(captured, SplicedStack) else None
-        return next(iter(stacks_in(text)), inside)
+        return read(text).first()
     frames = stack.filter(_settings.frame_filter)
-    return frames if root is None else StartingLine(frames[-1:])
+    return made_at(frames) if root is None else traced_from(frames)
 
 
 def _root_in(stack: Stack) -> int | None:
@@ -75,10 +73,6 @@ def simulated_frames(position: Position | None) -> Stack:
 def calling_frames() -> Stack:
     """The user's frames that really run. They hold no code."""
     return Stack._capture_without_code(0).filter(_settings.frame_filter)
-
-
-def starting_line() -> Stack:
-    return StartingLine(calling_frames()[-1:])
 
 
 def is_under_operator_library() -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._internals import guards
 from .guard_location import UserLocation
-from .node_text import stacks_in
+from .node_text import read
 
 
 def before_fixing(output_graph: Any) -> tuple[Any, int, dict[Any, str | None]] | None:
@@ -22,7 +22,7 @@ def after_fixing(_: None, state: tuple[Any, int, dict[Any, str | None]]) -> None
     shape_env, known, texts = state
     for guard in shape_env.guards[known:]:
         for symbol in guard.expr.free_symbols:
-            stacks = stacks_in(texts.get(symbol))
+            where = read(texts.get(symbol))
             for location in (guard.sloc, shape_env.replacements_slocs.get(symbol)):
-                if stacks and isinstance(location, UserLocation):
-                    location.move_to(stacks[0])
+                if where and isinstance(location, UserLocation):
+                    location.move_to(where)

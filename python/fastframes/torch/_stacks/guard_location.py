@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from ..._core import Stack, innermost_scope
+from ..._provenance import Provenance
 from .. import _settings
 from .._internals import shapes
 from .._internals.shapes import SLoc
@@ -21,6 +22,7 @@ class UserLocation(SLoc):
     """
 
     stack: Stack
+    moved_to: Provenance | None = None
     _running: CapturedStack
     _noted: shapes.NotedLocation
 
@@ -28,9 +30,12 @@ class UserLocation(SLoc):
         attributes = self.__dict__  # The class is frozen.
         attributes["stack"], attributes["_running"], attributes["_noted"] = stack, stack, noted
 
-    def move_to(self, stack: Stack) -> None:
-        """For a guard whose line is not among the frames that ran when it was made."""
-        self.__dict__["stack"] = stack
+    def move_to(self, where: Provenance) -> None:
+        """Names the line of a guard that is not among the frames that ran when it was made."""
+        self.__dict__.update(stack=where.stack, moved_to=where.first())
+
+    def move_beside(self, other: "UserLocation") -> None:
+        self.__dict__.update(stack=other.stack, moved_to=other.moved_to)
 
     @functools.cached_property
     def framework_loc(self) -> Any:

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from ..._core import BY_OWNER, HIDDEN, INDIRECT, Frame, Selector, Stack, frame_at
 from ..._exec_frames import EXEC
 from ..._filter import GENERATED_BY_FX, FrameFilter, Verdicts
-from ..._findings import StartingLine
 from .._internals import autograd, dynamo, files
 from . import derivatives, dynamo_frames, source_map
 from .dynamo_frames import Position
-from .node_text import stacks_in
+from .node_text import read
 
 _RUNS_GRAPH = (files.INTERPRETER, files.AUTOGRAD_ENGINE, *GENERATED_BY_FX)
 
@@ -144,7 +143,5 @@ def _frames_behind(
 
 def _frames_of_node(text: str | None, is_innermost: bool) -> Stack:
     """A starting line made nothing, and the lines that a subgraph's call lists call nothing."""
-    stacks = stacks_in(text)
-    if not stacks or isinstance(stacks[0], StartingLine) or (len(stacks) > 1 and not is_innermost):
-        return Stack()
-    return stacks[0]
+    stacks = read(text).makers
+    return stacks[0] if len(stacks) == 1 or (stacks and is_innermost) else Stack()

@@ -1,19 +1,39 @@
-"""Between stacks and `node.meta["stack_trace"]`, which must be a real str."""
+"""Reads and writes `node.meta["stack_trace"]`, which must be a real str."""
 
 import sys
-from collections.abc import Iterable, Sequence
 
 from torch.fx import Node
 
 from ... import _core
-from ..._core import Frame, Stack
+from ..._core import Stack
 from ..._filter import EXPORT_PLACEHOLDER
-from ..._findings import StartingLine
-from ..._node_text import TRACED_FROM, join_texts, parse_stacks
+from ..._node_text import TRACED_FROM, join_texts, parse_text
+from ..._provenance import NO_KNOWN_LINE, Answer, Provenance, made_at, merged
 from .. import _settings
 from .._internals.fx import INPUT_AND_OUTPUT
 
 _FILLER = f'"{EXPORT_PLACEHOLDER}"'
+
+
+def write(node: Node, text: str | None, *, overwrite: bool) -> bool:
+    """Gives a node the text from `text_of`, or another node's. Returns whether it did.
+
+    All our writes come here, but for the native one that labels a new node in the common case.
+    From the weakest claim to the strongest, a node's text is:
+
+    1. inherited from the nodes around it, which only fills a gap (`overwrite=False`);
+    2. whatever torch or a pass has put there;
+    3. from having seen how the node was made, loaded or redacted (`overwrite=True`).
+
+    None removes the text. An empty one also keeps Dynamo from writing its own.
+    """
+    if not overwrite and (text is None or not lacks_stack(node)):
+        return False
+    if text is None:
+        node.meta.pop("stack_trace", None)
+    else:
+        node.meta["stack_trace"] = text
+    return True
 
 
 def lacks_stack(node: Node) -> bool:
@@ -22,60 +42,62 @@ def lacks_stack(node: Node) -> bool:
     return (not text or _FILLER in str(text)) and node.op not in INPUT_AND_OUTPUT
 
 
-def text_of(frames: Iterable[Frame], *, stripped: bool = True) -> str | None:
-    """The same frames give the same string object, from which `stacks_in` finds them again.
+def text_of(where: Provenance, *, stripped: bool = True) -> str | None:
+    """The same frames give the same string object, from which `read` finds them again.
 
     FX strips a node's text, and Dynamo leaves its first indent and its last newline.
     """
-    stack = Stack(frames)
-    if not stack:
+    if not where:
         return None
-    if isinstance(frames, StartingLine):
-        return sys.intern(TRACED_FROM + _core.node_text(stack, False).rstrip())
-    return _core.node_text(stack, stripped)
+    first, *others = where.stacks
+    if others:
+        return join_texts(str(first), map(str, others))
+    if where.only_started:
+        return sys.intern(TRACED_FROM + _core.node_text(Stack(first), False).rstrip())
+    return _core.node_text(Stack(first), stripped)
 
 
-def text_of_all(stacks: Iterable[Stack]) -> str | None:
-    """For a node that stands for several. A starting line says nothing beside real ones."""
-    given = list(filter(None, stacks))
-    made = [stack for stack in given if not isinstance(stack, StartingLine)]
-    first, *others = dict.fromkeys(made) or given[:1] or [Stack()]
-    return join_texts(str(first), map(str, others)) if others else text_of(first)
+def retraced(frames: Stack, original: str | None, *, stripped: bool = True) -> str | None:
+    """The text for a node that was made while another ran, whose text is `original`.
 
-
-def text_of_retraced(frames: Stack, original: str | None, *, stripped: bool = True) -> str | None:
-    """For a node made while another ran, whose text is `original`. `frames` has its first stack."""
-    first, *others = stacks_in(original) or [Stack()]
-    if isinstance(first, StartingLine) and not frames:
+    `frames` are the user's, and end with the first stack of `original`.
+    """
+    source = read(original)
+    if source.only_started and not frames:
         return original
-    if others and frames[-len(first) :] == first:
-        callers = frames[: -len(first)]
-        return text_of_all(Stack([*callers, *stack]) for stack in (first, *others))
-    return text_of(frames, stripped=stripped)
+    if len(source.stacks) > 1 and frames[-len(source.stack) :] == source.stack:
+        callers = frames[: -len(source.stack)]
+        return text_of(merged(made_at(Stack([*callers, *stack])) for stack in source.stacks))
+    return text_of(made_at(frames), stripped=stripped)
 
 
 def end_lines(texts: list[str]) -> list[str]:
-    """Autograd's messages go on right after a node's text, so it must end its line."""
-    return [
-        text
-        if not text or text.endswith("\n")
-        else text_of(_core.stack_for_node_text(text) or (), stripped=False) or f"{text}\n"
-        for text in texts
-    ]
+    """Ends each text with a newline, since autograd's messages go on right after it."""
+    return [text if not text or text.endswith("\n") else _ended(text) for text in texts]
 
 
-def stacks_in(text: object) -> Sequence[Stack]:
+def _ended(text: str) -> str:
+    exact = _core.stack_for_node_text(text)
+    return _core.node_text(Stack(exact), False) if exact else f"{text}\n"
+
+
+def read(text: object) -> Provenance:
+    """What a node's text says. One that we wrote in this process has its columns too."""
     exact = _core.stack_for_node_text(text)
     if exact is not None:
-        return (exact,)
-    return parse_stacks(text, _settings.frame_filter) if isinstance(text, str) else ()
+        return Provenance((exact,), Answer.MADE)
+    return parse_text(text, _settings.frame_filter) if isinstance(text, str) else NO_KNOWN_LINE
+
+
+def provenance_of(node: Node) -> Provenance:
+    if not isinstance(node, Node):
+        raise TypeError(f"expected a torch.fx.Node, not {type(node).__name__}")
+    return read(node.meta.get("stack_trace"))
 
 
 def stacks_of(node: Node) -> list[Stack]:
     """All the stacks of a node: one as a rule, and several if it stands for several nodes."""
-    if not isinstance(node, Node):
-        raise TypeError(f"expected a torch.fx.Node, not {type(node).__name__}")
-    return list(stacks_in(node.meta.get("stack_trace")))
+    return list(provenance_of(node).stacks)
 
 
 def stack_of(node: Node) -> Stack:
@@ -84,6 +106,4 @@ def stack_of(node: Node) -> Stack:
     It is the first of `stacks_of`. It also reads nodes that plain torch recorded, leaving out
     torch's own frames.
     """
-    if not isinstance(node, Node):
-        raise TypeError(f"expected a torch.fx.Node, not {type(node).__name__}")
-    return next(iter(stacks_in(node.meta.get("stack_trace"))), Stack())
+    return provenance_of(node).stack

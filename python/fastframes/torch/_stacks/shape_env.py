@@ -8,11 +8,12 @@ from types import CellType, FunctionType
 from typing import Any
 
 from ..._core import Stack
+from ..._provenance import Provenance
 from .._internals import inductor, shapes
 from .._internals.dynamo import tracing_context
 from . import current, dynamo_frames, input_guards
 from .guard_location import UserLocation
-from .node_text import stack_of
+from .node_text import provenance_of
 from .stand_ins import CapturedStack, CheckStack, SplicedStack
 
 
@@ -49,24 +50,27 @@ def capture_location(
     stack = current.capture(1, context)
     noted = shapes.note_location(framework_loc, context)
     location = UserLocation(stack, noted)
-    if context and (node := inductor.node_being_generated()) and (made := stack_of(node)):
+    if context and (node := inductor.node_being_generated()) and (made := provenance_of(node)):
         location.move_to(made)
     elif isinstance(stack, SplicedStack):
         first = input_guards.first_location(context)
-        location.move_to(first.stack if isinstance(first, UserLocation) else stack)
+        if isinstance(first, UserLocation):
+            location.move_beside(first)
     return location, ""
 
 
-def stack_of_location(location: object) -> Stack:
-    if (stack := getattr(location, "stack", None)) is not None:
-        return stack_of_captured(stack)
+def provenance_of_location(location: object) -> Provenance:
+    """Where a guard or a range comes from, by its `SLoc`: one of ours, or plain torch's."""
+    if isinstance(location, UserLocation):
+        moved = location.moved_to
+        return current.provenance(location.stack) if moved is None else moved
     frame = getattr(location, "framework_loc", None)
     is_place = isinstance(frame, traceback.FrameSummary)
-    return current.user_stack(dynamo_frames.from_summaries([frame] if is_place and frame else []))
+    return current.provenance(dynamo_frames.from_summaries([frame] if is_place and frame else []))
 
 
-def stack_of_captured(captured: Any) -> Stack:
-    """For one of our stacks or a `CapturedTraceback`."""
+def provenance_of_captured(captured: Any) -> Provenance:
+    """Where a symbol or an assert comes from, by one of our stacks or a `CapturedTraceback`."""
     if isinstance(captured, Stack):
-        return current.user_stack(captured)
-    return current.user_stack(dynamo_frames.from_summaries(captured.summary()))
+        return current.provenance(captured)
+    return current.provenance(dynamo_frames.from_summaries(captured.summary()))

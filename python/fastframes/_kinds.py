@@ -1,0 +1,45 @@
+"""The kinds of finding. The gate, the terminal, the page and `diff` all go by this one table."""
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    noun: str
+    colour: str  # One of the page's.
+    # A problem has a section of its own in the summary, under this heading, and stands on the
+    # page's overview. Its detail is a message of torch's, which may quote source and paths.
+    heading: str = ""
+    limit: str = ""  # The argument of `check` and of the marker that limits it.
+    origin: str = ""  # The kind under which `recording.origins` lists it.
+    constrains_sizes: bool = False
+    # Whether ranks that run the same program have the same ones, whatever their caches hold.
+    is_compared_across_ranks: bool = True
+
+    @property
+    def is_problem(self) -> bool:
+        return bool(self.heading)
+
+
+# In the order in which they deserve attention.
+KINDS = {
+    "failed": Kind("failed compile", "red", "Failed compiles"),
+    "eager": Kind("eager fallback", "red", "Fell back to eager", limit="eager"),
+    "recompile": Kind("recompile", "orange", "Recompiles", limit="recompiles"),
+    "graph_break": Kind("graph break", "pink", "Graph breaks", limit="graph_breaks"),
+    "specialization": Kind(
+        "specialization", "amber", limit="specializations", origin="guard", constrains_sizes=True
+    ),
+    "symbol": Kind("unbacked symbol", "purple", origin="symbol", constrains_sizes=True),
+    "assert": Kind("runtime assert", "teal", origin="assert", constrains_sizes=True),
+    "guard": Kind("guard", "green", origin="guard", constrains_sizes=True),
+    "kernel": Kind("kernel", "slate", is_compared_across_ranks=False),
+    "node": Kind("node", "blue", origin="node"),
+}
+# `check` and the marker take these by position, and any other limit by name.
+POSITIONAL_LIMITS = ("graph_breaks", "recompiles", "specializations", "eager")
+
+
+def limited_kinds() -> dict[str, str]:
+    """The kinds that a gate can limit, by the names of their limits."""
+    by_limit = {kind.limit: name for name, kind in KINDS.items() if kind.limit}
+    return {limit: by_limit[limit] for limit in POSITIONAL_LIMITS} | by_limit
