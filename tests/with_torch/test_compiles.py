@@ -2,6 +2,7 @@
 
 import io
 import json
+import linecache
 import logging
 import re
 import runpy
@@ -235,6 +236,8 @@ def _(x):
         pause_in("aot_autograd")
     elif "_dynamo/symbolic_convert.py" in files:
         pause_in("dynamo")
+    elif "export/_trace.py" in files:
+        pause_in("export")
     return torch.empty_like(x)
 
 
@@ -276,6 +279,53 @@ def test_a_line_of_an_export_that_makes_no_node():
         torch.export.export(Net(), (X,))
     line = Net.forward.__code__.co_firstlineno + 2
     assert recording.seconds_by_line()[__file__, line] >= PAUSE / 2
+
+
+def calls_planted(x, depth=1):
+    return calls_planted(x, depth - 1) if depth else with_planted(x)
+
+
+class Planted(nn.Module):
+    def forward(self, x):
+        return calls_planted(x)
+
+
+@pytest.mark.parametrize("phase", ["dynamo", "aot_autograd", "export"])
+def test_with_callees_a_line_has_the_time_of_its_calls_once(phase):
+    slow_in.add(phase)
+    x = torch.ones(2, 2)
+    with torch._dynamo.config.patch(fake_tensor_cache_enabled=False), fft.record() as recording:
+        if phase == "export":
+            torch.export.export(Planted(), (x,))
+        else:
+            torch.compile(Planted(), backend="aot_eager")(x)
+    assert not slow_in
+
+    def by_source(**options):
+        times = recording.by_line("compile_seconds", **options)
+        assert list(times.values()) == sorted(times.values(), reverse=True)
+        return {
+            linecache.getline(*at).strip(): time for at, time in times.items() if at[0] == __file__
+        }
+
+    own, through = by_source(), by_source(callees=True, phase=phase)
+    callers = [line for line in through if line.startswith("return calls_planted(")]
+    assert len(callers) == 2
+    (made,) = recording.compiles
+    for line in (*callers, "z = planted(y)"):
+        assert PAUSE * 0.9 <= through[line] <= made.phases[phase] + 1e-9
+    assert sum(own.get(line, 0) for line in callers) <= made.seconds - PAUSE * 0.9
+    assert by_source(callees=True)[made.stack[-1].line] == pytest.approx(made.seconds)
+
+
+def test_an_unknown_measure_or_phase_is_refused():
+    with fft.record() as recording:
+        torch.compile(by_length, backend="eager")(X, "a")
+    assert recording.by_line("compile_seconds") == recording.seconds_by_line() != {}
+    with pytest.raises(ValueError, match="the measures are compile_seconds"):
+        recording.by_line("seconds")
+    with pytest.raises(ValueError, match="no phase 'forward'; it has dynamo"):
+        recording.by_line("compile_seconds", phase="forward")
 
 
 def test_time_of_no_line_is_given_to_none():

@@ -2,18 +2,20 @@
 
 import collections
 import gc
-from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 from ..._core import Frame, Stack, collection_seconds, time_collection
-from ..._costs import COMPILE_SECONDS, Cost
+from ..._costs import COMPILE_SECONDS, Cost, place_of
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
 from .._stacks.node_text import (
     read,
 )
 
-# A file, line and function; or the texts of nodes; or None for no line. Frames are made at the end.
-Subject = tuple[str, int, str] | str | frozenset[str] | None
+# What is being worked on. Its stacks are made only when the clock is read.
+# A node's text, the texts of a kernel's nodes, the user's frames, or None for no line.
+# A pair is a caller's subject, and under it a file, line and function, or a node's text.
+Subject = str | frozenset[str] | Stack | tuple[Any, tuple[str, int, str] | str | None] | None
 Account = tuple[str, Subject]
 # The user's own code is running, and only a sampler can tell where.
 UNSEEN = ""
@@ -82,18 +84,25 @@ class Clock:
     def costs(self, callers: Stack) -> tuple[Cost, ...]:
         totals: dict[tuple[str, Provenance], float] = collections.defaultdict(float)
         for (phase, subject), seconds in self._accounts().items():
-            lines = list(dict.fromkeys(_lines_of(subject))) or [NO_KNOWN_LINE]
-            for where in lines:  # The lines of a fused node or a kernel share its time.
-                totals[phase, where] += seconds / len(lines)
+            # The lines of a fused node or a kernel share its time, and so do the ways to each.
+            parts = dict.fromkeys(_lines_of(subject) or [NO_KNOWN_LINE])
+            ways = collections.Counter(map(place_of, parts))
+            for where in parts:
+                totals[phase, where] += seconds / len(ways) / ways[place_of(where)]
         return tuple(
             Cost(COMPILE_SECONDS, *key, time, callers) for key, time in totals.items() if time > 0
         )
 
 
-def _lines_of(subject: Subject) -> Iterator[Provenance]:
-    if isinstance(subject, tuple):
-        yield made_at(Stack([Frame(*subject)]))
-    elif isinstance(subject, frozenset):
-        yield from (line for text in subject for line in _lines_of(text))
-    elif where := read(subject):
-        yield from (part._replace(stacks=(part.stack[-1:],)) for part in where.parts())
+def _lines_of(subject: Subject) -> list[Provenance]:
+    """One for each line that shares the subject's time."""
+    if isinstance(subject, Stack):
+        return [made_at(subject)]
+    if isinstance(subject, frozenset):
+        return [line for text in subject for line in _lines_of(text)]
+    if not isinstance(subject, tuple):
+        return list(filter(None, read(subject).parts()))
+    caller, inner = subject
+    outer = [frame for where in _lines_of(caller)[:1] for stack in where.makers for frame in stack]
+    lines = [made_at(Stack([Frame(*inner)]))] if isinstance(inner, tuple) else _lines_of(inner)
+    return [made_at(Stack([*outer, *each.stack])) if each.makers else each for each in lines]

@@ -51,6 +51,4 @@ class Sampler:
                 frames.append(place)
             frame = frame.f_back
         users = Stack(reversed(frames)).filter(_settings.frame_filter)
-        if frame is None or not users:
-            return text
-        return users[-1].filename, users[-1].lineno or 0, users[-1].name
+        return text if frame is None or not users else users

@@ -1,10 +1,11 @@
 """Tells the running job's clock what torch is working on."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.fx import Node
 
+from ..._core import enter_scope, innermost_scope
 from ..._provenance import traced_from
 from .. import _settings
 from .._internals import autograd, dynamo
@@ -41,26 +42,39 @@ def before_node(interpreter: object, n: Node) -> Paused | None:
     return charge(n.meta.get("stack_trace") or None)
 
 
+class _Function(NamedTuple):
+    """A function that Dynamo is tracing."""
+
+    clock: Clock
+    caller: Subject
+    filename: str
+    name: str
+    is_users: bool
+
+
 def before_translating(translator: Any) -> Paused | None:
     """A callee's time stays with the caller's line, until it reaches a line of the user's."""
     if (scope := jobs.running()) is None:
         return None
-    job = scope.job
-    if dynamo.caller_of(translator) is not None or scope.depth > 1:
-        return charge(job.clock.account[1] or None, "dynamo")
-    is_users = _settings.frame_filter._verdicts[dynamo_frames.filename_of(translator)]
-    return charge(None if is_users else text_of(traced_from(job.stack)), "dynamo")
+    clock, filename = scope.job.clock, dynamo_frames.filename_of(translator)
+    is_users = bool(_settings.frame_filter._verdicts[filename])
+    is_called = dynamo.caller_of(translator) is not None or scope.depth > 1
+    subject = caller = (clock.account[1] or None) if is_called else None
+    enter_scope(_Function(clock, caller, filename, translator.f_code.co_name, is_users))
+    if not is_called and not is_users:
+        subject = text_of(traced_from(scope.job.stack))
+    return clock, clock.switch(("dynamo", subject))
 
 
 def before_line(translator: Any, lineno: int) -> None:
-    if lineno == dynamo.line_of(translator):
+    if lineno == translator.lineno or (function := innermost_scope(_Function)) is None:
         return
-    filename = dynamo_frames.filename_of(translator)
-    if _settings.frame_filter._verdicts[filename]:
-        charge((filename, lineno, dynamo.code_of(translator).co_name))
+    clock, caller, filename, name, is_users = function
+    if is_users:
+        clock.switch((clock.account[0], (caller, (filename, lineno, name))))
     elif source_map.is_generated(filename):
         source_map.learn(filename, dynamo.module_behind(translator))
-        charge(source_map.text_at(filename, lineno))
+        clock.switch((clock.account[0], (caller, source_map.text_at(filename, lineno))))
 
 
 def after_derivative_starts(*args: object, **kwargs: object) -> None:
