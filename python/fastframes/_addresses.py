@@ -4,7 +4,7 @@ import re
 
 _ADDRESS = re.compile(
     r"""
-      (___check_(?:obj|type)_id\([^\n]{0,1000}?,[ ])\d{5,}(?=\))   # Dynamo's guards on identity,
+      (___check_\w+\([^\n]{0,1000}?,[ ])\d{5,}(?=\))               # Dynamo's guards on identity,
     | ((?:___dict_version|\bid)\([^\n]{0,1000}?\)[ ]==[ ])\d+
     | \b0x[0-9a-f]{6,}                                             # a repr,
     | (?<=_)\d{9,}                                                 # and a name made from an id.

@@ -1,7 +1,6 @@
 """What a recording finds, as plain data. The torch layer writes it and the reports read it."""
 
 import dataclasses
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -96,9 +95,10 @@ class Failure(NamedTuple):
     stack: Stack
 
     @classmethod
-    def of(cls, error: BaseException, frame_filter: FrameFilter | None) -> "Failure":
-        text = "".join(traceback.format_exception_only(error))  # It has the notes too.
-        message = text.partition(type(error).__name__)[2].removeprefix(":").strip()
+    def of(cls, error: BaseException, frame_filter: FrameFilter | None, text: str) -> "Failure":
+        """`text` is the error's message, which its notes follow."""
+        notes = (note for note in vars(error).get("__notes__", ()) if type(note) is str)
+        message = "\n".join([text, *notes]).strip()
         stack = Stack.from_traceback(error.__traceback__).filter(frame_filter)
         return cls(type(error).__name__, message, stack)
 

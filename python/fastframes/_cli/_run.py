@@ -79,7 +79,10 @@ class _Session:
             traceback.print_exc()
 
     def fail_with(self, error: BaseException) -> None:
-        self.failure = Failure.of(error, self._frame_filter)
+        # Python is about to print it, so its own `__str__` may run.
+        printed = "".join(traceback.format_exception_only(error))
+        text = printed.partition(type(error).__name__)[2].removeprefix(":").strip()
+        self.failure = Failure.of(error, self._frame_filter, text)._replace(message=text)
         if self._recording is not None:
             self._recording._fail_with(error)
 
@@ -127,6 +130,8 @@ class _Session:
             report = Report(title, [], failure=self.failure, gap=gap)
         else:
             report = self._recording._bare_report(title)
+            if report.failure and self.failure:
+                report.failure = report.failure._replace(message=self.failure.message)
         self._report = report = _build.completed(
             report, redact=self._redact, script=self._program.script
         )

@@ -1,6 +1,6 @@
 """Walks a graph and its subgraphs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -47,6 +47,26 @@ def graphs_under(graph: Graph, root: torch.nn.Module) -> NamedGraphs:
         if "." not in str(name) and graph_of(body := submodule(root, name)):
             graphs += [(f"{name}.{path}".rstrip("."), inner) for path, inner in named_graphs(body)]
     return graphs
+
+
+def reachable(
+    starts: Iterable[Node],
+    follows: Callable[[Node, Node, dict[Node, None]], object],
+    *,
+    to_users: bool = False,
+) -> list[Node]:
+    """`starts`, and then the nodes that they lead to through their inputs, the nearest first.
+
+    `follows(node, neighbour, found)` says whether to take a step to a node that is not yet found.
+    """
+    found = dict.fromkeys(starts)
+    queue = list(found)
+    for node in queue:  # It grows as we go.
+        for other in (*node.users, *node.all_input_nodes) if to_users else node.all_input_nodes:
+            if other not in found and follows(node, other, found):
+                found[other] = None
+                queue.append(other)
+    return queue
 
 
 def named_nodes(graphs: NamedGraphs) -> Iterator[tuple[str, Node]]:

@@ -23,6 +23,7 @@ _MAX_PARTS = 1000
 _mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 namespace_of_type: Callable[[type], Mapping[str, object]] = vars(type)["__dict__"].__get__
 name_of_type: Callable[[type], str] = vars(type)["__name__"].__get__
+qualname_of_type: Callable[[type], str] = vars(type)["__qualname__"].__get__
 
 
 def is_exactly(value: object, *types: type) -> bool:
@@ -65,10 +66,25 @@ def name_of(value: Any) -> str:
         return str(value.__name__)
     if issubclass(type(value), type):
         return name_of_type(value)
-    attributes, name = from_slot(value, "__dict__"), from_slot(value, "__name__")
-    if type(attributes) is dict:  # As torch's operators and `functools.wraps` have it.
-        name = attributes.get("__name__", name)
+    name = stored_attribute(value, "__name__") or from_slot(value, "__name__")
     return name if type(name) is str else name_of_type(type(value))
+
+
+def message_of(error: BaseException) -> str:
+    """`str(error)` for an error of Python's or torch's, and for any other its plain arguments."""
+    owner, _ = definition(type(error), "__str__")
+    package = str(namespace_of_type(owner or object).get("__module__", "builtins")).split(".")[0]
+    arguments: tuple[object, ...] = vars(BaseException)["args"].__get__(error)
+    plain = [each for each in arguments if type(each) is str or is_plain(each)]
+    if package == "torch" or (package == "builtins" and len(plain) == len(arguments)):
+        return str(error)
+    return ", ".join(map(str, plain))
+
+
+def stored_attribute(owner: object, name: str) -> Any:
+    """From the object's own `__dict__`. None if it is not there."""
+    attributes = from_slot(owner, "__dict__")
+    return attributes.get(name) if type(attributes) is dict else None
 
 
 def is_plain(value: object) -> bool:

@@ -82,7 +82,9 @@ def after_library_call(_: None, state: tuple[Build, int, object]) -> None:
             shape_env = inductor.shape_env_being_lowered()
             text = text_of_check(next(iter(build.lowered)).graph, shape_env, expression)
             build.asserts.append(Row("assert", message, (text,) if text else ()))
-        elif len(build.kernels) == known and (name := inductor.library_function_of(operation)):
+        elif len(build.kernels) == known and (
+            name := getattr(operation.node, "python_kernel_name", None)
+        ):
             # Such as a scatter, which Inductor does not report.
             build.kernels.append(Call(name, nodes))
 

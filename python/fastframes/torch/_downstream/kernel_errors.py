@@ -66,6 +66,7 @@ def _note_for_assert(error: BaseException, rows: list[Row]) -> str | None:
 
 
 # AOTInductor. A package is known by its file, as long as that stays as it was written.
+_MAX_PACKAGES = 100
 _asserts_by_file: dict[tuple[int, ...], list[Row]] = {}
 _asserts_by_model: SideTable[list[Row]] = SideTable()
 
@@ -84,6 +85,8 @@ def before_packaging(*args: object, **kwargs: object) -> codegen.Packaging:
 def after_packaging(path: object, builds: codegen.Packaging) -> None:
     if identity := _identity_of(path):
         _asserts_by_file[identity] = [row for build in builds for row in build.asserts]
+    for oldest in list(_asserts_by_file)[:-_MAX_PACKAGES]:
+        _asserts_by_file.pop(oldest, None)
 
 
 def after_loading_package(model: object, path: object, *args: object, **kwargs: object) -> None:

@@ -27,7 +27,7 @@ def place_tangents(_: None, fx_g: GraphModule, fw_metadata: Any) -> None:
     outputs = autograd.tangent_outputs(fx_g, fw_metadata)
     texts = [next(filter(None, (node.stack_trace for node in nodes)), None) for nodes in outputs]
     if any(texts):
-        autograd.set_tangent_texts(fw_metadata, texts)
+        fw_metadata.tangent_source_stack_traces = texts
 
 
 def note_wrong_tangent(error: BaseException, *args: object, **kwargs: object) -> None:

@@ -11,6 +11,7 @@ from ..._core import Stack
 from ..._provenance import Provenance, made_at
 from .._internals import autograd, dynamo
 from .._internals.fx import value_of
+from .._reading import message_of
 from .._stacks import current
 from .._stacks.node_text import (
     stack_of,
@@ -60,7 +61,7 @@ def late_error_note(error: BaseException, bodies: list[Body]) -> str | None:
     """None for an error from within a body, which torch already places."""
     if not bodies or any(body.raised for body in bodies):
         return None
-    message = str(error)
+    message = message_of(error)
     if dynamo.says_input_is_mutated(message):
         blamed = list(_mutations(bodies[-1]))
     elif aliased := dynamo.aliased_nodes_in(message):

@@ -33,14 +33,14 @@ def after_node(node: Node, tracer: Any, *args: object, **kwargs: object) -> None
 
 def after_inlined_call(_: object, translator: Any) -> None:
     """The last of the user's functions to return within a body is the body itself."""
-    body = _body_of(dynamo.tracer_of(translator))
+    body = _body_of(translator.output.current_tracer)
     if body and _runs_user_code(translator):
         body.returned_at = current.simulated_frames(dynamo_frames.position_of(translator))
         body.raised = False
 
 
 def after_failed_call(error: BaseException, translator: Any) -> None:
-    body = _body_of(dynamo.tracer_of(translator))
+    body = _body_of(translator.output.current_tracer)
     # Torch's helpers raise and catch simulated exceptions of their own.
     if body and (_runs_user_code(translator) or not dynamo.is_simulated(error)):
         body.raised = True
@@ -48,7 +48,7 @@ def after_failed_call(error: BaseException, translator: Any) -> None:
 
 def _body_of(tracer: Any) -> Body | None:
     bodies = innermost_scope(_Op)
-    if bodies is None or not dynamo.traces_body(tracer):
+    if bodies is None or tracer.parent is None:
         return None
     # A nested op makes its own node in the body of the op around it.
     for outer in open_scopes(_Op)[:-1]:

@@ -30,7 +30,7 @@ def watch_compiled_graph(_: None, output_graph: Any, name: str, value: Any) -> N
     """Backends call a graph's `forward` directly, past the module's own error handler."""
     if dynamo.is_compiled_graph(output_graph, name) and callable(value):
         watched = _faults.shielded(value, _HOOKS, "a compiled graph", failed=note_failed_call)
-        dynamo.set_global(output_graph, name, watched)
+        output_graph.global_scope[name] = watched
 
 
 def note_handled_error(*args: object, **kwargs: object) -> None:

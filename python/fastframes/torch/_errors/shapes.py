@@ -23,7 +23,7 @@ Guard = Any  # A ShapeGuard.
 def note_data_dependence(
     error: Exception, shape_env: Any, expr: Expression, *args: object, **kwargs: object
 ) -> None:
-    stacks = shapes.symbol_stacks(shape_env)
+    stacks = shape_env.var_to_stack
     parts = [
         located(f"{symbol} was made", provenance_of_captured(stacks[symbol]))
         for symbol in sorted(expr.free_symbols, key=str)

@@ -9,15 +9,16 @@ from typing import Any
 from ..._core import Wrapper, redirect
 from ..._source import namespace_of
 from .._faults import Callback, shielded
-from .._internals.assumptions import MissingInTorchError
+from .._internals.assumptions import MissingInTorchError, assume
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Patch:
     """Callbacks for `target`, which reads "module:function" or "module:Class.method".
 
     "module:imported.function" wraps another module's function for this module's calls alone.
     With `each`, `target` is a module, and `each(module)` names the functions in it.
+    `also_called` has the names that other releases have for it in that module.
     An `optional` target is one that some supported releases lack, along with what it does.
     An `outermost` patch wraps the others on its target, so that they see the scope that it opens.
 
@@ -38,6 +39,7 @@ class Patch:
     after: Callback | None = None
     failed: Callback | None = None
     each: Callable[[ModuleType], list[str]] | None = None
+    also_called: tuple[str, ...] = ()
     optional: bool = False
     outermost: bool = False
 
@@ -49,20 +51,31 @@ class Patch:
     def callbacks(self) -> dict[str, Callback | None]:
         return {name: getattr(self, name) for name in ("instead", "before", "after", "failed")}
 
+    def check_source(self) -> None:
+        """Raises MissingInTorchError if its module's source lacks the target under every name."""
+        self._first_name_that(lambda target: assume(target).check())
+
     def targets(self) -> list[str]:
         """Its module must have been imported. Raises MissingInTorchError."""
-        if self.each is None:
-            targets = [self.target]
-        else:
-            targets = [f"{self.module}:{path}" for path in self.each(sys.modules[self.module])]
+        if self.each is not None:
+            return [f"{self.module}:{path}" for path in self.each(sys.modules[self.module])]
         try:
-            for target in targets:
-                _locate(target)
+            return [self._first_name_that(_locate)]
         except MissingInTorchError:
             if self.optional:
                 return []
             raise
-        return targets
+
+    def _first_name_that(self, passes: Callable[[str], object]) -> str:
+        errors = []
+        for target in (self.target, *(f"{self.module}:{path}" for path in self.also_called)):
+            try:
+                passes(target)
+            except MissingInTorchError as error:
+                errors.append(error)
+            else:
+                return target
+        raise errors[0]
 
 
 # The patches on one target, innermost first, each with the hooks that list it.

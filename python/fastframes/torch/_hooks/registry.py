@@ -8,25 +8,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
 
-import torch
-
 from ... import _on_import
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
-from .._internals import dynamo, inductor
-from .._internals.assumptions import MissingInTorchError, assume
+from .._internals import dynamo
 from .._locks import fork_safe_lock
 from .._nodes import fx_tracers
 from .._recorder import clock
 from .._recorder.journal import Pages, journal
 from .._recorder.recording import Recording
 from . import patching
-from .patching import Patch
+from .loading import LoadedHook
 from .tables import TABLES
 
-HOOKS = ("shapes", "fx", "dynamo", "errors", "saving", "passes", "inductor", "onnx")
-# What `install()` turns on. A torch that has always lacked a hook gives no cause for a warning.
-_USUAL = tuple(hook for hook in HOOKS if hook != "inductor" or inductor.IS_SUPPORTED)
+HOOKS = tuple(name for name in TABLES if name != "recorder")
+# What `install()` turns on.
+_USUAL = tuple(name for name in HOOKS if not TABLES[name].core.is_too_new)
+_ON_FOR_RECORDING = ("shapes", "fx", "dynamo", "inductor")
 _NEEDED_BY_THE_GATE = ("shapes", "fx", "dynamo", "recorder")
 
 
@@ -43,10 +41,8 @@ _lock = fork_safe_lock()
 _installed = _Claim(())
 # The open blocks, oldest first. All other state follows from these claims, in `_apply_claims`.
 _blocks: dict[_Claim, None] = {}
-# For each active hook, the targets of those patches whose modules have been imported.
-_active: dict[str, dict[Patch, list[str]]] = {}
-_why_unavailable: dict[str, str] = {}
-_warned: set[tuple[str, str]] = set()
+_loaded: dict[str, LoadedHook] = {}  # Each hook that is claimed, though it may be unavailable.
+_warned: set[str] = set()
 
 
 def install(*hooks: str, frame_filter: FrameFilter | None = None) -> None:
@@ -83,7 +79,7 @@ def enabled(
 @contextlib.contextmanager
 def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     """Gather every origin made inside the block, on any thread. It turns on the hooks it needs."""
-    needed = tuple(hook for hook in ("shapes", "fx", "dynamo", "inductor") if hook in _USUAL)
+    needed = tuple(hook for hook in _ON_FOR_RECORDING if hook in _USUAL)
     claim = _checked_claim(needed, frame_filter)
     recording = Recording()
     claim.hooks, claim.pages = (*claim.hooks, "recorder"), recording._pages
@@ -98,7 +94,8 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
 def status() -> dict[str, str]:
     """For each hook: "active", "not installed", or "unavailable: " and the reason.
 
-    After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
+    For each part of an active hook that this torch cannot support, ", without " and that part
+    follow. After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
     "recorder" is listed while a recording is open, or if it has had a fault.
     """
     with _lock:
@@ -107,9 +104,10 @@ def status() -> dict[str, str]:
 
 
 def _status_of(hook: str) -> str:
-    if hook in _why_unavailable:
-        return f"unavailable: {_why_unavailable[hook]}"
-    state = "active" if hook in _active else "not installed"
+    loaded = _loaded.get(hook)
+    if loaded and loaded.why_unavailable:
+        return f"unavailable: {loaded.why_unavailable}"
+    state = ", without ".join(["active", *loaded.missing]) if loaded else "not installed"
     faults = _faults.of_hook(hook)
     return f"{state}, but: {'; '.join(faults)}" if faults else state
 
@@ -150,73 +148,63 @@ def _apply_claims(just_imported: str | None = None) -> None:
             _follow([_installed, *_blocks], just_imported)
         except BaseException:
             # An import that is interrupted here fails, and its module will be made anew.
-            for found in _active.values():
-                for patch in [each for each in found if each.module == just_imported]:
-                    del found[patch]
+            for loaded in _loaded.values():
+                loaded.forget(just_imported)
             _follow([_installed, *_blocks], None)
             raise
-        for hook, reason in list(_why_unavailable.items()):
-            if (hook, reason) not in _warned:
-                _warned.add((hook, reason))
-                message = f"fastframes: the {hook} hook stays off: {reason}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        for message in [each for each in _warnings() if each not in _warned]:
+            _warned.add(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _warnings() -> Iterator[str]:
+    for hook, loaded in _loaded.items():
+        if loaded.why_unavailable:
+            yield f"fastframes: the {hook} hook stays off: {loaded.why_unavailable}"
+        yield from (f"fastframes: the {hook} hook is without {part}" for part in loaded.missing)
 
 
 def _follow(claims: list[_Claim], just_imported: str | None) -> None:
     """Brings torch and our settings into line with the claims, from whatever state they are in."""
-    wanted = dict.fromkeys(hook for claim in claims for hook in claim.hooks)
-    for table in (_active, _why_unavailable):
-        for hook in table.keys() - wanted:
-            del table[hook]
-    for hook in wanted:
-        if hook not in _why_unavailable:
-            _load(hook, just_imported)
+    wanted = {hook for claim in claims for hook in claim.hooks}
+    for hook in _loaded.keys() - wanted:
+        del _loaded[hook]
+    for hook in filter(wanted.__contains__, TABLES):
+        if hook not in _loaded:
+            _loaded[hook] = _load(hook)
+        _loaded[hook].find_targets(just_imported)
 
     filters = [claim.frame_filter for claim in claims if claim.frame_filter]
     _settings.frame_filter = checked_filter(filters[-1] if filters else None)
-    _settings.active_hooks = frozenset(_active)
+    _settings.active_hooks = frozenset(hook for hook in wanted if not _loaded[hook].why_unavailable)
     journal.write_to([claim.pages for claim in claims if claim.pages])
-    for hook in _why_unavailable.keys() & _NEEDED_BY_THE_GATE:
-        journal.note_gap(f"the {hook} hook was {_status_of(hook)}")
-    clock.time_collections("recorder" in _active)
+    _tell_recordings_what_is_off()
+    clock.time_collections("recorder" in _settings.active_hooks)
     patching.apply_only(_layers_by_target())
-    _watcher.wait_for(
-        patch.module
-        for hook, found in _active.items()
-        for patch in TABLES[hook].patches
-        if patch not in found
-    )
+    _watcher.wait_for(module for each in _loaded.values() for module in each.awaited_modules())
 
 
-def _load(hook: str, just_imported: str | None) -> None:
-    """Find the hook's targets in the modules that are there. If one is missing, it all goes off."""
-    patches, assumptions = TABLES[hook]
-    try:
-        if hook in HOOKS and hook not in _USUAL:
-            raise MissingInTorchError("it needs torch 2.13, and cannot work")
-        if hook not in _active:
-            dynamo.check_can_hide()
-            for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):
-                dynamo.hide(function.__code__)
-            # Torch's source tells of most missing targets before their modules are imported.
-            required = (assume(patch.target) for patch in patches if not patch.optional)
-            for assumption in (*assumptions, *required):
-                assumption.check()
-        found = _active.setdefault(hook, {})
-        for patch in patches:
-            if patch not in found and (
-                patch.module == just_imported or _on_import.is_imported(patch.module)
-            ):
-                found[patch] = patch.targets()
-    except (MissingInTorchError, AttributeError) as error:
-        _active.pop(hook, None)
-        _why_unavailable[hook] = f"{error} in torch {torch.__version__}"
+def _load(hook: str) -> LoadedHook:
+    loaded = LoadedHook(TABLES[hook])
+    if not loaded.why_unavailable:
+        for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):
+            dynamo.hide(function.__code__)
+    return loaded
+
+
+def _tell_recordings_what_is_off() -> None:
+    for hook in filter(_loaded.__contains__, (*_ON_FOR_RECORDING, "recorder")):
+        why = _loaded[hook].why_unavailable
+        if why and hook in _NEEDED_BY_THE_GATE:
+            journal.note_gap(f"the {hook} hook was unavailable: {why}")
+        else:
+            journal.note_missing([f"the {hook} hook: {why}"] if why else _loaded[hook].missing)
 
 
 def _layers_by_target() -> dict[str, patching.Layers]:
     layers: dict[str, patching.Layers] = {}
-    for hook in filter(_active.__contains__, TABLES):  # In one order, however they came on.
-        for patch, targets in _active[hook].items():
+    for hook in filter(_loaded.__contains__, TABLES):  # In one order, however they came on.
+        for patch, targets in _loaded[hook].patches().items():
             for target in targets:
                 on_target = layers.setdefault(target, {})
                 on_target[patch] = (*on_target.get(patch, ()), hook)
@@ -234,7 +222,7 @@ def _patch_imported(module: ModuleType) -> None:
     try:
         _apply_claims(just_imported=module.__name__)
     except Exception as error:
-        _faults.report(tuple(_active), f"the import of {module.__name__}", error)
+        _faults.report(tuple(_loaded), f"the import of {module.__name__}", error)
 
 
 _watcher = _on_import.ImportWatcher(_patch_imported)

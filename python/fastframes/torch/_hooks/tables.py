@@ -1,12 +1,9 @@
-"""Every patch that fastframes makes in torch, by hook."""
-
-from typing import NamedTuple
+"""The patches that each hook makes in torch. The recorder's have a file of their own."""
 
 from .._downstream import codegen, compiled, kernel_errors
 from .._downstream import onnx as onnx_export
 from .._errors import backward, front_ends, higher_order_ops, leaks, run_time
 from .._errors.shapes import note_data_dependence
-from .._faults import Callback
 from .._internals import (
     autograd,
     compiles,
@@ -19,7 +16,6 @@ from .._internals import (
     shapes,
     tracebacks,
 )
-from .._internals.assumptions import Assumption
 from .._nodes import (
     dynamo_tracers,
     fusion,
@@ -29,42 +25,35 @@ from .._nodes import (
     serving,
     subgraph_calls,
 )
-from .._recompiles import reasons, versions
-from .._recorder import compiles as compile_events
-from .._recorder import events, kernels, shape_guards, timing
+from .._recompiles import versions
 from .._saving import folder, pickling
 from .._stacks import derivatives, float_guards, input_guards, node_text, shape_env, stand_ins
+from . import recorder_table
+from .loading import Hook, Part
 from .patching import Patch
-
-
-class Hook(NamedTuple):
-    patches: tuple[Patch, ...]
-    assumptions: tuple[Assumption, ...]
-
-
-_SHAPE_ENV = f"{shapes.MODULE}:ShapeEnv"
-_NEW_SYMBOLS = [f"{_SHAPE_ENV}.create_unbacked_sym{kind}" for kind in ("int", "float", "bool")]
-_NEW_ASSERT = f"{shapes.MODULE}:RuntimeAssert.__init__"
-_GRAPH_MODULE = "torch.fx.graph_module:GraphModule"
-_LAZY_GRAPH_MODULE = "torch.fx._lazy_graph_module:_LazyGraphModule"
-_OUTPUT_GRAPH = "torch._dynamo.output_graph:OutputGraph"
-_DYNAMO_TRACER = "torch._dynamo.output_graph:SubgraphTracer"
-_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
-_COMPILE = "torch._dynamo.convert_frame:_compile"
-_EXPORT = "torch.export._trace:_export"
-_FX_TRACE = "torch.fx._symbolic_trace:Tracer.trace"
-_AOT = "torch._functorch._aot_autograd"
-_BUILD_GUARDS = "torch._dynamo.guards:CheckFunctionManager.__init__"
-_FIX_FLOATS = f"{_OUTPUT_GRAPH}.remove_tensorify_specialized_graphargs"
-_COMPILE_FX = "torch._inductor.compile_fx"
-_LOWERING = "torch._inductor.graph:GraphLowering"
-_SCHEDULER = "torch._inductor.scheduler:Scheduler"
-_COMPILED_GRAPH = "torch._inductor.output_code:CompiledFxGraph"
-_ASYNC_COMPILE = "torch._inductor.async_compile:AsyncCompile"
+from .targets import (
+    AOT,
+    BUILD_GUARDS,
+    COMPILE,
+    COMPILE_FX,
+    COMPILED_GRAPH,
+    DYNAMO_TRACER,
+    EXPORT,
+    FIX_FLOATS,
+    FX_TRACE,
+    GRAPH_MODULE,
+    LAZY_GRAPH_MODULE,
+    LOWERING,
+    NEW_ASSERT,
+    NEW_SYMBOLS,
+    OUTPUT_GRAPH,
+    SCHEDULER,
+    SHAPE_ENV,
+    TRANSLATOR,
+    USER_FRAMES,
+)
 
 # What several hooks share. A patch that is listed twice applies once.
-
-_USER_FRAMES = (*fx.GENERATED_CODE, *dynamo.TRANSLATING, *autograd.BACKWARD)
 
 _STAND_INS = (
     Patch("torch.utils._traceback:CapturedTraceback.extract", instead=stand_ins.extract),
@@ -77,7 +66,7 @@ _FX_NODES = (
         after=fx_tracers.after_node,
         failed=fx_tracers.after_failure,
     ),
-    Patch(_FX_TRACE, before=derivatives.before_trace),
+    Patch(FX_TRACE, before=derivatives.before_trace),
     Patch("torch.fx.traceback:format_stack", after=node_text.end_lines),
 )
 _INHERITANCE = (
@@ -92,7 +81,7 @@ _INHERITANCE = (
         after=inheritance.after_replacing,
     ),
 )
-_RUN_TIME_ERRORS = Hook(
+_RUN_TIME_ERRORS = Part(
     (
         Patch("torch.fx.graph_module:traceback.walk_tb", before=run_time.note_handled_error),
         Patch(
@@ -100,45 +89,39 @@ _RUN_TIME_ERRORS = Hook(
             each=autograd.backward_methods,
             failed=backward.note_failed_backward,
         ),
-        Patch(f"{_OUTPUT_GRAPH}.install_global_unsafe", after=run_time.watch_compiled_graph),
+        Patch(f"{OUTPUT_GRAPH}.install_global_unsafe", after=run_time.watch_compiled_graph),
     ),
-    (*_USER_FRAMES, *dynamo.RUNNING, *export.INPUT_CHECKS, *shapes.SYMBOLS),
+    (*USER_FRAMES, *dynamo.RUNNING, *export.INPUT_CHECKS, *shapes.SYMBOLS),
+    gives="notes on the errors of running a graph",
 )
-_RECOMPILES = Hook(
+_VERSIONS = Part(
     (
-        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=versions.note_first_uses),
+        Patch(f"{OUTPUT_GRAPH}.call_user_compiler", before=versions.note_first_uses),
         Patch(
-            f"{_SHAPE_ENV}.produce_guards_verbose",
+            f"{SHAPE_ENV}.produce_guards_verbose",
             before=versions.before_printing_guards,
             after=versions.after_printing_guards,
         ),
-        Patch(_BUILD_GUARDS, after=versions.after_building_guards),
-        Patch(_FIX_FLOATS, before=float_guards.before_fixing, after=float_guards.after_fixing),
+        Patch(f"{shapes.MODULE}:ShapeGuardPythonPrinter.doprint", after=versions.after_printing),
+        Patch(BUILD_GUARDS, after=versions.after_building_guards),
+        Patch(FIX_FLOATS, before=float_guards.before_fixing, after=float_guards.after_fixing),
     ),
-    (*guards.FAILURES, *compiles.OUTCOMES),
-)
-_MISSES = (
-    Patch(
-        "torch._dynamo.guards:get_guard_fail_reason",
-        before=reasons.before_asking,
-        after=reasons.after_asking,
-    ),
-    Patch("torch._dynamo.guards:GuardManagerWrapper.check_verbose", after=reasons.after_checking),
-    Patch(_COMPILE, before=reasons.before_compile, outermost=True),
+    guards.VERSIONS,
+    gives="the lines of guards that cause recompiles",
 )
 
-_SHAPES = Hook(
+_SHAPES = Part(
     (
-        *(Patch(target, after=shape_env.capture_for_symbol) for target in _NEW_SYMBOLS),
-        Patch(_NEW_ASSERT, after=shape_env.capture_for_assert),
-        Patch(f"{_SHAPE_ENV}._get_stack_summary", instead=shape_env.capture_location),
+        *(Patch(target, after=shape_env.capture_for_symbol) for target in NEW_SYMBOLS),
+        Patch(NEW_ASSERT, after=shape_env.capture_for_assert),
+        Patch(f"{SHAPE_ENV}._get_stack_summary", instead=shape_env.capture_location),
         Patch("torch.export._unlift:_convert_guards_code_to_fn", after=input_guards.remember),
         *_STAND_INS,
     ),
-    (*_USER_FRAMES, *shapes.STACKS, *export.GUARDS_AS_CODE, *tracebacks.CAPTURING),
+    (*USER_FRAMES, *shapes.STACKS, *export.GUARDS_AS_CODE, *tracebacks.CAPTURING),
 )
 
-_FX = Hook(
+_FX = Part(
     (
         *_FX_NODES,
         Patch("torch.fx.graph:Graph.call_function", after=runtime_asserts.label_added_call),
@@ -154,87 +137,101 @@ _FX = Hook(
     (*fx.TRACING, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
 )
 
-_DYNAMO = Hook(
+_DYNAMO = Part(
     (
-        Patch(f"{_DYNAMO_TRACER}.create_node", after=dynamo_tracers.label),
+        Patch(f"{DYNAMO_TRACER}.create_node", after=dynamo_tracers.label),
         Patch(
-            f"{_DYNAMO_TRACER}._maybe_preserve_original_meta",
+            f"{DYNAMO_TRACER}._maybe_preserve_original_meta",
             before=dynamo_tracers.remember_stack,
             after=dynamo_tracers.restore_stack,
         ),
         Patch("torch._guards:GuardsSet.add", after=stand_ins.capture_for_guard),
         *_STAND_INS,
-        *_RECOMPILES.patches,
     ),
-    (*_USER_FRAMES, *tracebacks.CAPTURING, *_RECOMPILES.assumptions),
+    (*USER_FRAMES, *tracebacks.CAPTURING),
 )
 
-_ERRORS = Hook(
+_ERRORS = Part(
     (
-        Patch(f"{_SHAPE_ENV}._make_data_dependent_error", after=note_data_dependence),
+        Patch(f"{SHAPE_ENV}._make_data_dependent_error", after=note_data_dependence),
         Patch(
-            f"{_SHAPE_ENV}.produce_guards_verbose",
+            f"{SHAPE_ENV}.produce_guards_verbose",
             before=front_ends.before_checking_constraints,
             failed=front_ends.note_violation,
         ),
-        Patch(_COMPILE, before=front_ends.before_tracing, failed=front_ends.gather_notes),
-        Patch(_EXPORT, before=front_ends.before_tracing, failed=front_ends.gather_notes),
-        Patch(f"{_TRANSLATOR}.exception_handler", before=front_ends.remember_raise),
-        Patch(
-            "torch._dynamo.variables.higher_order_ops",
-            each=dynamo.higher_order_calls,
-            before=higher_order_ops.before_op,
-            failed=higher_order_ops.note_failed_op,
-        ),
-        Patch(f"{_DYNAMO_TRACER}.create_node", after=higher_order_ops.after_node),
-        Patch(
-            "torch._dynamo.symbolic_convert:InliningInstructionTranslator.inline_call_",
-            after=higher_order_ops.after_inlined_call,
-            failed=higher_order_ops.after_failed_call,
-        ),
-        Patch(_FX_TRACE, after=leaks.remember_survivors),
-        Patch(
-            f"{_AOT}.graph_capture:_extract_tangent_source_stack_traces",
-            after=backward.place_tangents,
-            optional=True,
-        ),
-        Patch(
-            f"{_AOT}.runtime_wrappers:AOTDispatchAutograd._raise_tangent_metadata_error",
-            after=backward.note_wrong_tangent,
-            optional=True,
-        ),
+        Patch(COMPILE, before=front_ends.before_tracing, failed=front_ends.gather_notes),
+        Patch(EXPORT, before=front_ends.before_tracing, failed=front_ends.gather_notes),
         *_SHAPES.patches,
-        *_RUN_TIME_ERRORS.patches,
-        *_RECOMPILES.patches,
-        *_MISSES,
     ),
-    (
-        *dynamo.ERRORS,
-        *_RECOMPILES.assumptions,
-        *fx.TRACING,
-        *shapes.VIOLATIONS,
-        *_SHAPES.assumptions,
-        *_RUN_TIME_ERRORS.assumptions,
+    (*compiles.OUTCOMES, *shapes.VIOLATIONS, *shapes.SYMBOLS, *_SHAPES.assumptions),
+)
+_MORE_ERRORS = (
+    _RUN_TIME_ERRORS,
+    _VERSIONS,
+    recorder_table.MISSES,
+    Part(
+        (Patch(f"{TRANSLATOR}.exception_handler", before=front_ends.remember_raise),),
+        dynamo.RAISING,
+        gives="notes on exceptions that traced code raises",
+    ),
+    Part(
+        (
+            Patch(
+                "torch._dynamo.variables.higher_order_ops",
+                each=dynamo.higher_order_calls,
+                before=higher_order_ops.before_op,
+                failed=higher_order_ops.note_failed_op,
+            ),
+            Patch(f"{DYNAMO_TRACER}.create_node", after=higher_order_ops.after_node),
+            Patch(
+                "torch._dynamo.symbolic_convert:InliningInstructionTranslator.inline_call_",
+                after=higher_order_ops.after_inlined_call,
+                failed=higher_order_ops.after_failed_call,
+            ),
+        ),
+        dynamo.BODIES,
+        gives="notes on the bodies of higher-order ops",
+    ),
+    Part(
+        (Patch(FX_TRACE, after=leaks.remember_survivors),),
+        fx.TRACING,
+        gives="notes on leaked fake tensors",
+    ),
+    Part(
+        (
+            Patch(
+                f"{AOT}.graph_capture:_extract_tangent_source_stack_traces",
+                after=backward.place_tangents,
+            ),
+            Patch(
+                f"{AOT}.runtime_wrappers:AOTDispatchAutograd._raise_tangent_metadata_error",
+                after=backward.note_wrong_tangent,
+            ),
+        ),
+        gives="notes on gradients of the wrong type",
+        since="2.13",
     ),
 )
 
-_SAVING = Hook(
+_SAVING = Part(
     (
-        Patch(f"{_GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
-        Patch(f"{_GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
-        Patch(f"{_LAZY_GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
-        Patch(f"{_LAZY_GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
+        Patch(f"{GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
+        Patch(f"{GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
+        Patch(f"{LAZY_GRAPH_MODULE}.__reduce__", after=pickling.add_stacks),
+        Patch(f"{LAZY_GRAPH_MODULE}.__reduce_package__", after=pickling.add_stacks),
         Patch(
             "torch.fx.graph_module:_deserialize_graph_module",
             before=pickling.before_loading,
             after=pickling.after_loading,
         ),
-        Patch(f"{_GRAPH_MODULE}.to_folder", after=folder.add_comments),
     ),
     (*fx.GENERATED_CODE, *fx.SAVING),
 )
+_FOLDERS = Part(
+    (Patch(f"{GRAPH_MODULE}.to_folder", after=folder.add_comments),), gives="stacks in `to_folder`"
+)
 
-_PASSES = Hook(
+_PASSES = Part(
     (
         *_INHERITANCE,
         Patch("torch.fx.subgraph_rewriter:_replace_pattern", after=fusion.after_replacing_pattern),
@@ -244,27 +241,32 @@ _PASSES = Hook(
             optional=True,
         ),
         # A lazy module does not recompile when it is built.
-        Patch(f"{_GRAPH_MODULE}.__init__", after=subgraph_calls.label_subgraph_calls),
-        Patch(f"{_GRAPH_MODULE}.recompile", after=subgraph_calls.label_subgraph_calls),
-        Patch(f"{_GRAPH_MODULE}.__init__", after=serving.label_serving_nodes),
-        Patch(f"{_GRAPH_MODULE}.recompile", after=serving.label_serving_nodes),
+        Patch(f"{GRAPH_MODULE}.__init__", after=subgraph_calls.label_subgraph_calls),
+        Patch(f"{GRAPH_MODULE}.recompile", after=subgraph_calls.label_subgraph_calls),
+        Patch(f"{GRAPH_MODULE}.__init__", after=serving.label_serving_nodes),
+        Patch(f"{GRAPH_MODULE}.recompile", after=serving.label_serving_nodes),
+        *_FX_NODES,
+    ),
+    (*fx.TRACING, *USER_FRAMES),
+)
+_UNFLATTENING = Part(
+    (
         Patch(
             "torch.export.unflatten:_ModuleFrame.run_from", after=subgraph_calls.label_module_call
         ),
-        *_FX_NODES,
-        *_RUN_TIME_ERRORS.patches,
     ),
-    (*fx.TRACING, *export.UNFLATTENING, *_RUN_TIME_ERRORS.assumptions),
+    export.UNFLATTENING,
+    gives="the lines of the calls that `unflatten` makes",
 )
 
-_INDUCTOR = Hook(
+_INDUCTOR = Part(
     (
         Patch(
-            f"{_COMPILE_FX}:compile_fx",
+            f"{COMPILE_FX}:compile_fx",
             before=compiled.before_backend,
             after=compiled.after_backend,
         ),
-        Patch(f"{_COMPILE_FX}:_compile_fx_inner", before=codegen.before_graph),
+        Patch(f"{COMPILE_FX}:_compile_fx_inner", before=codegen.before_graph),
         Patch(
             "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
             before=fusion.before_replacing_match,
@@ -274,21 +276,29 @@ _INDUCTOR = Hook(
             "torch._inductor.pattern_matcher:LoweringPatternEntry.apply",
             before=fusion.before_lowering_match,
         ),
-        Patch(f"{_LOWERING}.run_node", after=codegen.after_lowering),
+        Patch(f"{LOWERING}.run_node", after=codegen.after_lowering),
         Patch(
-            f"{_LOWERING}.codegen", before=codegen.before_generating, after=codegen.after_generating
+            f"{LOWERING}.codegen", before=codegen.before_generating, after=codegen.after_generating
         ),
         Patch(
             "torch._inductor.debug:set_kernel_post_grad_provenance_tracing",
             before=codegen.note_kernel,
         ),
         Patch(
-            f"{_SCHEDULER}.codegen_extern_call",
+            f"{SCHEDULER}.codegen_extern_call",
             before=codegen.before_library_call,
             after=codegen.after_library_call,
         ),
-        Patch(f"{_COMPILED_GRAPH}.post_compile", before=compiled.before_first_use),
-        Patch(f"{_COMPILED_GRAPH}.__call__", failed=kernel_errors.note_failed_call),
+        Patch(f"{COMPILED_GRAPH}.post_compile", before=compiled.before_first_use),
+        Patch(f"{COMPILED_GRAPH}.__call__", failed=kernel_errors.note_failed_call),
+        *_INHERITANCE,
+        *_SHAPES.patches,
+    ),
+    (*inductor.KERNELS, *compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+    since=inductor.FIRST_RELEASE,
+)
+_PACKAGES = Part(
+    (
         Patch(
             "torch._inductor:_aoti_compile_and_package_inner",
             before=kernel_errors.before_packaging,
@@ -302,13 +312,11 @@ _INDUCTOR = Hook(
             "torch.export.pt2_archive._package:AOTICompiledModel.__call__",
             failed=kernel_errors.note_failed_package,
         ),
-        *_INHERITANCE,
-        *_SHAPES.patches,
     ),
-    (*inductor.KERNELS, *compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+    gives="notes on the errors of AOTInductor's packages",
 )
 
-_ONNX = Hook(
+_ONNX = Part(
     (
         Patch(
             f"{onnx.EXPORTER}:_handle_call_function_node_with_lowering",
@@ -329,135 +337,14 @@ _ONNX = Hook(
     onnx.EXPORTING,
 )
 
-_COMPILES = (
-    Patch(
-        _COMPILE,
-        before=compile_events.before_compile,
-        after=compile_events.after_compile,
-        failed=compile_events.after_failed_compile,
-    ),
-    Patch(
-        _EXPORT,
-        before=compile_events.before_export,
-        after=compile_events.after_export,
-        failed=compile_events.after_export,
-    ),
-    Patch(
-        "torch._dynamo.convert_frame:ConvertFrame.__call__",
-        before=compile_events.before_converting_frame,
-        after=compile_events.after_converting_frame,
-        failed=compile_events.after_converting_frame,
-    ),
-    Patch(
-        "torch._dynamo.guards:get_and_maybe_log_recompilation_reasons",
-        after=compile_events.note_recompile,
-        failed=compile_events.note_recompile,
-    ),
-    Patch(f"{_TRANSLATOR}.run", failed=compile_events.note_skipped_frame),
-    # It is a method or a function, by release.
-    Patch(f"{_TRANSLATOR}.log_graph_break", before=compile_events.note_break, optional=True),
-    Patch(
-        "torch._dynamo.symbolic_convert:log_graph_break",
-        before=compile_events.note_break,
-        optional=True,
-    ),
-    Patch(
-        "torch._dynamo.metrics_context:MetricsContext.__enter__",
-        before=compile_events.start_measuring,
-    ),
-    Patch(
-        "torch._dynamo.metrics_context:MetricsContext.__exit__",
-        after=compile_events.stop_measuring,  # An interrupt before it would leave torch's open.
-    ),
-)
-# What the clock is charged to while each of these runs.
-_TIMED: dict[str, Callback] = {
-    f"{_TRANSLATOR}.run": timing.before_translating,
-    f"{_OUTPUT_GRAPH}.compile_subgraph": timing.phase(None),
-    f"{_OUTPUT_GRAPH}.call_user_compiler": timing.phase("backend"),
-    "torch._functorch.aot_autograd:aot_module_simplified": timing.phase("aot_autograd"),
-    f"{_COMPILE_FX}:compile_fx": timing.phase("inductor"),
-    f"{_COMPILE_FX}:_recursive_joint_graph_passes": timing.phase("inductor"),
-    f"{_COMPILE_FX}:_compile_fx_inner": timing.phase("inductor"),
-    f"{_LOWERING}.run_node": timing.before_node,
-    f"{_SCHEDULER}._codegen": timing.phase("codegen"),
-    f"{_SCHEDULER}.flush": timing.phase(None),
-    f"{_LOWERING}._compile_to_module_lines": timing.phase("kernel_compiler"),
-    f"{_ASYNC_COMPILE}.cpp_pybinding": kernels.before_compiling,
-    f"{_ASYNC_COMPILE}.triton": kernels.before_compiling,
-    "torch._inductor.codecache:LambdaFuture.result": kernels.before_waiting,
-    # The first kernel sets these off, and they serve all.
-    "torch._inductor.cpp_builder:CppBuilder.build": kernels.before_building,
-    "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
-    "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
-}
-_TIMES = (
-    *(
-        Patch(target, before=start, after=timing.resume, failed=timing.resume)
-        for target, start in _TIMED.items()
-    ),
-    # Torch imports much of itself on first use, and the line that comes first is not slow for that.
-    Patch(
-        "importlib._bootstrap:_find_and_load",
-        before=timing.phase(None),
-        after=timing.resume,
-        failed=timing.resume,
-        optional=True,
-    ),
-    Patch(f"{_SCHEDULER}.enter_context", before=kernels.before_generating),
-    Patch(f"{_ASYNC_COMPILE}._wait_futures", before=kernels.before_waiting_for_all),
-    Patch(f"{_TRANSLATOR}.starts_line", before=timing.before_line),
-    Patch("torch.fx.traceback:set_grad_fn_seq_nr", after=timing.after_derivative_starts),
-    Patch("torch.fx.traceback:reset_grad_fn_seq_nr", after=timing.after_derivative_ends),
-)
-
-_RECORDER = Hook(
-    (
-        *(Patch(target, after=events.after_symbol) for target in _NEW_SYMBOLS),
-        Patch(_NEW_ASSERT, after=events.after_assert),
-        Patch(
-            f"{_SHAPE_ENV}._evaluate_expr",
-            before=shape_guards.before_evaluating,
-            after=shape_guards.after_evaluating,
-        ),
-        *(
-            Patch(
-                target,
-                before=shape_guards.hold,
-                after=shape_guards.release,
-                failed=shape_guards.release,
-            )
-            for target in (f"{_OUTPUT_GRAPH}.call_user_compiler", _FIX_FLOATS)
-        ),
-        Patch(
-            _FX_TRACE,
-            before=events.before_trace,
-            after=events.after_trace,
-            failed=events.after_trace,
-        ),
-        Patch(f"{_OUTPUT_GRAPH}.call_user_compiler", before=events.before_backend),
-        Patch(_BUILD_GUARDS, after=events.after_building_guards),
-        Patch(
-            f"{_TRANSLATOR}.run",
-            before=events.before_translating,
-            failed=events.after_failed_translation,
-        ),
-        Patch(f"{_COMPILED_GRAPH}.post_compile", after=kernels.after_first_use),
-        *_COMPILES,
-        *_TIMES,
-        *_MISSES,
-    ),
-    (*_USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS, *_RECOMPILES.assumptions),
-)
-
 TABLES = {
-    "shapes": _SHAPES,
-    "fx": _FX,
-    "dynamo": _DYNAMO,
-    "errors": _ERRORS,
-    "saving": _SAVING,
-    "passes": _PASSES,
-    "inductor": _INDUCTOR,
-    "onnx": _ONNX,
-    "recorder": _RECORDER,
+    "shapes": Hook(_SHAPES),
+    "fx": Hook(_FX),
+    "dynamo": Hook(_DYNAMO, (_VERSIONS,)),
+    "errors": Hook(_ERRORS, _MORE_ERRORS),
+    "saving": Hook(_SAVING, (_FOLDERS,)),
+    "passes": Hook(_PASSES, (_UNFLATTENING, _RUN_TIME_ERRORS)),
+    "inductor": Hook(_INDUCTOR, (_PACKAGES,)),
+    "onnx": Hook(_ONNX),
+    "recorder": recorder_table.RECORDER,
 }

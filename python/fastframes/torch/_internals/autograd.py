@@ -9,12 +9,13 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx import GraphModule, Node
 
+from .._reading import message_of
 from .assumptions import assume
 from .fx import graph_of
 
 BACKWARD = (
     assume("torch.autograd.graph:_engine_run_backward"),
-    assume("torch.fx.traceback:set_grad_fn_seq_nr", '"in_grad_fn"'),
+    assume("torch.fx.traceback:get_current_meta", '"in_grad_fn"'),
 )
 
 # `setup_stacktrace_preservation_hooks` appends this to the stack of a sum of gradients.
@@ -87,7 +88,7 @@ def _was_changed(saved_tensor: Any) -> bool:
 
 
 def says_saved_tensor_changed(error: BaseException) -> bool:
-    return "has been modified by an inplace operation" in str(error)
+    return "has been modified by an inplace operation" in message_of(error)
 
 
 def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
@@ -101,10 +102,6 @@ def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
             by_output.setdefault(description, []).append(node)
     tangents = metadata.traced_tangents_descs or ()
     return [by_output.get(getattr(tangent, "output", None), []) for tangent in tangents]
-
-
-def set_tangent_texts(metadata: Any, texts: list[str | None]) -> None:
-    metadata.tangent_source_stack_traces = texts
 
 
 def backward_methods(function_module: ModuleType) -> list[str]:

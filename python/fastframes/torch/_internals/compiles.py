@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import Frame, Stack
+from .._reading import message_of, stored_attribute
 from . import dynamo, files
 from .assumptions import assume
 
@@ -20,7 +21,6 @@ OUTCOMES = (
     assume("torch._dynamo.convert_frame:_compile", "compile_id: CompileId", "guarded_code"),
     assume("torch._dynamo.convert_frame:ConvertFrame.__call__", "config.suppress_errors"),
     assume("torch._dynamo.exc:Unsupported", "UserError", "FailOnRecompileLimitHit", "real_stack"),
-    assume("torch._dynamo.symbolic_convert:log_graph_break"),
     assume("torch._dynamo.resume_execution:TORCH_DYNAMO_RESUME_IN_PREFIX", _RESUME[:-1]),
     assume("torch._guards:CompileContext.try_get"),
 )
@@ -31,13 +31,9 @@ def compile_context() -> object:
     return torch._guards.CompileContext.try_get()
 
 
-def compiled_anything(result: Any) -> bool:
-    return result.guarded_code is not None
-
-
 def hits_recompile_limit(error: BaseException) -> bool:
     kinds = ("FailOnRecompileLimitHit", "RecompileLimitExceeded")
-    return dynamo.is_a(error, *kinds) or getattr(error, "gb_type", None) == _LIMIT
+    return dynamo.is_a(error, *kinds) or stored_attribute(error, "gb_type") == _LIMIT
 
 
 def forbids_recompile(error: BaseException) -> bool:
@@ -55,18 +51,20 @@ def skips_frame(error: BaseException) -> bool:
 
 def gives_up_quietly(error: BaseException) -> bool:
     """Torch 2.9 ends such a compile as it does that of a function with no tensor operation."""
-    is_empty = re.search("no content in function call|No ops traced", str(error))
+    is_empty = re.search("no content in function call|No ops traced", message_of(error))
     return dynamo.is_a(error, "SkipFrame") and not is_empty
 
 
 def traced_frames(error: object) -> list[FrameSummary]:
     """Where Dynamo stood when it raised `error`."""
-    return list(getattr(error, "real_stack", None) or ())
+    return list(stored_attribute(error, "real_stack") or ())
 
 
-def message_of(error: BaseException) -> str:
-    """Without the traceback and the advice that Dynamo appends on the way out."""
-    return str(getattr(error, "msg", None) or error).partition("\n\nfrom user code:")[0].strip()
+def own_words_of(error: BaseException) -> str:
+    """An error's message, without the traceback and the advice that Dynamo appends."""
+    first = stored_attribute(error, "msg")
+    text = first if type(first) is str and first else message_of(error)
+    return text.partition("\n\nfrom user code:")[0].strip()
 
 
 def logged_break(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, list[FrameSummary]]:

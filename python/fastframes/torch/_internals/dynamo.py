@@ -22,9 +22,11 @@ TRANSLATING = (
     assume("torch._dynamo.variables.lazy:LazyVariableTracker", "is_realized", "peek_value"),
     assume("torch._guards:TracingContext", "self.loc_in_frame", "_TLS.tracing_context = "),
 )
-ERRORS = (
+RAISING = (
     assume("torch._dynamo.exc:ObservedException"),
     assume("torch._dynamo.symbolic_convert:ExceptionStack", "_current_exception", "exn_vt_stack"),
+)
+BODIES = (
     assume("torch._dynamo.output_graph:SubgraphTracer", "source_target", "def current_tracer"),
     assume(
         "torch._dynamo.output_graph:SubgraphTracer.has_aliasing",
@@ -34,8 +36,10 @@ ERRORS = (
 RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope"),)
 RECORDING = (
     assume("torch._dynamo.exc:RestartAnalysis"),
-    assume("torch._dynamo.output_graph:OutputGraph", "input_source_to_sizes_strides", "root_tx"),
-    assume("torch._dynamo.symbolic_convert:generic_jump", "one_graph", "should_exit"),
+    assume("torch._dynamo.symbolic_convert:InstructionTranslatorBase", "one_graph", "should_exit"),
+)
+GUARDS = (
+    assume("torch._dynamo.output_graph:OutputGraph", "input_source_to_sizes_strides"),
     assume("torch._guards:Guard", "create_fn_name", "code_list", "originating_source"),
     assume("torch._dynamo.guards:GuardBuilder", "TENSOR_MATCH", "SHAPE_ENV", "___check_obj_id"),
 )
@@ -80,31 +84,8 @@ def calls_backend(frame: Frame) -> bool:
     return frame.name == "call_user_compiler" and frame.filename.startswith(files.TORCH)
 
 
-def translator_of(tracer: Any) -> Any:
-    return tracer.output_graph.current_tx
-
-
-def tracer_of(translator: Any) -> Any:
-    return translator.output.current_tracer
-
-
-def compile_of(translator: Any) -> object:
-    """An object that lives as long as the translator's compile."""
-    return translator.output.tracing_context
-
-
 def caller_of(translator: Any) -> Any:
     return getattr(translator, "parent", None)
-
-
-def code_of(translator: Any) -> CodeType:
-    code: CodeType = translator.f_code
-    return code
-
-
-def line_of(translator: Any) -> int:
-    lineno: int = translator.lineno
-    return lineno
 
 
 def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
@@ -113,11 +94,6 @@ def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
     lineno = translator.lineno if translator.lineno > 0 else code.co_firstlineno
     positions = getattr(translator.current_instruction, "positions", None)
     return code, lineno, tuple(positions[1:]) if positions and positions.lineno == lineno else ()
-
-
-def globals_of(translator: Any) -> dict[str, Any]:
-    namespace: dict[str, Any] = translator.f_globals
-    return namespace
 
 
 def module_behind(translator: Any) -> object:
@@ -148,10 +124,6 @@ def higher_order_calls(higher_order_ops: ModuleType) -> list[str]:
     ]
 
 
-def traces_body(tracer: Any) -> bool:
-    return tracer.parent is not None
-
-
 def op_name_of(body_tracer: Any) -> str:
     return str(getattr(body_tracer.source_target, "__name__", ""))
 
@@ -165,25 +137,19 @@ def aliased_nodes_in(message: str) -> set[str]:
     return set(re.findall(r"\w+", aliasing[1])) if aliasing else set()
 
 
-def _exception_class(name: str) -> Any:
-    return getattr(sys.modules.get("torch._dynamo.exc"), name, ())
-
-
 def is_a(error: BaseException, *class_names: str) -> bool:
-    return isinstance(error, tuple(map(_exception_class, class_names)))
+    """Whether it is one of these exceptions of Dynamo's. A release may lack some of them."""
+    module = sys.modules.get("torch._dynamo.exc")
+    return issubclass(type(error), tuple(getattr(module, name, ()) for name in class_names))
 
 
 def is_simulated(error: BaseException) -> bool:
     """Whether `error` carries an exception that the traced code raised."""
-    return isinstance(error, _exception_class("ObservedException"))
+    return is_a(error, "ObservedException")
 
 
 def simulated_exception(translator: Any) -> object:
     return translator.exn_vt_stack._current_exception
-
-
-def is_restart(error: BaseException) -> bool:
-    return isinstance(error, _exception_class("RestartAnalysis"))
 
 
 def unfinished_graph(translator: Any) -> torch.fx.Graph | None:
@@ -194,10 +160,6 @@ def unfinished_graph(translator: Any) -> torch.fx.Graph | None:
 
 def is_compiled_graph(output_graph: Any, global_name: str) -> bool:
     return global_name.startswith("__compiled_fn") and not output_graph.export
-
-
-def set_global(output_graph: Any, name: str, value: object) -> None:
-    output_graph.global_scope[name] = value
 
 
 def guards_of(output_graph: Any) -> Iterator[tuple[str, str, Any]]:

@@ -9,6 +9,7 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import keystr
 
+from .._reading import message_of
 from . import files
 from .assumptions import assume
 from .fx import value_of
@@ -54,7 +55,7 @@ def checked_inputs(frame: FrameType) -> tuple[list[Any], list[Any]] | None:
 
 def leaked_tensor(error: BaseException, frames: list[FrameType]) -> object:
     """`_export_for_training` raises this error while it looks at the tensor."""
-    is_leak = frames and str(error).startswith(_LEAK)
+    is_leak = frames and message_of(error).startswith(_LEAK)
     return frames[-1].f_locals.get("val") if is_leak else None
 
 

@@ -71,7 +71,7 @@ def live_tensors(tracer: Any) -> list[tuple[object, Node]]:
 
 def is_loading(tracer: object) -> bool:
     """Loading a saved GraphModule traces its code again."""
-    return isinstance(getattr(tracer, "root", None), graph_module._CodeOnlyModule)
+    return type(getattr(tracer, "root", None)) is graph_module._CodeOnlyModule
 
 
 def traced_name(tracer: Any) -> object:

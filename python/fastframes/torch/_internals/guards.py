@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from traceback import FrameSummary
+from types import FrameType
 from typing import Any, Literal
 
 import torch
@@ -17,9 +18,12 @@ FAILURES = (
         *("verbose_code_parts", "global_scope"),
         *("get_leaf_guards", "get_child_managers", "get_key_value_managers", "get_source"),
     ),
+)
+VERSIONS = (
     assume("torch._dynamo.output_graph:OutputGraph", '"grapharg"', "def shape_env"),
     assume(
-        "torch.fx.experimental.symbolic_shapes:ShapeEnv", '"verbose_python"', "replacements_slocs"
+        "torch.fx.experimental.symbolic_shapes:ShapeEnv",
+        *('"verbose_python"', "replacements_slocs", "def issue_guard(guard"),
     ),
 )
 
@@ -41,23 +45,30 @@ def sourced_inputs(graph: Graph) -> Iterator[tuple[str, Node]]:
             yield source.name if isinstance(source.name, str) else source.name(), node
 
 
-def shape_env_of_compile(output_graph: Any) -> object:
-    return getattr(output_graph, "shape_env", None)
-
-
-def manager_of(check_function_manager: Any) -> object:
-    return check_function_manager.guard_manager
-
-
 def verbose_shape_guards(produced: list[Any], kwargs: dict[str, Any]) -> list[str]:
     """From the result of `produce_guards_verbose`: each condition, with its locations after it."""
     by_language = dict(zip(kwargs.get("langs", ()), produced, strict=False))
     return by_language["verbose_python"].exprs if "verbose_python" in by_language else []
 
 
-def max_printings(code: str) -> int:
-    """For a range, torch prints the location of the lower end, and then both."""
-    return 3 if re.fullmatch(r"-?[\d.]+ <= .* <= -?[\d.]+", condition_in(code)) else 1
+def guard_being_printed(frame: FrameType) -> Any:
+    """The ShapeGuard that the caller of a printer is at, if it is at one."""
+    return frame.f_locals["guard"] if frame.f_code.co_name == "issue_guard" else None
+
+
+def locations_of_fact(shape_env: Any, condition: str) -> list[Any]:
+    """For a condition that restates what an input's size was fixed at, or the ends of its range."""
+    source, equals, _ = condition.partition(" == ")
+    if equals:
+        return [shape_env.replacements_slocs.get(shape_env.source_to_var.get(source))]
+    bounds = re.fullmatch(r"(-?[\d.][\d.e+-]* <= )?(.*?)( <= -?[\d.][\d.e+-]*)?", condition)
+    symbol = shape_env.source_to_var.get(bounds[2]) if bounds else None
+    ends = shape_env.var_to_range_sloc.get(shape_env.replacements.get(symbol, symbol))
+    return (
+        [*[ends.lower] * bool(bounds[1]), *[ends.upper] * bool(bounds[3])]
+        if bounds and ends
+        else []
+    )
 
 
 def is_about_new_symbol(location: Any) -> bool:

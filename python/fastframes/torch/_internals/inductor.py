@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.fx import Node
 
+from .._reading import message_of
 from .assumptions import assume
 
 # Before that, Inductor tells of a generated kernel only under a setting that changes its code.
-IS_SUPPORTED = torch.__version__ >= "2.13.dev0"
+FIRST_RELEASE = "2.13"
 KERNELS = (
     assume(
         "torch._inductor.ir:ComputedBuffer",
         *("class MutableBox", "class ExternKernel", "class AssertScalar", "def get_origin_node"),
         *("python_kernel_name", "origins"),
     ),
-    assume("torch._inductor.scheduler:Scheduler", "mutation_real_name", "def enter_context"),
+    assume("torch._inductor.scheduler:Scheduler", "mutation_real_name"),
     assume(
         "torch._inductor.graph:GraphLowering.codegen",
         "line_map",
@@ -28,10 +28,13 @@ KERNELS = (
     ),
     assume("torch._inductor.output_code:CompiledFxGraph", "self.cache_key", "self.source_code"),
     assume("torch._inductor.codecache:write_atomic", "make_dirs"),
-    assume("torch._inductor.cpp_builder:CppBuilder", "self._precompiling", "self._preprocessing"),
     assume("torch._inductor.runtime.runtime_utils:cache_dir"),
     assume("torch._inductor.codegen.common:CSEProxy", "index out of bounds"),
 )
+BUILDING = (
+    assume("torch._inductor.cpp_builder:CppBuilder", "self._precompiling", "self._preprocessing"),
+)
+WAITING = (assume("torch._inductor.codecache:CodeCacheFuture"),)
 
 WITHOUT_CACHE = "TORCHINDUCTOR_FORCE_DISABLE_CACHES=1"
 
@@ -99,10 +102,6 @@ def is_being_lowered(node: Node) -> bool:
     return node.graph is _lowering().module.graph
 
 
-def buffer_of(operation: Any) -> Any:
-    return operation.node
-
-
 def buffers_read_by(operation: Any) -> set[str]:
     names = {read.name for read in operation.read_writes.reads}
     return names | {operation.scheduler.mutation_real_name.get(name, name) for name in names}
@@ -120,16 +119,12 @@ def draws_seeds(node: Node) -> bool:
     return str(node.target) == "prims.inductor_seeds.default"
 
 
-def library_function_of(operation: Any) -> str | None:
-    return getattr(operation.node, "python_kernel_name", None)
-
-
 def checks_an_index(node: Node) -> bool:
     return bool(_INDEXING.search(getattr(node.target, "__name__", "")))
 
 
 def is_bad_index(error: BaseException) -> bool:
-    return "index out of bounds" in str(error)
+    return "index out of bounds" in message_of(error)
 
 
 def assert_in(operation: Any) -> tuple[str, str] | None:
@@ -140,8 +135,8 @@ def assert_in(operation: Any) -> tuple[str, str] | None:
 
 def failed_assert_in(error: BaseException) -> str:
     """The assert's own message. A C++ wrapper puts it into a sentence."""
-    sentence = re.search(r"Expected (.*) but received ", str(error))
-    return sentence[1] if sentence else str(error)
+    sentence = re.search(r"Expected (.*) but received ", message_of(error))
+    return sentence[1] if sentence else message_of(error)
 
 
 def shape_env_being_lowered() -> Any:
@@ -224,8 +219,3 @@ def write_atomically(path: Path, content: bytes) -> None:
     from torch._inductor.codecache import write_atomic
 
     write_atomic(str(path), content, make_dirs=True)
-
-
-def nodes_of_match(match: Any) -> tuple[Iterable[Node], list[Node]]:
-    """All the nodes that a pattern matched, and those whose users get the replacement."""
-    return match.nodes, [node for node in match.output_nodes() if node is not None]

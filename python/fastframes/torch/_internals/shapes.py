@@ -68,12 +68,6 @@ def shape_env_of(node: Node) -> Any:
     return getattr(getattr(value, "fake_mode", None), "shape_env", None)
 
 
-def symbol_stacks(shape_env: Any) -> dict[Any, Any]:
-    """The traceback of each unbacked symbol, the newest last."""
-    stacks: dict[Any, Any] = shape_env.var_to_stack
-    return stacks
-
-
 def symbols_made_by(node: Node) -> list[Any]:
     return list(node.meta.get("unbacked_bindings") or ())
 
@@ -100,7 +94,7 @@ def traced_shape_env(tracing_context: Any) -> Any:
 def located_facts(shape_env: Any) -> Iterator[tuple[object, object]]:
     """Each guard, each end of a range and each replacement, with its location."""
     yield from ((guard.expr, guard.sloc) for guard in shape_env.guards)
-    for symbol, ends in range_locations(shape_env).items():
+    for symbol, ends in shape_env.var_to_range_sloc.items():
         if (bounds := shape_env.var_to_range.get(symbol)) is not None:
             yield f"{bounds.lower} <= {symbol}", ends.lower
             yield f"{symbol} <= {bounds.upper}", ends.upper
@@ -112,18 +106,14 @@ def symbols_in_order(shape_env: Any) -> list[Any]:
     return list(shape_env.var_to_range)
 
 
-def range_locations(shape_env: Any) -> dict[Any, Any]:
-    """For each symbol, the locations of the `lower` and the `upper` end of its range."""
-    locations: dict[Any, Any] = shape_env.var_to_range_sloc
-    return locations
-
-
 def location_of_bound(shape_env: Any, symbol: Any, relation: str) -> object:
     """Where a symbol got its lower bound (>=), its upper bound (<=) or its one value (==)."""
     if relation == "==":
         return shape_env.replacements_slocs.get(symbol)
     equal = shape_env.replacements.get(symbol, symbol)  # Guards go on to narrow this one's range.
-    ends = range_locations(shape_env).get(equal if equal in range_locations(shape_env) else symbol)
+    ends = shape_env.var_to_range_sloc.get(
+        equal if equal in shape_env.var_to_range_sloc else symbol
+    )
     return ends and (ends.lower if relation == ">=" else ends.upper)
 
 
@@ -131,10 +121,6 @@ def as_python(expression: Any) -> str:
     from torch.utils._sympy.printers import PythonPrinter
 
     return str(PythonPrinter().doprint(expression))
-
-
-def input_count(shape_env: Any) -> int:
-    return len(shape_env.source_to_var)
 
 
 def input_symbols(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, str, str | None]]:
@@ -189,7 +175,7 @@ def checks_constraints(frames: Iterable[Frame]) -> bool:
 
 
 def is_constraint_violation(error: BaseException) -> bool:
-    return isinstance(error, getattr(sys.modules.get(MODULE), "ConstraintViolationError", ()))
+    return issubclass(type(error), getattr(sys.modules.get(MODULE), "ConstraintViolationError", ()))
 
 
 def complaints_in(violation: str) -> list[str]:

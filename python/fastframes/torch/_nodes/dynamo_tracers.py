@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from ..._core import Frame
 from ..._provenance import traced_from
-from .._internals import dynamo, files
+from .._internals import files
 from .._stacks import current, dynamo_frames, node_text
 from .._stacks.indirect import node_texts_at, runs_graph
 from .._stacks.node_text import (
@@ -18,7 +18,7 @@ from .._stacks.node_text import (
 
 def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
     """Torch then skips its own, slower formatting, since the node has a stack."""
-    translator = dynamo.translator_of(tracer)
+    translator = tracer.output_graph.current_tx
     if node.op == "output" or translator is None or node.meta.get("stack_trace"):
         return
     position = dynamo_frames.position_of(translator)

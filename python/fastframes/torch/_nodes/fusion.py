@@ -8,7 +8,8 @@ from typing import Any
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ..._provenance import merged
-from .._internals import fx, inductor
+from .._graphs import reachable
+from .._internals import fx
 from .._side_table import SideTable
 from .._stacks import node_text
 from .._stacks.node_text import (
@@ -33,17 +34,15 @@ def text_of_nodes(nodes: Iterable[Node]) -> str | None:
 
 def superseded_with(old: Node) -> list[Node]:
     """`old`, which nothing uses any more, and the operations that only it needed."""
-    found = [old]
-    for node in found:  # It grows as we go.
-        for source in node.all_input_nodes:
-            if (
-                len(source.users) <= len(found) < _MAX_SUPERSEDED
-                and source.op.startswith("call_")
-                and source not in found
-                and all(user in found for user in source.users)
-            ):
-                found.append(source)
-    return found
+    return reachable([old], _serves_only)
+
+
+def _serves_only(_: Node, source: Node, found: dict[Node, None]) -> bool:
+    return (
+        len(source.users) <= len(found) < _MAX_SUPERSEDED
+        and source.op.startswith("call_")
+        and source.users.keys() <= found.keys()
+    )
 
 
 def before_folding(old: Node, new: Node) -> None:
@@ -75,20 +74,27 @@ def after_replacing_pattern(
                 _written.get_or_make(gm.graph, list).append((weakref.ref(node), text))
 
 
-def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
-    """Inductor's patterns. What replaces an output takes its stack from that output."""
-    matched, outputs = inductor.nodes_of_match(match)
-    inner = sorted(node for node in matched if node not in outputs and node.op.startswith("call_"))
+def _label_outputs(match: Any) -> list[Node]:
+    """Gives the outputs of one of Inductor's patterns the lines of all that it has matched.
+
+    What replaces an output then takes its stack from that output. Returns the outputs.
+    """
+    outputs = [node for node in match.output_nodes() if node is not None]
+    inner = sorted(n for n in match.nodes if n not in outputs and n.op.startswith("call_"))
     for output in outputs:
         if text := text_of_nodes([output, *inner]):
             node_text.write(output, text, overwrite=True)
+    return outputs
+
+
+def before_lowering_match(entry: object, match: Any, *args: object, **kwargs: object) -> None:
+    _label_outputs(match)
 
 
 def before_replacing_match(
     match: Any, graph: Graph, replacement_graph: object, args: Any, *more: object, **kwargs: object
 ) -> tuple[str, list[Node], set[Node]] | None:
-    before_lowering_match(None, match)
-    _, outputs = inductor.nodes_of_match(match)
+    outputs = _label_outputs(match)
     users = [user for output in outputs for user in output.users]
     old = {source for user in users for source in user.all_input_nodes}
     map_arg(args, old.add)
@@ -98,13 +104,12 @@ def before_replacing_match(
 
 def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -> None:
     """A node that serves several outputs, as attention in a joint graph, inherits from none."""
-    text, found, seen = state
-    for node in found:  # It grows as we go.
-        for source in node.all_input_nodes:
-            if source not in seen and source.op == "call_function":
-                seen.add(source)
-                found.append(source)
-                node_text.write(source, text, overwrite=False)
+    text, users, old = state
+    found = reachable(
+        users, lambda _, source, __: source not in old and source.op == "call_function"
+    )
+    for node in found[len(set(users)) :]:
+        node_text.write(node, text, overwrite=False)
 
 
 def restore_overwritten(graph: Graph) -> None:

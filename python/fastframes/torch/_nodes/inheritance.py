@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 
+from .._graphs import reachable
 from .._side_table import SideTable
 from .._stacks import node_text
 from .._stacks.node_text import (
@@ -113,26 +114,24 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
     """Those of `replacement` that are new, and the new nodes that were built to feed them."""
     # A pass may have labelled the last of its nodes and not the others.
     fresh = [node for node in replacement if not node.users]
-    roots = []
+    roots: list[Node] = []
     for node in replacement:
-        if (
+        if node not in roots and (
             not node.users
             or node.name in state.provisional
             or (lacks_stack(node) and _is_new(node, fresh, state))
         ):
             roots.append(node)
-    found, seen, corrected = list(roots), set(roots), 0
-    for node in found:  # It grows as we go.
-        for source in node.all_input_nodes:
-            if source in seen:
-                continue
-            seen.add(source)
-            if source.name not in state.provisional:
-                if lacks_stack(source) and _is_new(source, fresh, state):
-                    found.append(source)
-            elif node.name in state.provisional and corrected < _MAX_CORRECTED:
-                corrected += 1
-                found.append(source)
+    corrected = 0
+
+    def is_new(node: Node, source: Node, _: object) -> bool:
+        nonlocal corrected
+        if source.name not in state.provisional:
+            return lacks_stack(source) and _is_new(source, fresh, state)
+        corrected += node.name in state.provisional
+        return node.name in state.provisional and corrected <= _MAX_CORRECTED
+
+    found = reachable(roots, is_new)
     return roots, found[len(roots) :]
 
 

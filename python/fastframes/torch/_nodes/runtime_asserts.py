@@ -78,7 +78,7 @@ def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None
     for _, node in nodes_in(loaded.graph_module):
         for symbol in shapes.symbols_made_by(node):
             if (stack := stack_of(node)) and (shape_env := shapes.shape_env_of(node)):
-                shapes.symbol_stacks(shape_env)[symbol] = CapturedStack(stack)
+                shape_env.var_to_stack[symbol] = CapturedStack(stack)
         if node.target is shapes.ASSERT and isinstance(condition := node.args[0], Node):
             shape_env, expression = shapes.shape_env_of(condition), shapes.asserted_expression(node)
             if shape_env is not None and expression and node.stack_trace:
@@ -129,5 +129,5 @@ def _index_of(shape_env: Any) -> _CheckIndex:
         if check.expr not in texts:
             texts[check.expr] = str(check.expr)
         stacks.setdefault(texts[check.expr], check.stack)
-    symbols = shapes.range_locations(shape_env)
+    symbols = shape_env.var_to_range_sloc
     return _CheckIndex(stacks, {symbol.name: symbol for symbol in symbols if symbol.is_Symbol})

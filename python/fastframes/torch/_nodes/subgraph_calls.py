@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ..._core import Frame, Stack
 from ..._provenance import made_at
+from .._graphs import reachable
 from .._internals import export, fx
 from .._stacks import node_text
 from .._stacks.node_text import (
@@ -95,13 +96,9 @@ def _shared_start(stacks: list[Stack]) -> list[Frame]:
 
 def _stackless_around(call: Node) -> list[Node]:
     """A call, and the nodes that pack its arguments and unpack its results."""
-    found, seen = [call], {call}
-    for current in found:  # It grows as we go.
-        for node in (*current.users, *current.all_input_nodes):
-            if lacks_stack(node) and _only_moves_values(node) and node not in seen:
-                seen.add(node)
-                found.append(node)
-    return found
+    return reachable(
+        [call], lambda _, node, __: lacks_stack(node) and _only_moves_values(node), to_users=True
+    )
 
 
 def _only_moves_values(node: Node) -> bool:

@@ -61,7 +61,9 @@ def _differences(expected: dict[str, str], value: object) -> int:
 def new_values(condition: str, reader: Reader, names: _Names) -> str:
     """What a failed condition has met, in words such as " (now 0.5)". Empty if that is unknown."""
     subject = subject_of(condition)
-    subjects = guards.sizes_in(condition) or ([subject] if subject else [])
+    sources = _sources_in(parsed(guards.without_remark(condition)))
+    numbers = [each for each in sources if is_exactly(reader.read(each, names), int, float)]
+    subjects = numbers or ([subject] if subject else [])
     shown = {each: text for each in subjects if (text := _shown(reader.read(each, names)))}
     if not shown or re.search(r" is (?!None|not None)", condition):
         return ""
@@ -69,6 +71,23 @@ def new_values(condition: str, reader: Reader, names: _Names) -> str:
         return f"{NEW_VALUE}{shown[subject or '']})"
     pairs = (f"{guards.as_in_reason(each)} = {text}" for each, text in shown.items())
     return f"{NEW_VALUE}{', '.join(pairs)})"
+
+
+def _sources_in(code: ast.AST | None) -> list[str]:
+    """The values that a condition reads, such as the two in `2*L['x'].size()[0] > L['k']`."""
+    if code and _is_source(code):
+        return [ast.unparse(code)]
+    parts = ast.iter_child_nodes(code) if code else ()
+    return list(dict.fromkeys(source for part in parts for source in _sources_in(part)))
+
+
+def _is_source(code: ast.AST) -> bool:
+    match code:
+        case ast.Call(ast.Name("len"), [inner]) | ast.Call(inner, []):
+            return _is_source(inner)
+        case ast.Attribute(inner) | ast.Subscript(inner):
+            return _is_source(inner)
+    return isinstance(code, ast.Name) and code.id in ("L", "G")
 
 
 def _shown(value: Any) -> str:

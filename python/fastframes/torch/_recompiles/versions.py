@@ -1,13 +1,14 @@
 """What we note about each version that Dynamo compiles, in case one of its guards fails later."""
 
+import sys
 from typing import Any, NamedTuple
 
 from torch.fx import GraphModule
 
-from ..._core import enter_scope
+from ..._core import enter_scope, innermost_scope
 from .._internals import guards
 from .._side_table import SideTable
-from .._stacks.guard_location import Printed, UserLocation
+from .._stacks.guard_location import UserLocation
 
 
 class Version(NamedTuple):
@@ -33,33 +34,46 @@ def _in_the_making(shape_env: object) -> Version:
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
     """A tensor's guard is made where Dynamo first sees it, which may be far from any use."""
-    first_uses = _in_the_making(guards.shape_env_of_compile(output_graph)).first_uses
+    first_uses = _in_the_making(output_graph.shape_env).first_uses
     for source, node in guards.sourced_inputs(gm.graph):
         if node.users and (text := min(node.users).meta.get("stack_trace")):
             first_uses[source] = text
 
 
-def before_printing_guards(shape_env: object, *args: object, **kwargs: Any) -> tuple[Any, ...]:
-    return shape_env, kwargs, enter_scope(Printed())
+class _Printing(NamedTuple):
+    """Torch writes a ShapeEnv's guards as code."""
+
+    shape_env: object
+    options: dict[str, Any]
+    locations: dict[str, object]  # By the condition that a guard became.
 
 
-def after_printing_guards(produced: list[Any], state: tuple[Any, ...]) -> None:
-    """Equal texts may stand for different callers, so pair them up in the order of printing."""
-    shape_env, kwargs, printed = state
-    printed.reverse()
-    for code in guards.verbose_shape_guards(produced, kwargs):
-        locations: list[UserLocation] = []
-        while printed and printed[-1][1] in code and len(locations) < guards.max_printings(code):
-            locations.append(printed.pop()[0])
-        _in_the_making(shape_env).shape_guards[code] = locations
+def before_printing_guards(shape_env: object, *args: object, **kwargs: Any) -> _Printing:
+    return enter_scope(_Printing(shape_env, kwargs, {}))
+
+
+def after_printing(condition: str, *args: object, **kwargs: object) -> None:
+    printing = innermost_scope(_Printing)
+    if printing and (guard := guards.guard_being_printed(sys._getframe(1))):
+        printing.locations.setdefault(condition, guard.sloc)
+
+
+def after_printing_guards(produced: list[Any], printing: _Printing) -> None:
+    shape_env, options, by_condition = printing
+    for code in guards.verbose_shape_guards(produced, options):
+        condition = guards.condition_in(code)
+        own = by_condition.get(condition)
+        found = [own] if own else guards.locations_of_fact(shape_env, condition)
+        ours = [location for location in found if isinstance(location, UserLocation)]
+        _in_the_making(shape_env).shape_guards[code] = ours
 
 
 def after_building_guards(
-    _: None, manager: object, f_code: object, output_graph: Any, *args: object, **kwargs: object
+    _: None, manager: Any, f_code: object, output_graph: Any, *args: object, **kwargs: object
 ) -> None:
-    shape_env = guards.shape_env_of_compile(output_graph)
-    if shape_env is not None:
-        _by_manager[guards.manager_of(manager)] = _in_the_making(shape_env)._replace(
+    # What is loaded from a package has none.
+    if (shape_env := getattr(output_graph, "shape_env", None)) is not None:
+        _by_manager[manager.guard_manager] = _in_the_making(shape_env)._replace(
             pinned_sizes=guards.pinned_sizes(shape_env),
             first_reads=guards.frames_by_source(output_graph),
         )

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from ..._core import enter_scope, innermost_scope
+from ..._core import enter_scope, innermost_scope, open_scopes
 from ..._findings import Finding
 from .._graphs import named_graphs
 from .._internals import compiles, dynamo
+from .._reading import name_of_type, qualname_of_type
 from .._recompiles import reasons
 from .._stacks import current, dynamo_frames
 from . import describe, jobs
@@ -38,19 +39,30 @@ def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: 
     return scope
 
 
-def after_compile(result: object, scope: JobScope) -> None:
+def after_compile(result: Any, scope: JobScope) -> None:
     job = scope.job
     if scope.depth > 1:
         return
-    if compiles.compiled_anything(result):
+    if result.guarded_code is not None:
         job.outcome, job.why = "compiled", ""
     elif job.outcome != "eager":
         job.outcome, job.why = "eager", "The frame was skipped, since it has no tensor operation."
 
 
-def note_skipped_frame(error: BaseException, translator: Any) -> None:
-    scope = jobs.own_compile()
-    if scope and dynamo.caller_of(translator) is None and compiles.gives_up_quietly(error):
+def before_translating(translator: Any) -> tuple[Any, int] | None:
+    return (translator, journal.mark()) if dynamo.caller_of(translator) is None else None
+
+
+def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> None:
+    """Dynamo may start again, give up on the frame, or end the compile with this error."""
+    translator, mark = state
+    if dynamo.is_a(error, "RestartAnalysis"):
+        journal.discard(mark)
+        return
+    scopes = open_scopes(JobScope)
+    if scopes and scopes[-1].depth <= 2 and (graph := dynamo.unfinished_graph(translator)):
+        scopes[0].unfinished = list(describe.nodes([("", graph)]))  # Dynamo may soon clear it.
+    if (scope := jobs.own_compile()) and compiles.gives_up_quietly(error):
         stack = current.simulated_frames(dynamo_frames.position_of(translator))
         _fall_back(scope.job, describe.fallback(error, describe.failed(error, stack, [])))
 
@@ -62,7 +74,7 @@ def _fall_back(job: Job, fallback: Finding) -> None:
 
 def after_failed_compile(error: BaseException, scope: JobScope) -> None:
     if compiles.is_graph_break(error):
-        _add_break(compiles.message_of(error), compiles.traced_frames(error))
+        _add_break(compiles.own_words_of(error), compiles.traced_frames(error))
     if scope.depth > 1:
         return
     failed = _fail(scope, error)
@@ -141,12 +153,12 @@ def _add_break(reason: str, frames: Any) -> None:
 
 
 def before_export(mod: object, *args: object, **kwargs: object) -> JobScope | None:
-    job = Job(function=f"{type(mod).__qualname__}.forward", clock=Clock("export"))
+    job = Job(function=f"{qualname_of_type(type(mod))}.forward", clock=Clock("export"))
     scope = jobs.enter(job, innermost_scope(JobScope))
     if scope.depth > 1:
         return None
     job.id = f"export/{journal.count('export')}"
-    job.title = journal.new_title(f"export {type(mod).__name__}")
+    job.title = journal.new_title(f"export {name_of_type(type(mod))}")
     job.stack = current.calling_frames()
     journal.add_compile(job)
     job.clock.switch(("export", UNSEEN))

@@ -17,7 +17,7 @@ from .. import _settings
 from .._errors.notes import blamed_for, chain_of
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
-from .._reading import is_plain, name_of, name_of_type
+from .._reading import is_plain, message_of, name_of, name_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import (
@@ -77,10 +77,10 @@ def shape_guard(shape_env: Any, expression: Any, where: Provenance, pins_value: 
 
 def input_names(shape_env: Any) -> dict[Any, str]:
     count, names = _input_names_by_env.get(shape_env) or (0, {})
-    if count != shapes.input_count(shape_env):
+    if count != len(shape_env.source_to_var):
         for symbol, source, _ in shapes.input_symbols(shape_env, start=count):
             names.setdefault(symbol, source)
-        _input_names_by_env[shape_env] = (shapes.input_count(shape_env), names)
+        _input_names_by_env[shape_env] = (len(shape_env.source_to_var), names)
     return names
 
 
@@ -130,7 +130,7 @@ def traced_stack(error: BaseException) -> Stack:
 
 
 def failure(error: BaseException) -> Failure:
-    ended = Failure.of(error, _settings.frame_filter)
+    ended = Failure.of(error, _settings.frame_filter, message_of(error))
     frames = compiles.without_resumed([*ended.stack, *traced_stack(error)])
     blamed = blamed_for(error).makers
     if len(blamed) == 1 and _ends_in_generated_code(error):
@@ -157,15 +157,15 @@ def failed(error: BaseException, call: Stack, reasons: list[Finding]) -> Finding
     else:
         ran = Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter)
         where = made_at(traced_stack(error) or Stack(ran) or call)
-    kind = type(error).__name__
-    return Finding("failed", kind, where, f"{kind}: {compiles.message_of(error)}")
+    kind = name_of_type(type(error))
+    return Finding("failed", kind, where, f"{kind}: {compiles.own_words_of(error)}")
 
 
 def fallback(error: BaseException, failed: Finding) -> Finding:
     if compiles.hits_recompile_limit(error):
         cause = "the recompile limit was hit"
     elif compiles.skips_frame(error):
-        cause = f"the frame was skipped: {compiles.headline_of(compiles.message_of(error))}"
+        cause = f"the frame was skipped: {compiles.headline_of(compiles.own_words_of(error))}"
     else:
         cause = f"an error was suppressed: {failed.name}"
     return failed._replace(kind="eager", name=f"It runs eagerly, because {cause}")

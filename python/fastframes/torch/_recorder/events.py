@@ -7,7 +7,7 @@ import torch.fx
 from ..._core import enter_scope, open_scopes
 from ..._findings import Finding
 from .._graphs import graphs_under, named_graphs
-from .._internals import dynamo, fx, shapes
+from .._internals import fx
 from .._nodes import traces
 from .._stacks import current
 from . import describe, jobs
@@ -17,7 +17,7 @@ from .journal import journal
 
 def after_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
     if not jobs.is_in_backend():  # It makes each symbol and assert again, unless its cache hits.
-        newest = next(reversed(shapes.symbol_stacks(shape_env)))
+        newest = next(reversed(shape_env.var_to_stack))
         journal.add(Finding("symbol", str(newest), current.provenance()))
 
 
@@ -59,17 +59,3 @@ def after_building_guards(
 ) -> None:
     if jobs.own_compile():
         journal.add(*describe.dynamo_guards(output_graph))
-
-
-def before_translating(translator: Any) -> tuple[Any, int] | None:
-    return (translator, journal.mark()) if dynamo.caller_of(translator) is None else None
-
-
-def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> None:
-    translator, mark = state
-    if dynamo.is_restart(error):
-        journal.discard(mark)
-        return
-    scopes = open_scopes(JobScope)
-    if scopes and scopes[-1].depth <= 2 and (graph := dynamo.unfinished_graph(translator)):
-        scopes[0].unfinished = list(describe.nodes([("", graph)]))  # Dynamo may soon clear it.

@@ -36,6 +36,7 @@ class Pages:
     compiles: list[Job] = field(default_factory=list)
     sites_by_lines: dict[Hashable, list[CallSite]] = field(default_factory=dict)
     gap: str = ""  # Why some of what happened may be missing.
+    missing: dict[str, None] = field(default_factory=dict)  # What this torch cannot tell, and why.
 
 
 class Journal:
@@ -55,6 +56,11 @@ class Journal:
         with self._lock:
             for pages in self._open:
                 pages.gap = pages.gap or why
+
+    def note_missing(self, parts: list[str]) -> None:
+        with self._lock:
+            for pages in self._open:
+                pages.missing.update(dict.fromkeys(parts))
 
     def add(self, *findings: Finding, job: Job | None = None) -> None:
         """They belong to `job`, or by default to the running one."""

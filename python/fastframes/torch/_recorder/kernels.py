@@ -28,7 +28,7 @@ class _Waiting:
 
 
 def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> None:
-    if _recorded.get(compiled) or not inductor.IS_SUPPORTED:
+    if _recorded.get(compiled):
         return
     _recorded[compiled] = True
     rows = rows_of(compiled)

@@ -159,8 +159,14 @@ class Recording:
         return [job.record() for job in self._pages.compiles]
 
     def _bare_report(self, title: str = "recording") -> Report:
-        findings, gap = self._findings(), self._pages.gap
-        return Report(title, findings, failure=self._failure, compiles=self._records(), gap=gap)
+        return Report(
+            title,
+            self._findings(),
+            failure=self._failure,
+            compiles=self._records(),
+            gap=self._pages.gap,
+            missing=list(self._pages.missing),
+        )
 
     def _report(self, redact: bool) -> Report:
         from ...report import _build

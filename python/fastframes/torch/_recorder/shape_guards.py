@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._core import enter_scope, innermost_scope
-from .._internals import guards, shapes
+from .._internals import shapes
 from .._stacks.shape_env import provenance_of_location
 from . import describe, jobs
 from .journal import journal
@@ -41,7 +41,7 @@ def after_evaluating(_: object, state: tuple[Any, int]) -> None:
 
 
 def hold(output_graph: Any, *args: object, **kwargs: object) -> _Held | None:
-    shape_env: Any = guards.shape_env_of_compile(output_graph)
+    shape_env = output_graph.shape_env
     if shape_env is None or not jobs.own_compile():
         return None
     symbols = describe.input_names(shape_env)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Iterator
 from traceback import FrameSummary
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ..._core import Frame, Stack
@@ -34,7 +35,7 @@ _called_from: SideTable[Position] = SideTable()
 
 
 def position_of(translator: Any) -> Position:
-    known = _frames_by_compile.get_or_make(dynamo.compile_of(translator), dict)
+    known = _frames_by_compile.get_or_make(translator.output.tracing_context, dict)
     callees = []
     while (caller := _called_from.get(translator)) is None:
         if (parent := dynamo.caller_of(translator)) is None:
@@ -64,10 +65,10 @@ def _position(translator: Any, caller: Position | None, known: dict[object, Fram
 
 def filename_of(translator: Any) -> str:
     """Code that `exec` made gets a name that filters hide, unless it is the user's."""
-    code = dynamo.code_of(translator)
+    code: CodeType = translator.f_code
     if code.co_filename != EXEC:
         return code.co_filename
-    owner = owner_of(code, dynamo.globals_of(translator))
+    owner = owner_of(code, translator.f_globals)
     return EXEC if _settings.frame_filter._verdicts[owner] else HIDDEN_STRING
 
 

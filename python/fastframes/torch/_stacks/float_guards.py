@@ -14,7 +14,7 @@ def before_fixing(output_graph: Any) -> tuple[Any, int, dict[Any, str | None]] |
     texts = {
         s: node.meta.get("stack_trace") for s, node in guards.float_inputs(output_graph).items()
     }
-    shape_env: Any = guards.shape_env_of_compile(output_graph)
+    shape_env = output_graph.shape_env
     return (shape_env, len(shape_env.guards), texts) if texts else None
 
 

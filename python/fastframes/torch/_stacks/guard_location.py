@@ -3,16 +3,12 @@
 import functools
 from typing import Any
 
-from ..._core import Stack, innermost_scope
+from ..._core import Stack
 from ..._provenance import Provenance
 from .. import _settings
 from .._internals import shapes
 from .._internals.shapes import SLoc
 from .stand_ins import CapturedStack, SplicedStack
-
-
-class Printed(list[tuple["UserLocation", str]]):
-    """In this scope, each location adds itself and its text when it is printed."""
 
 
 class UserLocation(SLoc):
@@ -47,12 +43,6 @@ class UserLocation(SLoc):
         return shapes.simulated_location(self._noted)
 
     def __str__(self) -> str:
-        text = self._text()
-        if (printed := innermost_scope(Printed)) is not None:
-            printed.append((self, text))
-        return text
-
-    def _text(self) -> str:
         """The user's line, then all that torch says."""
         original = SLoc(self.framework_loc, self.maybe_user_loc)
         if not (frames := self.stack.filter(_settings.frame_filter)):

@@ -18,7 +18,7 @@ from .stand_ins import CapturedStack, CheckStack, SplicedStack
 
 
 def capture_for_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
-    stacks = shapes.symbol_stacks(shape_env)
+    stacks = shape_env.var_to_stack
     stacks[next(reversed(stacks))] = current.capture(1, tracing_context())
 
 

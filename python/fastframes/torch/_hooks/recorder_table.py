@@ -1,0 +1,214 @@
+"""The patches that a recording makes, besides those of the hooks that it turns on."""
+
+from typing import Any
+
+from .._faults import Callback
+from .._internals import (
+    compiles,
+    dynamo,
+    guards,
+    inductor,
+    shapes,
+)
+from .._recompiles import reasons
+from .._recorder import compiles as compile_events
+from .._recorder import events, kernels, shape_guards, timing
+from .loading import Hook, Part
+from .patching import Patch
+from .targets import (
+    ASYNC_COMPILE,
+    BUILD_GUARDS,
+    COMPILE,
+    COMPILE_FX,
+    COMPILED_GRAPH,
+    EXPORT,
+    FIX_FLOATS,
+    FX_TRACE,
+    LOWERING,
+    NEW_ASSERT,
+    NEW_SYMBOLS,
+    OUTPUT_GRAPH,
+    SCHEDULER,
+    SHAPE_ENV,
+    TRANSLATOR,
+    USER_FRAMES,
+)
+
+MISSES = Part(
+    (
+        Patch(
+            "torch._dynamo.guards:get_guard_fail_reason",
+            before=reasons.before_asking,
+            after=reasons.after_asking,
+        ),
+        Patch(
+            "torch._dynamo.guards:GuardManagerWrapper.check_verbose", after=reasons.after_checking
+        ),
+        Patch(COMPILE, before=reasons.before_compile, outermost=True),
+    ),
+    guards.FAILURES,
+    gives="the reasons for recompiles",
+)
+
+# All that a gate counts.
+_COUNTS = (
+    Patch(
+        COMPILE,
+        before=compile_events.before_compile,
+        after=compile_events.after_compile,
+        failed=compile_events.after_failed_compile,
+    ),
+    Patch(
+        EXPORT,
+        before=compile_events.before_export,
+        after=compile_events.after_export,
+        failed=compile_events.after_export,
+    ),
+    Patch(
+        "torch._dynamo.convert_frame:ConvertFrame.__call__",
+        before=compile_events.before_converting_frame,
+        after=compile_events.after_converting_frame,
+        failed=compile_events.after_converting_frame,
+    ),
+    Patch(
+        "torch._dynamo.guards:get_and_maybe_log_recompilation_reasons",
+        after=compile_events.note_recompile,
+        failed=compile_events.note_recompile,
+    ),
+    Patch(
+        f"{TRANSLATOR}.run",
+        before=compile_events.before_translating,
+        failed=compile_events.after_failed_translation,
+    ),
+    Patch(
+        f"{TRANSLATOR}.log_graph_break",
+        also_called=("log_graph_break",),
+        before=compile_events.note_break,
+    ),
+    Patch(
+        f"{SHAPE_ENV}._evaluate_expr",
+        before=shape_guards.before_evaluating,
+        after=shape_guards.after_evaluating,
+    ),
+    *(
+        Patch(
+            target,
+            before=shape_guards.hold,
+            after=shape_guards.release,
+            failed=shape_guards.release,
+        )
+        for target in (f"{OUTPUT_GRAPH}.call_user_compiler", FIX_FLOATS)
+    ),
+    Patch(
+        FX_TRACE, before=events.before_trace, after=events.after_trace, failed=events.after_trace
+    ),
+    Patch(f"{OUTPUT_GRAPH}.call_user_compiler", before=events.before_backend),
+)
+
+_ITEMS = (
+    Part(
+        (
+            *(Patch(target, after=events.after_symbol) for target in NEW_SYMBOLS),
+            Patch(NEW_ASSERT, after=events.after_assert),
+        ),
+        gives="symbols and runtime asserts",
+    ),
+    Part(
+        (Patch(BUILD_GUARDS, after=events.after_building_guards),),
+        dynamo.GUARDS,
+        gives="Dynamo's guards",
+    ),
+    Part(
+        (Patch(f"{COMPILED_GRAPH}.post_compile", after=kernels.after_first_use),),
+        gives="Inductor's kernels",
+        since=inductor.FIRST_RELEASE,
+    ),
+)
+
+# What the clock is charged to while each of these runs.
+_TIMED: dict[str, Callback] = {
+    f"{TRANSLATOR}.run": timing.before_translating,
+    f"{OUTPUT_GRAPH}.compile_subgraph": timing.phase(None),
+    f"{OUTPUT_GRAPH}.call_user_compiler": timing.phase("backend"),
+    "torch._functorch.aot_autograd:aot_module_simplified": timing.phase("aot_autograd"),
+    f"{COMPILE_FX}:compile_fx": timing.phase("inductor"),
+    f"{COMPILE_FX}:_recursive_joint_graph_passes": timing.phase("inductor"),
+    f"{COMPILE_FX}:_compile_fx_inner": timing.phase("inductor"),
+    f"{LOWERING}.run_node": timing.before_node,
+    f"{SCHEDULER}.flush": timing.phase(None),
+    f"{LOWERING}._compile_to_module_lines": timing.phase("kernel_compiler"),
+    f"{ASYNC_COMPILE}.cpp_pybinding": kernels.before_compiling,
+    f"{ASYNC_COMPILE}.triton": kernels.before_compiling,
+    # The first kernel sets this off, and it serves all.
+    "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
+    "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
+}
+_RESUME: dict[str, Any] = {"after": timing.resume, "failed": timing.resume}
+_METRICS = "torch._dynamo.metrics_context:MetricsContext"
+
+_TIMES = (
+    Part(
+        (
+            Patch(f"{_METRICS}.__enter__", before=compile_events.start_measuring),
+            # Not before: an interrupt there would leave torch's own measurement open.
+            Patch(f"{_METRICS}.__exit__", after=compile_events.stop_measuring),
+        ),
+        gives="the time of compiles",
+    ),
+    *(
+        Part((Patch(target, before=start, **_RESUME),), gives="some detail of compile time")
+        for target, start in _TIMED.items()
+    ),
+    Part(
+        (Patch(f"{TRANSLATOR}.starts_line", before=timing.before_line),),
+        gives="Dynamo's time by line",
+    ),
+    Part(
+        (
+            Patch("torch.fx.traceback:set_grad_fn_seq_nr", after=timing.after_derivative_starts),
+            Patch("torch.fx.traceback:reset_grad_fn_seq_nr", after=timing.after_derivative_ends),
+        ),
+        gives="the time of derivatives by line",
+    ),
+    Part(
+        (
+            Patch(f"{SCHEDULER}._codegen", before=timing.phase("codegen"), **_RESUME),
+            Patch(f"{SCHEDULER}.enter_context", before=kernels.before_generating),
+        ),
+        gives="the time of code generation",
+    ),
+    Part(
+        (
+            Patch(f"{ASYNC_COMPILE}._wait_futures", before=kernels.before_waiting_for_all),
+            Patch(
+                "torch._inductor.codecache:LambdaFuture.result",
+                before=kernels.before_waiting,
+                **_RESUME,
+            ),
+        ),
+        inductor.WAITING,
+        gives="the time of waiting for kernels by line",
+    ),
+    Part(
+        (
+            Patch(
+                "torch._inductor.cpp_builder:CppBuilder.build",
+                before=kernels.before_building,
+                **_RESUME,
+            ),
+        ),
+        inductor.BUILDING,
+        gives="the time of shared C++ headers",
+        since=inductor.FIRST_RELEASE,
+    ),
+    # Torch imports much of itself on first use, and the line that comes first is not slow for that.
+    Part(
+        (Patch("importlib._bootstrap:_find_and_load", before=timing.phase(None), **_RESUME),),
+        gives="the time of imports",
+    ),
+)
+
+RECORDER = Hook(
+    Part(_COUNTS, (*USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS, *compiles.OUTCOMES)),
+    (MISSES, *_ITEMS, *_TIMES),
+)
