@@ -89,7 +89,7 @@ def test_torch(target: str) -> None:
     install_torch(python, target.removeprefix("torch-"))
     if target == MIXIN_ONLY_TORCH:
         install(python, "torch,test-core")
-        run(python, "-m", "pytest", "-q", "tests/with_torch/test_tracer.py")
+        run(python, "-m", "pytest", "-q", "tests/with_torch/nodes/test_mixin.py")
     else:
         install(python, "test")
         if target == OLDEST_HOOKED_TORCH:  # Transformers would import torchao, which needs 2.11.
@@ -102,7 +102,7 @@ def test_executorch() -> None:
     run(python, "-m", "pip", "install", "-q", "torch==2.13.0", "executorch==1.5.1")
     install(python, "torch,test-core")
     run(python, "-c", "import executorch.exir")  # Or the tests would be skipped.
-    run(python, "-m", "pytest", "-q", "tests/with_torch/test_executorch.py")
+    run(python, "-m", "pytest", "-q", "tests/with_torch/downstream/test_executorch.py")
 
 
 def test_packages() -> None:

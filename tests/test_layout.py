@@ -21,7 +21,12 @@ def nodes_of(tree, kind):
 def test_only_internals_touches_torchs_private_names():
     source = "".join(path.read_text() for path in SOURCE.rglob("*.py*") if path.suffix != ".pyc")
     ours = set(re.findall(r"(?:self\.|def )(_\w+)", source)) - {"_graph"}
-    ours |= {"_current_frames", "_getframe", "_replace"}  # The standard library's.
+    ours |= {
+        "_current_frames",
+        "_getframe",
+        "_replace",
+        "_at_fork_reinit",
+    }  # The standard library's.
     found = []
     for path, tree in TORCH_LAYER.items():
         names = [node.attr for node in nodes_of(tree, ast.Attribute)]
@@ -47,5 +52,19 @@ def test_the_folders_have_no_import_cycle():
 
 
 def test_the_tables_of_patches_hold_no_logic():
-    tree = TORCH_LAYER[SOURCE / "torch" / "_hooks" / "tables.py"]
-    assert nodes_of(tree, ast.FunctionDef | ast.Lambda | ast.If | ast.IfExp) == []
+    for name in ("tables.py", "recorder_table.py"):
+        tree = TORCH_LAYER[SOURCE / "torch" / "_hooks" / name]
+        assert nodes_of(tree, ast.FunctionDef | ast.Lambda | ast.If | ast.IfExp) == []
+
+
+def test_each_mechanism_stands_in_one_place():
+    def files_with(pattern):
+        return [path.name for path in TORCH_LAYER if re.search(pattern, path.read_text())]
+
+    assert files_with(r'\["stack_trace"\] = |stack_trace = ') == ["node_text.py"]
+    assert files_with(r"threading\.local|Weak\w*(Dictionary|Set)|weakref\.finalize") == []
+
+
+def test_the_tests_are_laid_out_like_the_source():
+    folders = {path.name.lstrip("_") for path in (SOURCE / "torch").glob("_[!_]*") if path.is_dir()}
+    assert [name for name in folders if not (ROOT / "tests" / "with_torch" / name).is_dir()] == []

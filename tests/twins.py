@@ -106,6 +106,18 @@ class SpyTensor(torch.Tensor):
         log(getattr(function, "__name__", ""))
         return super().__torch_function__(function, types, args, kwargs or {})
 
+class SpyError(Exception):
+    def __getattr__(self, name):
+        log(name)
+        raise AttributeError(name)
+
+    def __str__(self):
+        log("str of an error")
+        return "SpyError"
+
+def fail():
+    raise SpyError
+
 Pair = collections.namedtuple("Pair", "n other")
 
 def cyclic():
@@ -135,6 +147,7 @@ FAMILIES = {
         ["x = x + v.sum()", "x = x * v.shape[0]"],
     ),
     "type": (["type('Short', (), {'n': n})"], ["x = x * v.n"]),
+    "SpyError": (["SpyError(n)"], ["fail()"]),
 }  # fmt: skip
 _UNUSED = ["None", "'text' * n", "[[0] * 100] * 100 if n > 2 else None"]
 

@@ -30,6 +30,7 @@ class Branching(nn.Module):
 
 @pytest.mark.parametrize("with_hooks", [False, True])
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.holds_without_hooks
 def test_redact_on_the_saved_bytes(with_hooks, strict):
     if with_hooks:
         fft.install()
@@ -52,7 +53,9 @@ def test_redact_on_the_saved_bytes(with_hooks, strict):
     )
 
 
-@pytest.mark.parametrize("source", ["fx", "make_fx", "compile"])
+@pytest.mark.parametrize(
+    "source", [pytest.param("fx", marks=pytest.mark.holds_without_hooks), "make_fx", "compile"]
+)
 def test_redact_a_package(source):
     fft.install()
     gm = fft.redact(nets.FRONT_ENDS[source](nets.Chain(), torch.ones(2)), keep_source=False)
@@ -80,6 +83,7 @@ def test_redact_a_package(source):
         ),
     ],
 )
+@pytest.mark.holds_without_hooks
 def test_no_spelling_of_the_home_folder_is_left(monkeypatch, text, root, expected):
     monkeypatch.setenv("HOME", "/home/ada")
     gm = fft.symbolic_trace(nets.Chain())
@@ -91,6 +95,7 @@ def test_no_spelling_of_the_home_folder_is_left(monkeypatch, text, root, expecte
 
 
 @pytest.mark.parametrize("shared", [lambda gm: gm, copy.copy, copy.deepcopy])
+@pytest.mark.holds_without_hooks
 def test_a_module_that_was_copied(shared):
     gm = nets.dynamo_graph(nets.Chain(), torch.ones(2))
     other = copy.copy(gm)  # It takes the graph over.
@@ -99,6 +104,7 @@ def test_a_module_that_was_copied(shared):
     assert str(ROOT).encode() not in pickle.dumps(fft.redact(shared(gm), keep_source=False))
 
 
+@pytest.mark.holds_without_hooks
 def test_frames_remarks_and_columns_stay():
     gm = fft.symbolic_trace(nets.Chain())
     first, second, third = calls(gm)
@@ -117,6 +123,7 @@ def test_frames_remarks_and_columns_stay():
         assert not [n for n in calls(gm) if "/" in n.stack_trace or "secret" in n.stack_trace]
 
 
+@pytest.mark.holds_without_hooks
 def test_two_files_of_one_name_stay_two_in_a_module():
     gm = fft.symbolic_trace(nets.Chain())
     for node, folder in zip(calls(gm), ("enc", "dec", "enc"), strict=True):

@@ -147,6 +147,7 @@ def callbacks_of(workload):
     return sorted(name for name, key in claims.items() if key == workload)
 
 
+@pytest.mark.holds_without_hooks
 def test_every_callback_has_a_workload():
     assert callbacks_of(None) == []
 

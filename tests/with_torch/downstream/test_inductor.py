@@ -250,7 +250,10 @@ def test_an_error_in_the_second_call_of_a_region(hooks, backend):
 
 @pytest.mark.parametrize(
     ("function", "ending"),
-    [(bad_index, "picked = wave[index]"), (raising_op, 'raise ValueError("no")')],
+    [
+        (bad_index, "picked = wave[index]"),
+        pytest.param(raising_op, 'raise ValueError("no")', marks=pytest.mark.holds_without_hooks),
+    ],
 )
 def test_a_failed_run_ends_at_the_users_line_and_not_in_generated_code(function, ending):
     with pytest.raises((RuntimeError, ValueError)), fft.record() as recording:

@@ -30,6 +30,7 @@ class WithoutFastframes(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+@pytest.mark.holds_without_hooks
 def test_a_pickled_shape_env_and_its_asserts():
     def pickled():
         shape_env = ShapeEnv()
@@ -46,6 +47,7 @@ def test_a_pickled_shape_env_and_its_asserts():
     assert loaded[0] == loaded[1]
 
 
+@pytest.mark.holds_without_hooks
 def test_graph_pickler():
     from torch._subclasses import FakeTensorMode
 
@@ -59,6 +61,7 @@ def test_graph_pickler():
 
 @pytest.mark.skipif(not hasattr(torch.compiler, "load_compiled_function"), reason="too old")
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="it cannot save this backend")
+@pytest.mark.holds_without_hooks
 def test_an_aot_compiled_function(tmp_path):
     function = """
 import torch
@@ -116,7 +119,9 @@ def overwrites(x):
     return y.mul_(2).sum()
 
 
-@pytest.mark.parametrize("traced_first", [False, True])
+@pytest.mark.parametrize(
+    "traced_first", [pytest.param(False, marks=pytest.mark.holds_without_hooks), True]
+)
 def test_a_nodes_text_does_not_run_into_the_anomaly_warning(traced_first):
     from torch._functorch.aot_autograd import aot_export_module
 

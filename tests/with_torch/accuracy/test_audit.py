@@ -12,7 +12,9 @@ from audit.stages import export
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases cannot trace every lane")
-@pytest.mark.parametrize("stage", AUDITS)
+@pytest.mark.parametrize(
+    "stage", [pytest.param("FX", marks=pytest.mark.holds_without_hooks), *list(AUDITS)[1:]]
+)
 def test_no_line_is_wrong(stage, tmp_path, hooks):
     limit = 1 if "kernels" in stage else None  # The C++ compiler takes its time.
     verdicts = audit(stage, [list(AUDITS).index(stage)], tmp_path, limit)

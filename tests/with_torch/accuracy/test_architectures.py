@@ -23,6 +23,7 @@ def test_no_node_is_left_out_with_dynamic_shapes(strict, hooks):
     assert fft.nodes_without_stack(program) == []
 
 
+@pytest.mark.holds_without_hooks
 def test_the_walk_finds_plain_torch_wrong():
     _, pairs = architectures.export_with_walk("llama")
     assert any(walked != recorded for walked, recorded in pairs)

@@ -303,6 +303,13 @@ def test_a_value_of_another_kind(make, shown):
     assert all(f" (now {shown})" in reason.name for reason in reasons)
 
 
+@pytest.mark.parametrize("test", [lambda x, k: x.shape[0] * 2 > k, lambda x, k: k % 2 == 0])
+def test_a_dynamic_number_is_among_the_new_values(test):
+    calls = [(torch.ones(3), k) for k in (4, 41)]
+    made = last_recompile(lambda x, k: x + 1 if test(x, k) else -x, *calls, dynamic=True)
+    assert "k = 41" in made.reasons[0].name.partition("(now ")[2]
+
+
 def test_a_missing_key_is_not_added():
     def function(x, counts):
         return x * counts["a"] if "a" in counts else x + 1

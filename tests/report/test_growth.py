@@ -92,6 +92,7 @@ def test_reading_a_small_report_reserves_little():
     [
         ("0/0: ___check_type_id(v, {}), type=<class 'list'>", False),
         ("___check_obj_id(___tuple_iterator_getitem(it, 0), {}) and n == 1", False),
+        ("___check_fake_script_type(x.device_mesh, {})", False),
         ("___dict_version(d) == {}", False),
         ("<Mesh object at 0x{}>", False),
         ("seed == {}", True),

@@ -38,6 +38,7 @@ def test_install_is_idempotent_and_uninstall_puts_everything_back():
     assert set(fft.status().values()) == {"not installed"}
 
 
+@pytest.mark.holds_without_hooks
 def test_enabled_nests_and_survives_errors():
     fft.install("saving")
     with fft.enabled("shapes"):
@@ -58,6 +59,7 @@ def test_the_innermost_filter_counts():
     assert sources() == {"return x.rsqrt()"}
 
 
+@pytest.mark.holds_without_hooks
 def test_bad_arguments_change_nothing():
     with pytest.raises(ValueError, match=r"'shape'.*shapes, fx"):
         fft.install("fx", "shape")
@@ -68,6 +70,7 @@ def test_bad_arguments_change_nothing():
     assert not active()
 
 
+@pytest.mark.holds_without_hooks
 def test_a_hook_with_a_missing_target_stays_off_whole_and_warns_once(monkeypatch):
     monkeypatch.delattr(ShapeEnv, "create_unbacked_symbool")
     monkeypatch.setattr(registry, "_warned", set())
@@ -96,6 +99,7 @@ def test_someone_elses_later_patch_survives_uninstall():
 
 
 @pytest.mark.parametrize("hook", list(fft.status()))
+@pytest.mark.holds_without_hooks
 def test_each_hook_works_alone(hook):
     fft.install(hook)
     for strict in (False, True):

@@ -13,6 +13,7 @@ from fastframes.torch._internals.assumptions import assume
 from support import PACKAGE, run_code
 
 
+@pytest.mark.holds_without_hooks
 def test_turning_hooks_on_imports_nothing():
     code = """
         import sys, torch
@@ -53,10 +54,10 @@ def test_a_module_is_patched_when_it_is_imported_and_shows_no_trace_of_that():
 def test_a_target_that_turns_out_to_be_missing_takes_its_whole_hook_off():
     code = """
         import warnings, torch, fastframes.torch as fft
-        from fastframes.torch._hooks.tables import TABLES, Patch
-        # The source has both words, but the class has no such method.
-        lost = Patch("torch.export._trace:ExportArtifact._export")
-        TABLES["saving"] = TABLES["saving"]._replace(patches=(*TABLES["saving"].patches, lost))
+        from fastframes.torch._hooks.tables import TABLES, Hook, Part, Patch
+        # The source defines it, but not as a function.
+        lost = Patch("torch.export._trace:log")
+        TABLES["saving"] = Hook(Part((*TABLES["saving"].patches, lost)))
         original = torch.fx.GraphModule.to_folder
         fft.install()
         print(fft.status()["saving"], torch.fx.GraphModule.to_folder is original)
@@ -73,11 +74,13 @@ def test_a_target_that_turns_out_to_be_missing_takes_its_whole_hook_off():
     [
         (assume("torch.onnx.no_such_module:f"), "torch.onnx.no_such_module is missing"),
         (assume("torch.hub:no_such_function"), "torch.hub.no_such_function is missing"),
+        (assume("torch._inductor.scheduler:Sched.run"), "torch._inductor.scheduler.Sched.run is"),
         (assume("torch.hub:load", "a message"), "torch.hub.load no longer has 'a message'"),
     ],
 )
+@pytest.mark.holds_without_hooks
 def test_what_a_hook_assumes_is_checked_when_it_loads(monkeypatch, assumption, reason):
-    changed = tables.TABLES["saving"]._replace(assumptions=(assumption,))
+    changed = tables.Hook(tables.Part(tables.TABLES["saving"].core.patches, (assumption,)))
     monkeypatch.setitem(tables.TABLES, "saving", changed)
     monkeypatch.setattr(registry, "_warned", set())
     with pytest.warns(RuntimeWarning, match="saving hook stays off"):
@@ -85,6 +88,7 @@ def test_what_a_hook_assumes_is_checked_when_it_loads(monkeypatch, assumption, r
     assert fft.status()["saving"].startswith(f"unavailable: {reason}")
 
 
+@pytest.mark.holds_without_hooks
 def test_an_import_inside_a_compiled_function_compiles_nothing_of_ours():
     code = """
         import importlib, sys, torch, torch._dynamo, fastframes.torch as fft

@@ -99,6 +99,7 @@ def test_a_call_inside_a_compiled_function(target):
     assert ours == plain
 
 
+@pytest.mark.holds_without_hooks
 def test_graphs_can_be_edited_inside_a_compiled_function():
     gm = torch.fx.symbolic_trace(lambda x: x.sin())
 
@@ -114,6 +115,7 @@ def test_graphs_can_be_edited_inside_a_compiled_function():
 
 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.target)
+@pytest.mark.holds_without_hooks
 def test_callbacks_take_the_arguments_however_they_are_passed(patch):
     first = {"instead": [], "before": [], "after": ["result"], "failed": ["error"]}
     if patch.before:
