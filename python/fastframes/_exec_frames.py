@@ -24,7 +24,7 @@ def owner_of(code: CodeType, namespace: dict[str, Any]) -> str:
 
 
 def find_owner(code: CodeType) -> str | None:
-    """None unless the code runs on this thread."""
+    """Like `owner_of`, for code that is running on this thread. None for any other."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code is not code:
         frame = frame.f_back

@@ -124,7 +124,7 @@ def _is_users(filename: str, spellings: tuple[str, ...]) -> bool:
 
 
 def _in_standard_library(portable_filename: str) -> bool:
-    """By the first name under the library's folder, since site-packages often lies there too."""
+    """Goes by the first name under the library's folder, where site-packages often lies too."""
     here = os.path.dirname(os.__file__).replace("\\", "/") + "/"
     if portable_filename.startswith(here):
         name = portable_filename.removeprefix(here).partition("/")[0]
@@ -134,7 +134,10 @@ def _in_standard_library(portable_filename: str) -> bool:
 
 
 def _framework_paths() -> list[str]:
-    """Covers editable installs and source trees. A user's own folder may be called torch."""
+    """The folders of torch and fastframes, wherever they are installed.
+
+    The name would not do, since a user's own folder may be called torch.
+    """
     paths = list(_spellings(os.path.dirname(__file__)))
     torch = sys.modules.get("torch")
     if hasattr(torch, "_C"):

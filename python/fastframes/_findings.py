@@ -148,7 +148,7 @@ def with_stacks(data: _Data, change: Callable[[Stack], Stack]) -> _Data:
 
 
 def stacks_in(data: object) -> list[Stack]:
-    """Each stack in a report, once for each object: equal stacks may differ in their columns."""
+    """Lists each stack object in a report once. Equal stacks may differ in their columns."""
     found: dict[int, Stack] = {}
     with_stacks(data, lambda stack: found.setdefault(id(stack), stack))
     return list(found.values())

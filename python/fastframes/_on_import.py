@@ -18,7 +18,7 @@ def is_imported(name: str) -> bool:
 
 
 class ImportWatcher:
-    """It is a finder on `sys.meta_path` for as long as it has modules to wait for."""
+    """Calls back after given imports. It is on `sys.meta_path` only while it waits for some."""
 
     def __init__(self, imported: Callable[[ModuleType], None]) -> None:
         self._imported = imported
@@ -44,7 +44,7 @@ class ImportWatcher:
 
 
 def once_imported(name: str, callback: Callable[[], None]) -> ImportWatcher:
-    """Now, if the module is there already."""
+    """Calls back when a module has been imported, or at once if it already has."""
 
     def imported(_: object = None) -> None:
         watcher.wait_for(())

@@ -19,7 +19,7 @@ class Provenance(NamedTuple):
     Build one with `made_at`, `traced_from` or `merged`. It is false if the answer is unknown.
     """
 
-    stacks: tuple[Stack, ...] = ()  # None is empty. What was made of several things has several.
+    stacks: tuple[Stack, ...] = ()  # No stack is empty. A fused thing has one for each part.
     answer: Answer = Answer.UNKNOWN
 
     def __bool__(self) -> bool:
@@ -43,7 +43,7 @@ class Provenance(NamedTuple):
         return Provenance(self.stacks[:1], self.answer)
 
     def parts(self) -> list["Provenance"]:
-        """A provenance for each stack. An unknown one has itself as its one part."""
+        """Splits it into a provenance for each stack. An unknown one is its own single part."""
         return [Provenance((stack,), self.answer) for stack in self.stacks] or [self]
 
 
@@ -56,12 +56,12 @@ def made_at(*stacks: Stack) -> Provenance:
 
 
 def traced_from(stack: Stack) -> Provenance:
-    """For something that no line of the user's made. Only the last frame of `stack` is kept."""
+    """The provenance of what no line of the user's made. Only `stack`'s last frame is kept."""
     return Provenance((stack[-1:],), Answer.TRACED_FROM) if stack else NO_KNOWN_LINE
 
 
 def merged(parts: Iterable[Provenance]) -> Provenance:
-    """For something that was made of all these. A starting line says nothing beside real ones."""
+    """The provenance of what was made of all these parts. Real lines outweigh a starting line."""
     known = list(filter(None, parts))
     makers = dict.fromkeys(stack for part in known for stack in part.makers)
     return made_at(*makers) or next(iter(known), NO_KNOWN_LINE)

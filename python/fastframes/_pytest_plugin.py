@@ -19,7 +19,7 @@ _COMPILED_NOTHING = "fastframes_compiled_nothing"
 
 
 class _OverLimit(pytest.fail.Exception, AssertionError):  # type: ignore[name-defined,misc]
-    """Pytest shows it without a traceback, and `xfail(raises=AssertionError)` takes it."""
+    """A failure that pytest shows without a traceback, and `xfail(raises=AssertionError)` takes."""
 
     __module__, __qualname__ = "builtins", "Failed"  # As the short summary spells pytest's own.
 
@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
-    """A test's own fixtures count. A shared one would count only for the test that came first."""
+    """Records a test's own fixtures. A shared one would count only for the first test to use it."""
     if request.scope == "function":
         _start(request.node)
 
@@ -65,7 +65,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """This runs only if the test itself has not raised."""
+    """Checks the limits. Pytest gets here only if the test itself has not raised."""
     if item not in _running:
         return
     recording, limits = _running[item]
@@ -111,7 +111,7 @@ def _start(item: pytest.Item) -> None:
 
 
 def _limits_of(item: pytest.Item) -> dict[str, Any]:
-    """Markers add up, and the later overrides: module, base class, class, function, parameter."""
+    """Merges a test's markers. The later overrides: module, base class, class, function, case."""
     from .report._gate import checked_limits
 
     limits: dict[str, Any] = {}

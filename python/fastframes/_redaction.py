@@ -32,7 +32,7 @@ class Redactor:
         relative_to: str | os.PathLike[str] | None,
         keep_source: bool,
     ) -> None:
-        """`filenames` are those of all the frames to come, so that no two end up with one name."""
+        """`filenames` must hold the files of all frames to come, so that no two get one name."""
         self._root = None if relative_to is None else Path(relative_to).absolute()
         self._keep_source = keep_source
         self._home = Path(os.path.expanduser("~"))
@@ -54,7 +54,7 @@ class Redactor:
         return self._numbered.get(filename) or self._shortened(filename)
 
     def _shortened(self, filename: str) -> str:
-        """Relative to the root or to site-packages; failing that, or with no root, a bare name."""
+        """A path relative to the root or to site-packages, or else a bare file name."""
         if filename.startswith("<"):  # FX names its code like "<eval_with_key>.1 from /a/b.py:2".
             return self.without_folders(filename)
         if self._root is not None:
@@ -71,12 +71,12 @@ class Redactor:
         return _last_name(filename)
 
     def text(self, text: str) -> str:
-        """For source and remarks, where only quoted files and the home folder change."""
+        """Redacts source or a remark, in which only quoted files and the home folder change."""
         text = _QUOTED_FILE.sub(lambda quoted: self.path(quoted[0]), text)
         return self._home_in_text.sub("~", text) if self._home.name else text
 
     def without_folders(self, text: str) -> str:
-        """For guards and messages, where any absolute path loses its folders too."""
+        """Redacts a guard or a message, in which any absolute path loses its folders too."""
         return _ABSOLUTE_PATH.sub(
             lambda path: self._numbered.get(path[0]) or _last_name(path[0]), self.text(text)
         )
@@ -93,7 +93,7 @@ class Redactor:
         )
 
     def traceback_text(self, text: str, frame_filter: FrameFilter) -> str:
-        """Row by row, so that remarks stay, and the frames that `frame_filter` hides."""
+        """Redacts row by row, which keeps remarks, and the frames that `frame_filter` hides."""
         rows: list[str] = []
         header_indent = None
         for row in text.split("\n"):
@@ -108,7 +108,7 @@ class Redactor:
         return "\n".join(rows)
 
     def _marked_path(self, filename: str, frame_filter: FrameFilter) -> str:
-        """Without its folder, a file of torch's would pass for the user's."""
+        """Redacts a path, and marks a file of torch's, which would then pass for the user's."""
         path = filename if filename == EXPORT_PLACEHOLDER else self.path(filename)
         is_users = frame_filter._verdicts
         return f"{REDACTED_FRAMEWORK}{path}>" if is_users[path] and not is_users[filename] else path

@@ -47,7 +47,7 @@ def read_lines(filename: str, qualname: str, first_line: int) -> list[str]:
 
 
 def _came_from_loader(filename: str) -> bool:
-    """Such an entry has no modification time, so `checkcache` never finds it stale."""
+    """Whether `linecache` has a file from a loader. It never finds such an entry stale."""
     entry: tuple[object, ...] = linecache.cache.get(filename, ())
     return len(entry) > 1 and entry[1] is None
 

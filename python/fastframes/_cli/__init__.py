@@ -42,7 +42,7 @@ def _show_files(options: argparse.Namespace) -> int:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Ours and the program's. argparse would take the program's `--html`, and drop its `--`."""
+    """Splits our arguments from the program's. argparse would take its `--html`, and drop `--`."""
     index = 1
     while index < len(arguments) and arguments[index].startswith("-"):
         if arguments[index] == "--":

@@ -48,7 +48,7 @@ class Outputs:
                 raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
     def write(self, reports: list[Report]) -> bool:
-        """Whether all were written. One that fails does not hold up the other."""
+        """Writes each file, even if another fails. Returns whether all were written."""
         written = True
         for path in filter(None, (self.json, self.html)):
             if path is self.json:

@@ -105,7 +105,7 @@ class _Session:
                 exec("raise KeyboardInterrupt")
 
     def judge(self, kinds: list[str]) -> int:
-        """The status of a script that has succeeded."""
+        """Applies `--fail-on` to a script that has succeeded, and returns the exit status."""
         # An exit handler cannot set the status, so do now what Python does before it ends.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()

@@ -42,7 +42,7 @@ def before_termination(
 def _watch_from_a_thread(
     finish: Callable[[], None], save_draft: Callable[[], None], handler: object
 ) -> None:
-    """A rank that hangs in a collective never gets back to Python to run a handler."""
+    """Handles signals for a rank that hangs in a collective, and never gets back to Python."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)

@@ -11,7 +11,7 @@ from .._source import read_lines
 
 
 def completed(report: Report, *, redact: bool = False, script: str | None = None) -> Report:
-    """The `script` is included even if all the stacks lie in libraries."""
+    """Adds the rank and the source, or redacts. `script` is included even if no stack is in it."""
     report.rank = torchrun_rank()
     if redact:
         return redacted(report)
@@ -42,7 +42,7 @@ def quoted_lines(report: Report) -> dict[str, dict[int, str]]:
 
 
 def redacted(report: Report) -> Report:
-    """Without folders and source text, and without the messages that may quote either."""
+    """A copy without folders and source text, and without the messages that may quote either."""
     originals = stacks_in(report)
     filenames = {frame.filename for stack in set(originals) for frame in stack}
     redactor = Redactor(filenames, relative_to=None, keep_source=False)

@@ -42,7 +42,7 @@ class Diff:
 
     @property
     def status(self) -> int:
-        """The command's. A later report with a gap is no ground for passing."""
+        """The command's exit status. A later report with a gap does not pass."""
         return 1 if self.is_worse else 2 if self._new.gap else 0
 
     def __str__(self) -> str:
@@ -84,9 +84,7 @@ class Diff:
             lambda f: (self._reason(f), *((each.name, each.line) for each in f.where.stack)),
             lambda f: (self._reason(f), _source(f)),
         ]
-        if (
-            CALL_SITES in self._lacks
-        ):  # Such a report words some reasons differently, and places others.
+        if CALL_SITES in self._lacks:  # That release worded or placed some reasons differently.
             keys += [self._reason, _source]
         for key in keys:
             gone, new = _unpaired(gone, new, key)
@@ -99,7 +97,7 @@ class Diff:
         return _NUMBERING.sub("", without_addresses(self._without_folders(finding.name)))
 
     def _reason(self, finding: Finding) -> str:
-        """Whatever its sizes and line numbers were, and the value that its guard met."""
+        """A finding's reason without sizes, line numbers or the value that its guard met."""
         return re.sub(r"\d+", "", without_new_value(self._exact_reason(finding)))
 
 
@@ -127,7 +125,7 @@ def _unpaired(
 
 
 def _of_kind(report: Report, kind: str, other: Report) -> list[Finding]:
-    """Counted so that both reports of one program would agree, even if one lacks call sites."""
+    """Lists one kind's findings so that two reports of one program agree, whatever either lacks."""
     found = [finding for finding in report.findings if finding.kind == kind]
     if kind != "graph_break" or CALL_SITES not in report.lacks | other.lacks:
         return found

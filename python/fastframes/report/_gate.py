@@ -14,7 +14,7 @@ class Limits(NamedTuple):
 
 
 def checked_limits(given: Mapping[str, object]) -> Limits:
-    """`given` has the arguments of `Recording.check`, by name."""
+    """Checks the arguments of `Recording.check`, which `given` has by name."""
     kinds = limited_kinds()
     names = [*kinds, "min_compiles"]
     numbers = {}
@@ -33,7 +33,7 @@ def checked_limits(given: Mapping[str, object]) -> Limits:
 
 
 def breaches(report: Report, limits: Limits) -> str:
-    """What is past its limit, with lines and reasons. Empty if nothing is."""
+    """Says what is past its limit, with lines and reasons. Empty if nothing is."""
     rows = [*_rows_of_excess(report, limits.most), *_rows_of_lack(report, limits.min_compiles or 0)]
     return "\n".join(map(printable, rows))
 

@@ -11,9 +11,8 @@ from .._findings import Finding, Report
 @dataclass
 class Line:
     source: str = ""
-    findings: dict[str, list[Finding]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # By kind.
+    # By kind.
+    findings: dict[str, list[Finding]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def counts(self) -> Counter[str]:
@@ -21,12 +20,12 @@ class Line:
 
 
 def is_routine(finding: Finding) -> bool:
-    """Dynamo guards all that it reads, under names such as `TENSOR_MATCH L['x']`."""
+    """Whether it is one of Dynamo's guards on all that it reads, such as `TENSOR_MATCH L['x']`."""
     return finding.kind == "guard" and re.match(r"[A-Z_]{4,}( |$)", finding.name) is not None
 
 
 def findings_by_line(report: Report) -> dict[Place | None, Line]:
-    """None stands for no known line. Routine guards are left out."""
+    """Groups the findings by line, without routine guards. None stands for no known line."""
     lines: dict[Place | None, Line] = defaultdict(Line)
     for finding in report.findings:
         if not is_routine(finding):

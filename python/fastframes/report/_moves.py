@@ -23,7 +23,7 @@ class Moves:
         self._by_file: dict[str, dict[int, tuple[str, int]]] = {}
 
     def place_today(self, frame: Frame) -> tuple[str, int | None] | None:
-        """None for a line that was changed or removed."""
+        """Where a frame's line stands in the later run. None if it was changed or removed."""
         if frame.filename not in self._by_file:
             self._by_file[frame.filename] = self._moves_of(frame.filename)
         return self._by_file[frame.filename].get(frame.lineno or 0)

@@ -35,7 +35,7 @@ def load(path: Path) -> Report:
 
 
 def _text(field: str | bytes) -> str:
-    """Protobuf hands over as bytes a string that is not UTF-8."""
+    """Decodes a field, since protobuf hands over as bytes a string that is not UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="replace")
 
 

@@ -40,7 +40,7 @@ def write_whole(path: str | os.PathLike[str], text: str) -> None:
 
 
 def _is_device(path: Path) -> bool:
-    """A pipe, a device or an open stream, which may itself lead to a file. None may be replaced."""
+    """Whether a path is a pipe, a device or an open stream, none of which may be replaced."""
     return path.exists() and (not path.is_file() or bool(_STREAM.fullmatch(path.as_posix())))
 
 

@@ -58,7 +58,7 @@ def render(reports: list[Report]) -> str:
 
 
 def render_for_notebook(report: Report) -> str:
-    """In a frame, so that the page and the notebook cannot style or script each other."""
+    """Puts the page in a frame, so that it and the notebook cannot style or script each other."""
     return (
         f'<iframe title="fastframes" sandbox="allow-scripts" srcdoc="{escape(render([report]))}" '
         'style="width: 100%; height: 640px; border: 1px solid #8884"></iframe>'
@@ -71,7 +71,7 @@ def _times_by_line(report: Report) -> list[tuple[Any, ...]]:
 
 
 def _users_files_first(filenames: list[str], reports: list[Report]) -> list[str]:
-    """The script, the user's other files and then libraries; within each, the busiest first."""
+    """Sorts the script first, then the user's other files, then libraries; each busiest first."""
     found = (finding.where for report in reports for finding in report.findings)
     made = Counter(where.stack[-1].filename for where in found if where)
     script = os.path.basename(reports[0].title)

@@ -46,7 +46,7 @@ def differences(reports: list[Report]) -> list[Difference]:
 
 
 def _place(finding: Finding) -> Frame | None:
-    """Without the function's name, which Dynamo changes after a graph break."""
+    """A finding's line, without the function's name, which Dynamo changes after a graph break."""
     if not finding.where.stack:
         return None
     frame = finding.where.stack[-1]
@@ -74,7 +74,7 @@ def _sides(labels: list[str], extras: list[Counter[str]]) -> list[tuple[str, lis
 
 
 def _first_change_of_order(reports: list[Report], labels: list[str]) -> list[Difference]:
-    """The same collectives in another order hang too."""
+    """Finds where equal nodes first come in another order, which makes collectives hang too."""
     nodes = ([f for f in report.findings if f.kind == "node"] for report in reports)
     for step in zip(*nodes, strict=False):
         if len({(_place(node), _signature(node)) for node in step}) > 1:

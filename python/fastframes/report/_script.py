@@ -8,7 +8,7 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
 def joined(main: str, source_of: Callable[[str], str]) -> str:
-    """Each module comes after those that it imports. Their top-level names must all differ."""
+    """Puts each module after those that it imports. Their top-level names must all differ."""
     seen = set()
 
     def parts(name: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ FIRST_KINDS = frozenset(
 
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
-    """With every field that a release may have left out. Raises what a damaged document causes."""
+    """Fills in each field that a release may have left out. A damaged document raises."""
     findings = [{"compile": None, "other_stacks": [], **each} for each in document["findings"]]
     defaults = {"compiles": [], "starting_lines": [], "gap": "", "missing": [], "more_kinds": []}
     whole = {**defaults, **document, "findings": findings}

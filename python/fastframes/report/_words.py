@@ -14,7 +14,7 @@ _MAX_ITEMS = 4
 
 
 def printable(text: str) -> str:
-    """Escape codes in a path or a line of source must not reach the terminal."""
+    """Escapes control characters, which must not reach the terminal from a path or from source."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -68,7 +68,7 @@ def _context(finding: Finding, report: Report) -> Iterator[str]:
 
 
 def listing(findings: list[Finding], report: Report) -> Iterator[str]:
-    """Each line with its source, and under it the reasons."""
+    """Yields each line with its source, and under it the reasons."""
     by_place: dict[Place | None, list[Finding]] = {}
     for finding in findings:
         by_place.setdefault(place_of(finding.where), []).append(finding)

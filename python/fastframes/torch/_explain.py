@@ -46,7 +46,7 @@ def explain(obj: object, name: str | Node) -> str:
 
 
 def _in_recording(recording: Recording, name: str) -> list[str]:
-    """Each compile, export and trace numbers its nodes and symbols anew."""
+    """Explains a name for each graph that has it, since each numbers its nodes and symbols anew."""
     by_graph: dict[str, list[Finding]] = {}
     for finding in recording._findings():
         by_graph.setdefault(finding.graph, []).append(finding)
@@ -84,7 +84,7 @@ def _sentences(finding: Finding, verb: str) -> list[str]:
 
 
 def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:
-    """(symbol, input) pairs, under the symbol's name and under its `Dim`'s."""
+    """Lists (symbol, input) pairs under the symbol's name, and under that of its `Dim`."""
     by_name: dict[str, list[tuple[str, str]]] = {}
     for shape_env in _graphs.shape_envs_in(obj):
         for symbol, source, dim in shapes.input_symbols(shape_env):

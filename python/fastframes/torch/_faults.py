@@ -30,7 +30,7 @@ listeners: list[Callable[[str], None]] = []
 def shielded(
     function: Callback, hooks: tuple[str, ...], target: str, **callbacks: Callback | None
 ) -> Wrapper:
-    """`function` with the callbacks of a `Patch`, whose faults are reported against `hooks`."""
+    """Wraps `function` in the callbacks of a `Patch`, and reports their faults against `hooks`."""
     for callback in (*callbacks.values(), report):
         if code := getattr(callback, "__code__", None):
             dynamo.hide(code)

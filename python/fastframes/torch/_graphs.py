@@ -13,7 +13,7 @@ NamedGraphs = list[tuple[str, Graph]]
 
 
 def named_graphs(obj: object) -> NamedGraphs:
-    """Each graph under the path of its module."""
+    """Lists an object's graph and its subgraphs, each under the path of its module."""
     if isinstance(obj, Graph):
         module = obj.owning_module
         return named_graphs(module) if graph_of(module) is obj else [("", obj)]
@@ -33,7 +33,7 @@ def named_graphs(obj: object) -> NamedGraphs:
 
 
 def modules_in(obj: object) -> list[torch.nn.Module]:
-    """Those of `obj` itself, and the owners of its graphs: `copy.copy` makes the copy the owner."""
+    """Lists the modules in `obj`, and the owners of its graphs, which differ after `copy.copy`."""
     root = obj.graph_module if isinstance(obj, torch.export.ExportedProgram) else obj
     own = root.modules() if isinstance(root, torch.nn.Module) else ()
     owners = (graph.owning_module for _, graph in named_graphs(obj))
@@ -41,7 +41,7 @@ def modules_in(obj: object) -> list[torch.nn.Module]:
 
 
 def graphs_under(graph: Graph, root: torch.nn.Module) -> NamedGraphs:
-    """A graph that has no GraphModule yet, and the bodies of its higher-order ops."""
+    """Like `named_graphs`, for a graph that has no GraphModule yet."""
     graphs = [("", graph)]
     for name in dict.fromkeys(node.target for node in graph.find_nodes(op="get_attr")):
         if "." not in str(name) and graph_of(body := submodule(root, name)):
@@ -76,7 +76,7 @@ def named_nodes(graphs: NamedGraphs) -> Iterator[tuple[str, Node]]:
 
 
 def nodes_in(obj: object) -> Iterator[tuple[str, Node]]:
-    """Nothing for a ShapeEnv."""
+    """Yields the nodes of an object's graphs, with their full names. A ShapeEnv has none."""
     return named_nodes([] if is_shape_env(obj) else named_graphs(obj))
 
 

@@ -41,7 +41,7 @@ def as_origins(findings: Iterable[Finding]) -> Iterator[Origin]:
 
 
 def findings_in(obj: object) -> Iterator[Finding]:
-    """All that `origins` lists, and the nodes without a stack too."""
+    """Yields all that `origins` lists, and the nodes without a stack too."""
     if onnx.is_onnx_program(obj):
         for each in onnx.nodes_in(obj):
             yield Finding("node", each.name or each.op_type, read(onnx.text_of(each)))

@@ -5,12 +5,7 @@ Even `isinstance` would ask an object for its `__class__`, so all of this goes b
 
 import collections
 from collections.abc import Callable, Mapping
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-)
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, Final
 
 import torch
@@ -50,7 +45,7 @@ def length_of(value: object) -> object:
 
 
 def from_slot(owner: object, name: str) -> object:
-    """A field that the interpreter itself keeps for an object, such as its `__dict__`."""
+    """Reads a field that the interpreter itself keeps for an object, such as its `__dict__`."""
     descriptor: Any = definition(type(owner), name)[1]
     if not is_exactly(descriptor, MemberDescriptorType, GetSetDescriptorType):
         return UNKNOWN
@@ -82,7 +77,7 @@ def message_of(error: BaseException) -> str:
 
 
 def stored_attribute(owner: object, name: str) -> Any:
-    """From the object's own `__dict__`. None if it is not there."""
+    """Reads an attribute from the object's own `__dict__`. None if it is not there."""
     attributes = from_slot(owner, "__dict__")
     return attributes.get(name) if type(attributes) is dict else None
 

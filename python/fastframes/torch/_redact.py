@@ -65,7 +65,7 @@ def _redacted_text(text: str, redactor: Redactor) -> str | None:
 
 
 def _with_frames_redacted(value: Any, redactor: Redactor) -> Any:
-    """A copy, since Dynamo may still be using the original."""
+    """Returns a redacted copy, since Dynamo may still be using the original."""
     if isinstance(value, FrameSummary):
         (frame,) = redactor.stack(
             Stack([Frame(value.filename, value.lineno, value.name, line=value.line)])

@@ -11,10 +11,7 @@ from ..._provenance import NO_KNOWN_LINE, made_at
 from .._internals import compiles, dynamo, inductor, shapes
 from .._side_table import SideTable
 from .._stacks.guard_location import UserLocation
-from .._stacks.node_text import (
-    read,
-    text_of,
-)
+from .._stacks.node_text import read, text_of
 from .._stacks.shape_env import provenance_of_location
 from . import codegen
 from .rows import Row, Source

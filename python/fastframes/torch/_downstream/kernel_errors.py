@@ -10,9 +10,7 @@ from .._errors.notes import add_note, blaming, notes_on
 from .._errors.shared_bodies import as_called_from
 from .._internals import inductor
 from .._side_table import SideTable
-from .._stacks.node_text import (
-    read,
-)
+from .._stacks.node_text import read
 from . import codegen
 from .compiled import HOW_TO_GET_LINES, rows_of
 from .rows import Row

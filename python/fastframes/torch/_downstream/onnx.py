@@ -8,11 +8,7 @@ from torch.fx import Node
 from ..._provenance import merged
 from .._errors import notes, run_time
 from .._internals import onnx
-from .._stacks.node_text import (
-    provenance_of,
-    read,
-    text_of,
-)
+from .._stacks.node_text import provenance_of, read, text_of
 
 
 def note_unconverted(
@@ -25,7 +21,7 @@ def note_unconverted(
 
 
 def gather_notes(error: BaseException, *args: object, **kwargs: object) -> None:
-    """The exporter raises an error of its own for each step, which may be running a graph."""
+    """Copies our notes to the error that the exporter raises in place of the real one."""
     for link in notes.chain_of(error, None):
         run_time.note_failed_call(link)
         for note in notes.notes_on(link):
@@ -41,10 +37,10 @@ def _merge(old_nodes: Iterable[Any], new_nodes: Iterable[Any]) -> None:
 def before_replacing(
     graph: object, /, insertion_point: Any, old_nodes: Any, new_nodes: Any, *a: object, **k: object
 ) -> None:
-    """Folding constants leaves its new nodes without any metadata."""
+    """Gives lines to the nodes that constant folding makes, which have no metadata."""
     _merge([insertion_point, *old_nodes], (node for node in new_nodes if not onnx.text_of(node)))
 
 
 def after_rewriting(_: None, merger: object, from_nodes: Iterable[Any], to: Any) -> None:
-    """The rewriter keeps the text of just one of the nodes that it has fused."""
+    """Gives a fused node the lines of all its parts. The rewriter keeps only one part's."""
     _merge(from_nodes, to if isinstance(to, Iterable) else [to])

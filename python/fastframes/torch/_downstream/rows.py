@@ -17,10 +17,7 @@ from torch.fx import GraphModule, Node
 
 from .. import _graphs
 from .._internals import fx, inductor
-from .._stacks.node_text import (
-    lacks_stack,
-    read,
-)
+from .._stacks.node_text import lacks_stack, read
 
 _VERSION = 1
 

@@ -7,9 +7,7 @@ from torch.fx import GraphModule
 from ..._core import stack_for_node_text
 from ..._provenance import made_at, merged
 from .._internals import autograd
-from .._stacks.node_text import (
-    provenance_of,
-)
+from .._stacks.node_text import provenance_of
 from . import run_time
 from .notes import add_note, located
 
@@ -23,7 +21,10 @@ def note_failed_backward(error: BaseException, ctx: Any, /, *args: object, **kw:
 
 
 def place_tangents(_: None, fx_g: GraphModule, fw_metadata: Any) -> None:
-    """Torch counts a tensor subclass as one output, but the graph has one for each part."""
+    """Gives each tangent the stack of its output.
+
+    Torch's own list slips after a tensor subclass, which is one output but several nodes.
+    """
     outputs = autograd.tangent_outputs(fx_g, fw_metadata)
     texts = [next(filter(None, (node.stack_trace for node in nodes)), None) for nodes in outputs]
     if any(texts):
@@ -31,6 +32,6 @@ def place_tangents(_: None, fx_g: GraphModule, fw_metadata: Any) -> None:
 
 
 def note_wrong_tangent(error: BaseException, *args: object, **kwargs: object) -> None:
-    """Not for a text out of a cache, whose lines may have moved since."""
+    """Names the output's line, unless that comes from a cache and may have moved since."""
     if stack := stack_for_node_text(kwargs.get("tangent_stack_trace", args and args[-1])):
         add_note(error, located("The output that this gradient is for was made", made_at(stack)))

@@ -13,9 +13,7 @@ from .._internals import autograd, dynamo
 from .._internals.fx import value_of
 from .._reading import message_of
 from .._stacks import current
-from .._stacks.node_text import (
-    stack_of,
-)
+from .._stacks.node_text import stack_of
 from .notes import located
 
 
@@ -58,7 +56,7 @@ def _tensors(nodes: list[Node]) -> list[torch.Tensor]:
 
 
 def late_error_note(error: BaseException, bodies: list[Body]) -> str | None:
-    """None for an error from within a body, which torch already places."""
+    """A note for an op whose bodies were traced without error, and were then refused."""
     if not bodies or any(body.raised for body in bodies):
         return None
     message = message_of(error)
@@ -93,7 +91,7 @@ def _aliases(body: Body, names: set[str]) -> Iterator[tuple[str, Stack]]:
 
 
 def _results(bodies: list[Body]) -> Iterator[tuple[str, Stack]]:
-    """Each body's `return`, and the results that fit neither the other branch nor an input."""
+    """Yields each body's `return`, and the results that fit no other branch and no input."""
     outputs = [body.outputs for body in bodies]
     are_branches = len(bodies) == 2 and dynamo.op_name_of(bodies[0].tracer) == "cond"
     for index, body in enumerate(bodies):
@@ -113,7 +111,10 @@ def _describe(node: Node) -> str:
 
 
 def under_outer_call(inner: Stack) -> Provenance:
-    """Outside `torch.compile`, Dynamo starts at the op, so its caller is a real frame."""
+    """Puts the running frames before a body's.
+
+    Outside `torch.compile`, Dynamo starts at the op, so the op's caller is not among its frames.
+    """
     outer = list(current.provenance().stack)
     if inner and inner[0] in outer:
         outer = outer[: outer.index(inner[0])]

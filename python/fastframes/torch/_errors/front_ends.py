@@ -45,7 +45,7 @@ def before_tracing(*args: object, **kwargs: object) -> _Attempt:
 
 
 def gather_notes(error: BaseException, attempt: _Attempt) -> None:
-    """Torch raises new errors for old ones, often hiding those, so their notes move to the last."""
+    """Copies our notes to the error that the user sees, from those that it replaced."""
     leaks.note_leak(error)
     if compiles.forbids_recompile(error):
         _note_recompiles(error)
@@ -63,7 +63,10 @@ def _note_recompiles(error: BaseException) -> None:
 
 
 def remember_raise(translator: Any, raised_exception: Exception) -> None:
-    """Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place."""
+    """Notes where traced code first raised an exception.
+
+    Each `with` or `finally` on the way out raises it anew, and Dynamo reports the last place.
+    """
     if (simulated := dynamo.simulated_exception(translator)) is not None:
         position = _raised_at.get_or_make(simulated, lambda: dynamo_frames.position_of(translator))
         _raised_at[raised_exception] = position

@@ -32,7 +32,7 @@ def after_node(node: Node, tracer: Any, *args: object, **kwargs: object) -> None
 
 
 def after_inlined_call(_: object, translator: Any) -> None:
-    """The last of the user's functions to return within a body is the body itself."""
+    """Notes where a body returns. It is the last of the user's functions in it to do so."""
     body = _body_of(translator.output.current_tracer)
     if body and _runs_user_code(translator):
         body.returned_at = current.simulated_frames(dynamo_frames.position_of(translator))

@@ -5,16 +5,14 @@ from typing import Any
 
 from .._internals import export, fx
 from .._side_table import SideTable
-from .._stacks.node_text import (
-    read,
-)
+from .._stacks.node_text import read
 from .notes import add_note, located
 
 _texts: SideTable[str] = SideTable()
 
 
 def remember_survivors(_: object, tracer: Any, *args: object, **kwargs: object) -> None:
-    """Few tensors outlive the traced function, and fewer still the trace."""
+    """Notes the line of each fake tensor that is still alive when its trace ends."""
     for tensor, node in fx.live_tensors(tracer):
         if text := node.meta.get("stack_trace"):
             _texts[tensor] = text

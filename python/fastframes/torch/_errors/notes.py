@@ -16,7 +16,7 @@ class Note(str):
     blames = NO_KNOWN_LINE
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        """An exception may be sent to a process that has no fastframes."""
+        """Pickles as a plain str, since an exception may go to a process without fastframes."""
         return str, (str(self),)
 
 
@@ -31,12 +31,12 @@ def located(what: str, where: Provenance) -> str:
 
 
 def about_version(reason: Finding) -> str:
-    """Why a cached version missed, and where the guard stands that it failed."""
+    """Says why a cached version missed, and where the guard that failed comes from."""
     return located(f"Version {reason.name}\nThat guard stands", reason.where)
 
 
 def blaming(what: str, where: Provenance, *remarks: str) -> Note:
-    """A note like `located`, for the operation that has failed."""
+    """A note in the words of `located`, which also remembers the lines for `blamed_for`."""
     note = Note("\n".join([located(what, where), *remarks]))
     note.blames = where
     return note
@@ -68,7 +68,7 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 def chain_of(error: BaseException, earlier: BaseException | None) -> Iterator[BaseException]:
-    """`error` and those that it was raised for, up to one that was being handled all along."""
+    """Yields `error` and its causes, up to `earlier`, which was being handled all along."""
     seen = {id(None), id(earlier)}
     link: BaseException | None = error
     while link is not None and id(link) not in seen:

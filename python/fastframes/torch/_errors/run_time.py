@@ -15,10 +15,7 @@ from torch.fx import Node
 from .. import _faults, _settings
 from .._internals import dynamo, export, fx, shapes
 from .._stacks import source_map
-from .._stacks.node_text import (
-    provenance_of,
-    stack_of,
-)
+from .._stacks.node_text import provenance_of, stack_of
 from .notes import add_note, blaming, notes_on
 from .shapes import guards_note, messages_of
 from .shared_bodies import as_called_from
@@ -27,20 +24,20 @@ _HOOKS = ("errors", "passes")
 
 
 def watch_compiled_graph(_: None, output_graph: Any, name: str, value: Any) -> None:
-    """Backends call a graph's `forward` directly, past the module's own error handler."""
+    """Wraps Dynamo's compiled graph, since backends call it past the module's error handler."""
     if dynamo.is_compiled_graph(output_graph, name) and callable(value):
         watched = _faults.shielded(value, _HOOKS, "a compiled graph", failed=note_failed_call)
         output_graph.global_scope[name] = watched
 
 
 def note_handled_error(*args: object, **kwargs: object) -> None:
-    """A GraphModule walks the traceback of every error, before it may cut that traceback off."""
+    """Adds the note while a GraphModule handles an error, before it cuts the traceback."""
     if (error := sys.exc_info()[1]) is not None:
         note_failed_call(error)
 
 
 def note_failed_call(error: BaseException, /, *args: object, **kwargs: object) -> None:
-    """Name the model's line for the innermost generated frame in the traceback that has one."""
+    """Names the model's line for the innermost generated frame that has one."""
     is_on = not _settings.active_hooks.isdisjoint(_HOOKS)  # A compiled graph outlives its hook.
     if not is_on or not isinstance(error, Exception) or notes_on(error):
         return
@@ -69,7 +66,7 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
 
 
 def _running_calls(frame: FrameType) -> Iterator[Node]:
-    """The nodes of the graphs around this frame's that stand at a call of a shared body."""
+    """Yields the calls of shared bodies that are under way around `frame`."""
     for outer, lineno in traceback.walk_stack(frame.f_back) if frame.f_back else ():
         node = source_map.node_of_frame(outer, lineno)
         if node is not None and fx.calls_shared_body(node):
@@ -77,7 +74,7 @@ def _running_calls(frame: FrameType) -> Iterator[Node]:
 
 
 def _input_guard_note(placeholders: list[Any], inputs: list[Any]) -> str | None:
-    """The lines whose shape guards these inputs break."""
+    """A note with the lines whose shape guards these inputs break."""
     shape_env = next(filter(None, map(shapes.shape_env_of, placeholders)), None)
     if shape_env is None or len(placeholders) != len(inputs):
         return None

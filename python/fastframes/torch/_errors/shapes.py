@@ -8,9 +8,7 @@ from torch.fx import Node
 
 from .._internals import shapes
 from .._stacks import current
-from .._stacks.node_text import (
-    stack_of,
-)
+from .._stacks.node_text import stack_of
 from .._stacks.shape_env import provenance_of_captured, provenance_of_location
 from .._stacks.stand_ins import CheckStack
 from .notes import add_note, located
@@ -33,7 +31,7 @@ def note_data_dependence(
 
 
 def messages_of(node: Node) -> Iterator[str]:
-    """For a runtime assert, what the `torch._check` behind it was given to say."""
+    """Yields the message of the `torch._check` behind a runtime assert's node."""
     condition = node.args[0] if node.target is shapes.ASSERT else None
     if not isinstance(condition, Node) or not (shape_env := shapes.shape_env_of(condition)):
         return
@@ -46,9 +44,7 @@ def messages_of(node: Node) -> Iterator[str]:
         ):
             try:
                 yield f"Its message: {check.stack.message()}"
-            except (
-                Exception
-            ) as error:  # It ran on real values in eager mode, and here on fake ones.
+            except Exception as error:  # It was written for real values, and these are fake.
                 yield f"Its message cannot be worked out from the trace: {type(error).__name__}"
 
 
@@ -62,7 +58,7 @@ def guards_note(shape_env: Any, guards: list[Guard]) -> str | None:
 
 
 def _readable_names(shape_env: Any) -> dict[str, str]:
-    """A symbol goes by its `Dim`'s name, or else by its input's."""
+    """Maps each symbol to the name of its `Dim`, or else to that of its input."""
     names: dict[str, str] = {}
     for symbol, source, dim in shapes.input_symbols(shape_env):
         names.setdefault(str(symbol), dim or source)
@@ -112,7 +108,7 @@ def violating_guards(shape_env: Any, message: str) -> list[Guard]:
 
 
 def _comes_from_the_check(guard: Guard) -> bool:
-    """Checking derived `Dim`s adds guards too, and no line of the model is behind those."""
+    """Whether torch added a guard while it checked derived `Dim`s, at no line of the model."""
     return shapes.checks_constraints(getattr(guard.sloc, "stack", ()))
 
 

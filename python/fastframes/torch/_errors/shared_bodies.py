@@ -1,4 +1,4 @@
-"""A `nested_compile_region` is traced once, so its nodes have the callers of its first call."""
+"""Corrects the callers of a `nested_compile_region`, whose nodes have those of its first call."""
 
 from collections.abc import Sequence
 

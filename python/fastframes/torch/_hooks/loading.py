@@ -17,7 +17,7 @@ class Part:
 
     patches: tuple[Patch, ...]
     assumptions: tuple[Assumption, ...] = ()
-    gives: str = ""  # What the user goes without if it is missing. A hook's core has no words.
+    gives: str = ""  # What the user loses if it is missing. Empty for a hook's core.
     since: str = ""  # The first release that can support it. An older one is no cause to warn.
 
     @property
@@ -27,7 +27,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Hook:
-    """It stays off if its core is missing. A missing extra costs only itself."""
+    """The patches of one hook. It stays off without its core, but not for a missing extra."""
 
     core: Part
     extras: tuple[Part, ...] = ()
@@ -54,7 +54,7 @@ class LoadedHook:
                 break
 
     def find_targets(self, just_imported: str | None) -> None:
-        """In the modules that have been imported since the last time."""
+        """Looks for targets in the modules that have been imported since the last call."""
         for part, found in list(self._targets.items()):
             try:
                 for patch in part.patches:
@@ -71,7 +71,7 @@ class LoadedHook:
                 del found[patch]
 
     def patches(self) -> dict[Patch, list[str]]:
-        """Those whose modules have been imported, with their targets."""
+        """The patches whose modules have been imported, each with its targets."""
         return {patch: at for found in self._targets.values() for patch, at in found.items()}
 
     def awaited_modules(self) -> Iterator[str]:
@@ -87,7 +87,7 @@ class LoadedHook:
 
 
 def _problem_in_source(part: Part) -> str | None:
-    """Torch's source tells of most missing targets before their modules are imported."""
+    """Says why this torch cannot support a part, if its source shows that without an import."""
     if part.is_too_new:
         return f"it needs torch {part.since}, and cannot work"
     try:

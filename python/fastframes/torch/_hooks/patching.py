@@ -56,7 +56,7 @@ class Patch:
         self._first_name_that(lambda target: assume(target).check())
 
     def targets(self) -> list[str]:
-        """Its module must have been imported. Raises MissingInTorchError."""
+        """Finds the functions to wrap, once the module is imported. Raises MissingInTorchError."""
         if self.each is not None:
             return [f"{self.module}:{path}" for path in self.each(sys.modules[self.module])]
         try:
@@ -123,13 +123,13 @@ class _Site:
             self._original = imported
 
     def is_current(self) -> bool:
-        """False once someone has replaced the attribute, or has imported its module anew."""
+        """Whether nobody has replaced the attribute, or has imported its module anew."""
         present = vars(self._owner).get(self._name)
         is_ours = present is self._original or present is self._replacement
         return is_ours and sys.modules.get(self._target.partition(":")[0]) is self._module
 
     def set_layers(self, layers: Layers) -> tuple[object, object]:
-        """Returns what should no longer stand for the target, and what should."""
+        """Puts these patches in force. Returns the target's old and new value, for importers."""
         self.layers, function = None, self._function
         for patch, hooks in sorted(layers.items(), key=lambda layer: layer[0].outermost):
             function = shielded(function, hooks, self._target, **patch.callbacks)
@@ -165,7 +165,7 @@ def apply_only(wanted: dict[str, Layers]) -> None:
 
 
 def _swap_in_importers(new_by_old_id: dict[int, object]) -> None:
-    """`from module import target` copies whatever stood there at the time, under any name."""
+    """Updates the copies that `from module import target` has made, under whatever name."""
     old_ids = set(new_by_old_id)
     for module in list(sys.modules.values()):
         namespace = namespace_of(module)

@@ -3,13 +3,7 @@
 from typing import Any
 
 from .._faults import Callback
-from .._internals import (
-    compiles,
-    dynamo,
-    guards,
-    inductor,
-    shapes,
-)
+from .._internals import compiles, dynamo, guards, inductor, shapes
 from .._recompiles import reasons
 from .._recorder import compiles as compile_events
 from .._recorder import events, kernels, shape_guards, timing

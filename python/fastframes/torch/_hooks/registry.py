@@ -212,7 +212,7 @@ def _layers_by_target() -> dict[str, patching.Layers]:
 
 
 def _wait_for_imports() -> None:
-    """Another thread may be halfway through a module, and past the point where we would see it."""
+    """Lets other threads finish importing our targets, which our import watcher would miss."""
     for module in {patch.module for hook in TABLES.values() for patch in hook.patches}:
         if sys.modules.get(module) is not None and not _on_import.is_imported(module):
             importlib.import_module(module)

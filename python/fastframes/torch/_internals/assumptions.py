@@ -17,7 +17,7 @@ class MissingInTorchError(Exception):
 
 
 class Assumption(NamedTuple):
-    """That `where`, such as "module:Class.method", is defined, and its module has these texts."""
+    """A claim that `where`, such as "module:Class.method", exists in a module with `texts`."""
 
     where: str
     texts: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ def _definitions(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
 
 
 def is_plainly_defined(source: bytes, names: list[str]) -> bool:
-    """True only where `is_defined` would be, for a definition that is laid out in the usual way.
+    """A quick `is_defined`, which sees only definitions that are laid out in the usual way.
 
     Parsing torch's larger modules would make turning the hooks on take seconds.
     """
@@ -89,7 +89,7 @@ def _is_quoted(source: bytes, start: int, end: int) -> bool:
 
 
 def _is_in_code(source: bytes, text: str) -> bool:
-    """A comment may go on speaking of what the code has lost."""
+    """Whether `text` stands outside comments, which may speak of what the code has lost."""
     at = -1
     while (at := source.find(text.encode(), at + 1)) >= 0:
         if not source[source.rfind(b"\n", 0, at) + 1 : at].lstrip().startswith(b"#"):

@@ -32,7 +32,7 @@ def engine_code() -> CodeType:
 
 
 def running_derivative() -> tuple[int, bool] | None:
-    """Its number, and whether it got that after its forward operation ran, not before."""
+    """The running derivative's number, and whether it was numbered after its forward operation."""
     function = torch._C._current_autograd_node()
     if function is None:
         return None
@@ -50,7 +50,7 @@ def is_replayed_view(node: Node) -> bool:
 
 
 def may_hide_writes() -> bool:
-    """Under functionalization a write makes no node that writes."""
+    """Whether functionalization is on, under which a write makes no node that writes."""
     return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.Functionalize)
 
 
@@ -92,7 +92,7 @@ def says_saved_tensor_changed(error: BaseException) -> bool:
 
 
 def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
-    """For each tangent, the nodes of its output. A tensor subclass has one for each part."""
+    """Lists the output nodes of each tangent. A tensor subclass has one for each of its parts."""
     output = joint.graph.output_node()
     by_output: dict[object, list[Node]] = {}
     for description, node in zip(output.meta.get("desc", ()), output.args[0], strict=False):  # type: ignore[arg-type]
@@ -105,7 +105,7 @@ def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
 
 
 def backward_methods(function_module: ModuleType) -> list[str]:
-    """The engine enters a compiled backward through these."""
+    """Names the methods through which autograd's engine enters a compiled backward."""
     present = vars(function_module.BackwardCFunction)
     return [f"BackwardCFunction.{name}" for name in ("apply", "apply_boxed") if name in present]
 

@@ -27,7 +27,7 @@ OUTCOMES = (
 
 
 def compile_context() -> object:
-    """One object for each compile. Torch enters it again when it compiles the backward graph."""
+    """Torch's object for the running compile. It enters that again for the backward graph."""
     return torch._guards.CompileContext.try_get()
 
 
@@ -45,12 +45,12 @@ def is_graph_break(error: BaseException) -> bool:
 
 
 def skips_frame(error: BaseException) -> bool:
-    """Dynamo passes over these without `suppress_errors`."""
+    """Whether Dynamo runs a frame eagerly after this error, even without `suppress_errors`."""
     return dynamo.is_a(error, "Unsupported", "UserError", "SkipFrame")
 
 
 def gives_up_quietly(error: BaseException) -> bool:
-    """Torch 2.9 ends such a compile as it does that of a function with no tensor operation."""
+    """Whether this is a fallback that torch 2.9 ends as if the frame had no tensor operation."""
     is_empty = re.search("no content in function call|No ops traced", message_of(error))
     return dynamo.is_a(error, "SkipFrame") and not is_empty
 
@@ -68,14 +68,14 @@ def own_words_of(error: BaseException) -> str:
 
 
 def logged_break(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, list[FrameSummary]]:
-    """From the arguments of `log_graph_break`. Older releases pass it no exception."""
+    """The reason and the frames among the arguments of `log_graph_break`."""
     reason = kwargs.get("reason") or next(arg for arg in args if isinstance(arg, str))
     frames = traced_frames(kwargs.get("exc")) or kwargs.get("user_stack")
     return reason, frames or torch._guards.TracingContext.extract_stack()
 
 
 def headline_of(reason: str) -> str:
-    """A break's message has its kind on the line before the explanation."""
+    """The kind of a graph break, which its message has on the line before the explanation."""
     kind = re.search(r"(.*)\n  Explanation: ", reason)
     return kind[1].strip() if kind else reason.strip().partition("\n")[0]
 
@@ -85,7 +85,7 @@ def enters_compiled_code(frame: Frame) -> bool:
 
 
 def place_of(summary: FrameSummary) -> tuple[tuple[str, int | None], tuple[int | None, ...]]:
-    """The line, and the columns if this Python and this torch have them."""
+    """A frame's line, and its columns if this Python and this torch have them."""
     columns = (getattr(summary, name, None) for name in ("colno", "end_colno"))
     return (summary.filename, summary.lineno), tuple(columns)
 
@@ -95,7 +95,7 @@ def start_of(code: CodeType) -> Frame:
 
 
 def without_resumed(frames: Sequence[Frame]) -> list[Frame]:
-    """After a graph break a function calls its own rest, and is no caller of that."""
+    """Drops each frame that only calls the rest of its own function, after a graph break."""
 
     def resumes(frame: Frame, callee: Frame) -> bool:
         return callee.name.startswith(_RESUME) and callee.filename == frame.filename
@@ -106,5 +106,5 @@ def without_resumed(frames: Sequence[Frame]) -> list[Frame]:
 
 
 def callers_of(start: Frame, running: Stack) -> Stack:
-    """For the rest of a function after a graph break, those of the function."""
+    """The callers of the function at `start`. Its rest after a graph break has the same ones."""
     return Stack(without_resumed([*running, start])[:-1])

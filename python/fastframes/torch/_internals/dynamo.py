@@ -72,7 +72,7 @@ def tracing_context() -> Any:
 
 
 def running_translator(context: Any) -> Any:
-    """None unless Dynamo stands at an instruction, as it does not while the backend runs."""
+    """The translator that stands at an instruction. There is none while the backend runs."""
     if context.loc_in_frame is None:
         return None
     thread = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
@@ -89,7 +89,7 @@ def caller_of(translator: Any) -> Any:
 
 
 def position_of(translator: Any) -> tuple[CodeType, int, tuple[Any, ...]]:
-    """The code, the line, and where known the last line and the columns."""
+    """A translator's code and line, and where known the last line and the columns."""
     code = translator.f_code
     lineno = translator.lineno if translator.lineno > 0 else code.co_firstlineno
     positions = getattr(translator.current_instruction, "positions", None)
@@ -112,7 +112,7 @@ def module_behind(translator: Any) -> object:
 
 
 def higher_order_calls(higher_order_ops: ModuleType) -> list[str]:
-    """The methods that trace the bodies of higher-order ops."""
+    """Names the methods that trace the bodies of higher-order ops."""
     bases = (
         higher_order_ops.TorchHigherOrderOperatorVariable,
         higher_order_ops.AutogradFunctionApplyVariable,
@@ -138,7 +138,7 @@ def aliased_nodes_in(message: str) -> set[str]:
 
 
 def is_a(error: BaseException, *class_names: str) -> bool:
-    """Whether it is one of these exceptions of Dynamo's. A release may lack some of them."""
+    """Whether `error` is of one of these classes of Dynamo's. A release may lack some of them."""
     module = sys.modules.get("torch._dynamo.exc")
     return issubclass(type(error), tuple(getattr(module, name, ()) for name in class_names))
 
@@ -163,7 +163,7 @@ def is_compiled_graph(output_graph: Any, global_name: str) -> bool:
 
 
 def guards_of(output_graph: Any) -> Iterator[tuple[str, str, Any]]:
-    """Each guard's name, what it checks and its user frames. Shape guards are the ShapeEnv's."""
+    """Yields each guard's name, what it checks and its user frames. Shape guards are left out."""
     for guard in output_graph.guards:
         check = guard.create_fn_name()
         if check == "SHAPE_ENV":

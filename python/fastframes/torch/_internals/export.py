@@ -54,7 +54,7 @@ def checked_inputs(frame: FrameType) -> tuple[list[Any], list[Any]] | None:
 
 
 def leaked_tensor(error: BaseException, frames: list[FrameType]) -> object:
-    """`_export_for_training` raises this error while it looks at the tensor."""
+    """The fake tensor that export complains of, from the frame that raised `error`."""
     is_leak = frames and message_of(error).startswith(_LEAK)
     return frames[-1].f_locals.get("val") if is_leak else None
 
@@ -64,7 +64,7 @@ def calls_input_guards(node: Node) -> bool:
 
 
 def inputs_of_guards(frames_inside: list[FrameType]) -> list[Any]:
-    """Not from the graph's own frame, which has dropped the inputs that it does not use."""
+    """The inputs that `_guards_fn` was given. The graph's own frame has dropped unused ones."""
     return list(next((f.f_locals["args"] for f in frames_inside if "args" in f.f_locals), []))
 
 
@@ -85,19 +85,19 @@ def input_sizes(placeholders: list[Node], paths: list[Any]) -> Iterator[tuple[st
 
 
 def code_of_guards(module: Any) -> CodeType:
-    """`dont_skip_tracing` puts two wrappers around it."""
+    """The code of a `_guards_fn`, inside the two wrappers of `dont_skip_tracing`."""
     function = inspect.getclosurevars(module.forward).nonlocals["func"]
     code: CodeType = inspect.unwrap(function).__code__
     return code
 
 
 def condition_at(conditions: list[str], lineno: int) -> str:
-    """The generated function checks one on each line, from its third."""
+    """The condition that a line of `_guards_fn` checks. There is one a line, from the third."""
     return conditions[lineno - 3]
 
 
 def switches_mode(node: Node) -> bool:
-    """Such nodes mark where a region starts and ends, and compute nothing in it."""
+    """Whether a node only marks the start or end of a region, such as one under autocast."""
     name = getattr(node.target, "__name__", "")
     return name in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
 

@@ -70,7 +70,7 @@ def live_tensors(tracer: Any) -> list[tuple[object, Node]]:
 
 
 def is_loading(tracer: object) -> bool:
-    """Loading a saved GraphModule traces its code again."""
+    """Whether a tracer is loading a saved GraphModule, which traces its code again."""
     return type(getattr(tracer, "root", None)) is graph_module._CodeOnlyModule
 
 
@@ -87,7 +87,7 @@ def set_tracer_class(holder: Graph | GraphModule, tracer_class: Any) -> None:
 
 
 def move_signature_into_torch(function: FunctionType, *args: object, **kwargs: object) -> None:
-    """`fake_signature` builds its wrapper with `eval`, which would pass for the user's code."""
+    """Renames the file of `fake_signature`'s wrapper, which would pass for the user's code."""
     from torch.fx.experimental.proxy_tensor import fake_signature
 
     maker = fake_signature.__code__
@@ -97,7 +97,7 @@ def move_signature_into_torch(function: FunctionType, *args: object, **kwargs: o
 
 
 def reads_inner_tensor(node: Node) -> bool:
-    """Export takes a tensor subclass apart with these."""
+    """Whether a node is one of those with which export takes a tensor subclass apart."""
     target: Any = node.target
     return is_operator(target) and target._opname == "access_subclass_inner_tensor"
 
@@ -116,7 +116,7 @@ def writes(node: Node) -> bool:
 
 
 def matched_by_fuser(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Node]:
-    """From the arguments of `DefaultFuseHandler.fuse`, which has them in nested lists."""
+    """The matched nodes among the arguments of `DefaultFuseHandler.fuse`."""
     pattern = kwargs["matched_node_pattern"] if "matched_node_pattern" in kwargs else args[6]
     return [leaf for leaf in tree_leaves(pattern) if isinstance(leaf, Node)]
 
@@ -185,7 +185,7 @@ def interpreted_node(run_frame: FrameType) -> Node | None:
 
 
 def saves_current_code(reduced: tuple[Any, ...], module: GraphModule) -> bool:
-    """Pickle, unlike a package, takes the code as it was before the graph's last edit."""
+    """Whether the saved code is up to date. Pickle takes it from before the graph's last edit."""
     load, (state, _) = reduced
     return load is graph_module.reduce_package_graph_module or state.get("_code") == code_of(module)
 
@@ -214,5 +214,5 @@ class NodeNamer:
 
 
 def calls_shared_body(node: Node) -> bool:
-    """What a call of a `nested_compile_region` becomes."""
+    """Whether a node is the call of a `nested_compile_region`."""
     return getattr(node.target, "__name__", None) == "invoke_subgraph"

@@ -46,18 +46,18 @@ def sourced_inputs(graph: Graph) -> Iterator[tuple[str, Node]]:
 
 
 def verbose_shape_guards(produced: list[Any], kwargs: dict[str, Any]) -> list[str]:
-    """From the result of `produce_guards_verbose`: each condition, with its locations after it."""
+    """The conditions in the result of `produce_guards_verbose`, each with its locations."""
     by_language = dict(zip(kwargs.get("langs", ()), produced, strict=False))
     return by_language["verbose_python"].exprs if "verbose_python" in by_language else []
 
 
 def guard_being_printed(frame: FrameType) -> Any:
-    """The ShapeGuard that the caller of a printer is at, if it is at one."""
+    """The ShapeGuard that `frame` is turning into code, if it is at one."""
     return frame.f_locals["guard"] if frame.f_code.co_name == "issue_guard" else None
 
 
 def locations_of_fact(shape_env: Any, condition: str) -> list[Any]:
-    """For a condition that restates what an input's size was fixed at, or the ends of its range."""
+    """The locations behind a condition that restates an input size's fixed value or range."""
     source, equals, _ = condition.partition(" == ")
     if equals:
         return [shape_env.replacements_slocs.get(shape_env.source_to_var.get(source))]
@@ -72,12 +72,12 @@ def locations_of_fact(shape_env: Any, condition: str) -> list[Any]:
 
 
 def is_about_new_symbol(location: Any) -> bool:
-    """Such a location explains torch's own rule, and lies where a tensor is first seen."""
+    """Whether a location explains a rule of torch's own. It lies where a tensor is first seen."""
     return isinstance(location.framework_loc, str)
 
 
 def failed_check(verdict: Any) -> tuple[list[str], list[FrameSummary]]:
-    """From the result of `check_verbose`: the failed guard's conditions, and its frames."""
+    """The conditions and frames of the failed guard, from the result of `check_verbose`."""
     return list(verdict.verbose_code_parts), list(getattr(verdict, "user_stack", None) or ())
 
 
@@ -87,12 +87,12 @@ def names_of(manager: Any, f_locals: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_in_reason(code: str) -> str:
-    """`strip_local_scope`."""
+    """Spells code as torch's reasons do, with `x` for `L['x']`. See `strip_local_scope`."""
     return re.sub(r"""L\[\s*['"](.*?)['"]\s*\]""", r"\1", code)
 
 
 def condition_in(reason_or_code: str) -> str:
-    """Up to the comment, which a `#` inside a string does not start."""
+    """The first line of a reason or of a guard's code, without its comment."""
     line = reason_or_code.partition("\n")[0]
     tokens = re.finditer(r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|  # """, line)
     comment = next((token.start() for token in tokens if token[0] == "  # "), None)
@@ -142,7 +142,7 @@ def layout_of(value: Any) -> dict[str, tuple[int, ...]]:
 
 
 def facts_of_tensor(value: Any) -> dict[str, str]:
-    """What a plain tensor has, in the form of `expected_of_tensor`. No mode notices."""
+    """Describes a plain tensor in the form of `expected_of_tensor`, unseen by any mode."""
     if not (layout := layout_of(value)):
         return {}
     with torch._C.DisableTorchFunction():
@@ -155,7 +155,7 @@ def without_remark(condition: str) -> str:
 
 
 def is_helper(function: str) -> bool:
-    """Whether it is one of those that check their first argument."""
+    """Whether a function in a guard's code is one of Dynamo's checks on its first argument."""
     return function.startswith("___check_")
 
 
@@ -174,7 +174,7 @@ def is_other_backend(reason: str) -> bool:
 
 
 def checks_of(manager: Any) -> list[tuple[Reads, Any]]:
-    """The checks on a manager's own value, in order. Each takes it and says whether it fits."""
+    """Lists the checks on a manager's own value. Each takes a value and says whether it fits."""
     leaves = ((type(leaf).__name__, leaf) for leaf in manager.get_leaf_guards())
     return [(_CHECKS[name], leaf) for name, leaf in leaves if name in _CHECKS]
 
@@ -192,7 +192,7 @@ def children_of(manager: Any) -> Iterator[tuple[str, Any]]:
 
 
 def float_inputs(output_graph: Any) -> dict[Any, Node]:
-    """Dynamo passes a dynamic float as a tensor. By symbol, the node that takes it out again."""
+    """Maps the symbol of each dynamic float to the node that takes it out of its tensor."""
     nodes = output_graph.graph.find_nodes(op="call_method", target="item", sort=False)
     values = ((node.meta.get("example_value"), node) for node in nodes)
     return {

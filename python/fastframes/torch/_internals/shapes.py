@@ -78,7 +78,7 @@ def runtime_asserts(shape_env: Any) -> Iterator[Any]:
 
 
 def message_of_check(frame: FrameType | None) -> Callable[[], object] | None:
-    """What was given to the `torch._check` that `frame` works for."""
+    """The message function of the `torch._check` that `frame` runs inside, if any."""
     while frame is not None and frame.f_code.co_filename.startswith(files.TORCH):
         if frame.f_code is torch._check_with.__code__:
             message = frame.f_locals["message"]
@@ -102,7 +102,7 @@ def located_facts(shape_env: Any) -> Iterator[tuple[object, object]]:
 
 
 def symbols_in_order(shape_env: Any) -> list[Any]:
-    """Their names come from those of the user's variables, and their order does not."""
+    """The symbols in the order of their making, which unlike their names survives a rename."""
     return list(shape_env.var_to_range)
 
 
@@ -130,7 +130,7 @@ def input_symbols(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, str, st
 
 
 def original_expression(size: torch.SymInt | torch.SymFloat) -> Any:
-    """`node.expr` would give what guards have since replaced the input's own symbol with."""
+    """A size's own symbol. `node.expr` would give what guards have since replaced it with."""
     return size.node._expr
 
 
@@ -139,7 +139,7 @@ NotedLocation = tuple[str | None, set[str], list[FrameSummary], tuple[str, int, 
 
 
 def note_location(framework_loc: str | None, context: Any) -> NotedLocation:
-    """What `_get_stack_summary` reads besides the real stack."""
+    """Notes all that `_get_stack_summary` reads besides the real stack."""
     passed_over = sys.modules[MODULE].uninteresting_files()
     if context is None:
         return framework_loc, passed_over, [], None

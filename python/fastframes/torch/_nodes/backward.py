@@ -14,7 +14,7 @@ from .views import RecentViews
 
 
 class BackwardLabeller:
-    """For `make_fx`, which sees backward operations too."""
+    """Labels the nodes of a `make_fx` trace, which sees backward operations too."""
 
     def __init__(self, labeller: Labeller) -> None:
         self._label = labeller.label_function()
@@ -34,7 +34,7 @@ class BackwardLabeller:
         self._forward_texts.add(node.meta.get("stack_trace"))
 
     def _label_derivative(self, node: torch.fx.Node, forward: str) -> None:
-        """Any other stack that it was handed is coarser, or that of the call of `backward`."""
+        """Overwrites the stack that the node was handed: a coarser one, or `backward()`'s."""
         # A custom `backward`, a hook or a recomputation has lines of its own.
         if not self._inside_engine.frames():
             is_sum = (node.meta.get("stack_trace") or "").endswith(SUM_OF_GRADIENTS)

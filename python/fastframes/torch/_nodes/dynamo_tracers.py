@@ -9,15 +9,11 @@ from ..._provenance import traced_from
 from .._internals import files
 from .._stacks import current, dynamo_frames, node_text
 from .._stacks.indirect import node_texts_at, runs_graph
-from .._stacks.node_text import (
-    retraced,
-    stack_of,
-    text_of,
-)
+from .._stacks.node_text import retraced, stack_of, text_of
 
 
 def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
-    """Torch then skips its own, slower formatting, since the node has a stack."""
+    """Gives a new node its stack. Torch then skips its own, slower formatting."""
     translator = tracer.output_graph.current_tx
     if node.op == "output" or translator is None or node.meta.get("stack_trace"):
         return
@@ -34,7 +30,10 @@ def label(node: Node, tracer: Any, *args: object, **kwargs: object) -> None:
 
 
 def _is_for_starting_line(outwards: list[Frame]) -> bool:
-    """Not in a graph that is traced again, nor in a higher-order op, whose graph others reuse."""
+    """Whether a node with no user frames may name the line that started the trace.
+
+    It may not in a graph that is traced again, nor in a higher-order op, whose graph others reuse.
+    """
     return not runs_graph(outwards) and not outwards[-1].filename.startswith(files.HIGHER_ORDER_OPS)
 
 
@@ -44,7 +43,7 @@ def remember_stack(tracer: object, tx: object, node: Node) -> tuple[Node, str] |
 
 
 def restore_stack(_: None, remembered: tuple[Node, str]) -> None:
-    """Inlining a GraphModule, torch copies the old node's stack. Ours also has the callers."""
+    """Puts our stack back, with its callers, after torch copied that of an inlined node over it."""
     node, text = remembered
     if node.meta["stack_trace"] is not text and stack_of(node):
         node_text.write(node, text, overwrite=True)

@@ -12,11 +12,7 @@ from .._graphs import reachable
 from .._internals import fx
 from .._side_table import SideTable
 from .._stacks import node_text
-from .._stacks.node_text import (
-    lacks_stack,
-    provenance_of,
-    text_of,
-)
+from .._stacks.node_text import lacks_stack, provenance_of, text_of
 
 # Without a bound, a pass that erases nothing until its end could take quadratic time.
 _MAX_SUPERSEDED = 64
@@ -33,7 +29,7 @@ def text_of_nodes(nodes: Iterable[Node]) -> str | None:
 
 
 def superseded_with(old: Node) -> list[Node]:
-    """`old`, which nothing uses any more, and the operations that only it needed."""
+    """Lists `old`, which nothing uses any more, and the operations that only it needed."""
     return reachable([old], _serves_only)
 
 
@@ -46,7 +42,7 @@ def _serves_only(_: Node, source: Node, found: dict[Node, None]) -> bool:
 
 
 def before_folding(old: Node, new: Node) -> None:
-    """A batch norm that gives way to its own input has been folded into that layer's weights."""
+    """Adds a batch norm's line to the layer that replaces it, into whose weights it was folded."""
     norm = old.args[0] if old.target is operator.getitem else old
     if not isinstance(norm, Node) or norm.args[:1] != (new,) or new.op == "placeholder":
         return
@@ -55,7 +51,7 @@ def before_folding(old: Node, new: Node) -> None:
 
 
 def after_fusing_modules(fused: Node, *args: Any, **kwargs: Any) -> None:
-    """In FX graph mode quantization."""
+    """Gives a module that FX graph mode quantization has fused the lines of all its parts."""
     if text := text_of_nodes([fused, *sorted(fx.matched_by_fuser(args, kwargs))]):
         node_text.write(fused, text, overwrite=True)
 
@@ -63,7 +59,7 @@ def after_fusing_modules(fused: Node, *args: Any, **kwargs: Any) -> None:
 def after_replacing_pattern(
     matches: list[Any], gm: GraphModule, *args: object, **kwargs: object
 ) -> None:
-    """The replacement's own source is no line of the model."""
+    """Gives replacements the lines of what they replace. Their own source is not the model's."""
     for match in matches:
         pairs = match.nodes_map.items()
         replaced = [old for part, old in pairs if part.op.startswith("call_")]
@@ -103,7 +99,7 @@ def before_replacing_match(
 
 
 def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -> None:
-    """A node that serves several outputs, as attention in a joint graph, inherits from none."""
+    """Labels new nodes that inherited nothing, as those that serve several outputs do not."""
     text, users, old = state
     found = reachable(
         users, lambda _, source, __: source not in old and source.op == "call_function"
@@ -113,7 +109,7 @@ def after_replacing_match(_: object, state: tuple[str, list[Node], set[Node]]) -
 
 
 def restore_overwritten(graph: Graph) -> None:
-    """Quantization gives some replacements the whole `meta` of a weight, which has no line."""
+    """Labels again the replacements whose `meta` quantization has overwritten with a weight's."""
     if not (written := _written.get(graph)):
         return
     written[:] = [(reference, text) for reference, text in written if reference()]

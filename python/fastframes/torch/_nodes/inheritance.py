@@ -11,9 +11,7 @@ from torch.fx import Graph, Node
 from .._graphs import reachable
 from .._side_table import SideTable
 from .._stacks import node_text
-from .._stacks.node_text import (
-    lacks_stack,
-)
+from .._stacks.node_text import lacks_stack
 from . import fusion
 
 # Doing either without bound, for each replacement, would be quadratic.
@@ -26,9 +24,9 @@ class _Pass(NamedTuple):
 
     in_use: set[str]
     unused: set[str]  # Only from long searches. A short one is repeated, in case of edits since.
-    # They got their stack for feeding a replacement, and may yet replace a node of their own.
+    # The texts of nodes that only fed a replacement, and may yet replace a node of their own.
     provisional: dict[str, str]
-    # All that got their stack from us. This alone outlasts the pass.
+    # The nodes that got their stack from us. Only this field outlasts the pass.
     labelled: "set[weakref.ref[Node]]"
 
 
@@ -42,7 +40,7 @@ _passes: SideTable[_Pass] = SideTable()
 def before_replacing(
     old: Node, replace_with: object, *args: object, propagate_meta: bool = False, **kwargs: object
 ) -> _Replacement | None:
-    """Finds the new nodes now, while nothing depends on them. Old ones may lack a stack too."""
+    """Finds the new nodes while nothing uses them yet, since old ones may lack a stack too."""
     if propagate_meta and isinstance(replace_with, Node):
         _drop_inherited_stack(replace_with)
     text = old.meta.get("stack_trace")
@@ -99,7 +97,7 @@ def _state_of(graph: Graph) -> _Pass:
 
 
 def _drop_inherited_stack(node: Node) -> None:
-    """Torch refuses to propagate meta onto a node that has any, so ours must not be in the way."""
+    """Removes a stack that we gave, since torch propagates meta only onto a node with none."""
     if node.meta.keys() == {"stack_trace"} and weakref.ref(node) in _state_of(node.graph).labelled:
         node_text.write(node, None, overwrite=True)
 
@@ -111,7 +109,7 @@ def _nodes_in(value: object) -> list[Node]:
 
 
 def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node], list[Node]]:
-    """Those of `replacement` that are new, and the new nodes that were built to feed them."""
+    """The new nodes among `replacement`, and the new nodes that were built to feed them."""
     # A pass may have labelled the last of its nodes and not the others.
     fresh = [node for node in replacement if not node.users]
     roots: list[Node] = []
@@ -136,7 +134,7 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
 
 
 def _is_new(node: Node, fresh: list[Node], state: _Pass) -> bool:
-    """For a node that lacks a stack: whether only such nodes depend on it, and no output."""
+    """Whether a node without a stack feeds only other such nodes, and no output."""
     if node.name in state.in_use:
         return False
     for user in node.users:  # The common case in a long chain of new nodes.

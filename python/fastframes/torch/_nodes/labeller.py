@@ -13,10 +13,7 @@ from ..._provenance import NO_KNOWN_LINE, traced_from
 from .._internals import autograd, files, fx
 from .._stacks import current, node_text
 from .._stacks.indirect import runs_graph, verdicts_for
-from .._stacks.node_text import (
-    retraced,
-    text_of,
-)
+from .._stacks.node_text import retraced, text_of
 from .._stacks.source_map import is_generated, running_frames
 
 # A helper of such a name starts every trace, so its caller's line says more.
@@ -24,12 +21,12 @@ _TRACING_HELPERS = ("trace", "symbolic_trace")
 
 
 class Labeller:
-    """Made at a trace's first node, to work out once what holds for the whole trace."""
+    """Labels the nodes of one trace. It is made at the first, and works out what holds for all."""
 
     def __init__(
         self, tracer: Any, frame_filter: FrameFilter, *, asked: bool, by_default: bool = False
     ) -> None:
-        """It captures if the tracer `asked` for stacks, or `by_default` in the user's traces."""
+        """Captures stacks if the tracer `asked` for them, or `by_default` in the user's traces."""
         self.frame_filter = frame_filter
         self.verdicts = verdicts_for(frame_filter)
         self.hidden_code = _machinery_of(type(tracer))
@@ -84,7 +81,7 @@ class Labeller:
             node_text.write(node, text, overwrite=True)
 
     def _runs_subgraph(self) -> bool:
-        """An interpreter or autograd hands down a call's stack. Its graph has exact ones."""
+        """Whether a subgraph runs, whose own stacks are better than that of its call."""
         innermost = self.selector.frames()[-1:]
         return any(is_generated(frame.filename) for frame in innermost) and any(
             frame.f_code is fx.INTERPRETER_RUN or frame.f_code is autograd.engine_code()
@@ -104,7 +101,7 @@ class Labeller:
         return retraced(frames, original)
 
     def _inherited_text(self) -> str | None:
-        """A stack only where a graph that has stacks is being traced again."""
+        """The text for a node that is not captured, which only a retraced graph can give."""
         running = self.selector.frames()
         frames, original = current.user_frames(running, self.frame_filter)
         is_inherited = original or len(frames) > len(running.filter(self.frame_filter))

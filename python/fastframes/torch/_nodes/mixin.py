@@ -62,9 +62,9 @@ def _start_trace(tracer: Any) -> traces.Trace:
 
 
 def _class_to_save(tracer_class: type) -> Any:
-    """A saved module names its tracer, and should load where fastframes is not installed.
+    """The tracer class for a saved module to name, so that it loads without fastframes.
 
-    So name the base under the mixin, unless a class above it has methods that loading may need.
+    That is the base under the mixin, unless a class above it has methods that loading may need.
     """
     for base in tracer_class.__mro__:
         if issubclass(base, torch.fx.Tracer) and not issubclass(base, StackTraceMixin):

@@ -13,12 +13,7 @@ from .._graphs import nodes_in
 from .._internals import export, fx, shapes
 from .._side_table import SideTable
 from .._stacks import node_text
-from .._stacks.node_text import (
-    lacks_stack,
-    provenance_of,
-    stack_of,
-    text_of,
-)
+from .._stacks.node_text import lacks_stack, provenance_of, stack_of, text_of
 from .._stacks.shape_env import provenance_of_captured, provenance_of_location
 from .._stacks.stand_ins import CapturedStack
 
@@ -37,7 +32,7 @@ _texts_by_env: SideTable[dict[object, str]] = SideTable()
 
 
 def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
-    """`node` is a call that a pass has just added."""
+    """Labels a call that a pass has just added, if it is an assert or another of export's own."""
     target = node.target
     if target is shapes.ASSERT:
         if fx.emits_stacks():
@@ -49,7 +44,7 @@ def label_added_call(node: Node, *args: object, **kwargs: object) -> None:
 
 
 def _relabel_assert(node: Node) -> None:
-    """The nodes that compute its condition were added right before it."""
+    """Gives the check's line to an assert, and to the nodes that compute its condition."""
     expression = shapes.asserted_expression(node)
     if expression is None or not isinstance(condition := node.args[0], Node):
         return
@@ -74,7 +69,10 @@ def _relabel_assert(node: Node) -> None:
 
 
 def remember_loaded_checks(loaded: Any, *args: object, **kwargs: object) -> None:
-    """A loaded program gets a new ShapeEnv. Only its nodes know the lines of what that holds."""
+    """Takes the lines of a loaded program's symbols and asserts from its nodes.
+
+    Its ShapeEnv is a new one, which knows none of them.
+    """
     for _, node in nodes_in(loaded.graph_module):
         for symbol in shapes.symbols_made_by(node):
             if (stack := stack_of(node)) and (shape_env := shapes.shape_env_of(node)):
@@ -94,7 +92,7 @@ def text_of_check(graph: Graph, shape_env: Any, expression: str) -> str | None:
 
 
 def remember_redaction(shape_env: object, texts: Iterable[str | None], redactor: Redactor) -> None:
-    """A program's ShapeEnv is not redacted with it, since copies of the program share it."""
+    """Notes how a program was redacted. Its ShapeEnv is left alone, since copies share it."""
     _redactors.get_or_make(shape_env, dict).update(dict.fromkeys(filter(None, texts), redactor))
 
 

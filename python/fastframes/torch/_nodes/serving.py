@@ -3,14 +3,12 @@
 from torch.fx import GraphModule, Node
 
 from .._internals import fx, quantization
-from .._stacks.node_text import (
-    lacks_stack,
-)
+from .._stacks.node_text import lacks_stack
 from .inheritance import inherit_stack
 
 
 def label_serving_nodes(_: object, module: GraphModule, *args: object, **kwargs: object) -> None:
-    """That is the first node that uses the value or, for a result, the node that made it."""
+    """Gives each such node the line of its first user or, for a result, that of its input."""
     serving = [
         node
         for node in module.graph.nodes

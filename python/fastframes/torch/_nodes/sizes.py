@@ -1,5 +1,7 @@
-"""`make_fx` makes the node for a size when something first needs it, which may be an operation
-that does not last. In a graph that is traced again, the size keeps the line that it had.
+"""Keeps the line of a size's node when `make_fx` traces a graph again.
+
+It makes that node when something first needs the size, which may be an operation that does not
+last.
 """
 
 from typing import Any
@@ -10,9 +12,7 @@ from torch.fx import Graph, Node
 from .._internals import fx, shapes
 from .._side_table import SideTable
 from .._stacks import node_text
-from .._stacks.node_text import (
-    lacks_stack,
-)
+from .._stacks.node_text import lacks_stack
 from .._stacks.source_map import running_frames
 
 # By the ShapeEnv of a size too, since the symbols of two are equal if their names are.

@@ -14,18 +14,13 @@ from ..._provenance import made_at
 from .._graphs import reachable
 from .._internals import export, fx
 from .._stacks import node_text
-from .._stacks.node_text import (
-    lacks_stack,
-    provenance_of,
-    stack_of,
-    text_of,
-)
+from .._stacks.node_text import lacks_stack, provenance_of, stack_of, text_of
 from .fusion import text_of_nodes
 from .inheritance import end_pass, inherit_stack
 
 
 def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs: object) -> None:
-    """A stackless call of a subgraph lists the lines that the subgraph covers."""
+    """Gives each call of a subgraph that lacks a stack the lines that the subgraph covers."""
     graph = module.graph
     end_pass(graph)
     references = {call: [call] for call in graph.find_nodes(op="call_module", sort=False)}
@@ -48,7 +43,7 @@ def label_subgraph_calls(_: object, module: GraphModule, *args: object, **kwargs
 
 
 def _label_unpackings(call: Node, body: Graph) -> None:
-    """Each gets the line of the result that it takes."""
+    """Gives each `getitem` on a call the line of the result that it takes."""
     (results,) = body.output_node().args
     for user in call.users:
         if user.target is operator.getitem:
@@ -66,7 +61,7 @@ def _stacks_in(nodes: Iterable[Node]) -> list[tuple[Node, Stack]]:
 
 
 def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None:
-    """`unflatten` has turned flat nodes back into a call: give it the line that made the call."""
+    """Gives a call that `unflatten` has rebuilt from flat nodes the line that first made it."""
     call, flat_nodes, module_path = export.unflattened_call(module_frame, node_idx, end)
     if call is None or not (stacks := _stacks_in(flat_nodes)):
         return
@@ -78,7 +73,7 @@ def label_module_call(end: int | None, module_frame: Any, node_idx: int) -> None
 
 
 def _outside_module(node: Node, stack: Stack, module_path: str) -> Stack | None:
-    """`stack` up to the module's call. None unless each user's module shows as one `forward`."""
+    """Cuts `stack` at the module's call. None unless each user's module shows as one `forward`."""
     modules = export.modules_around(node)
     paths = [path for path, _ in modules]
     has_frame = [not is_built_in for _, is_built_in in modules]

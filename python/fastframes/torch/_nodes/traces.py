@@ -15,6 +15,8 @@ Label = Callable[[Node], None]
 
 
 class Trace(NamedTuple):
+    """How the nodes of one trace are labelled."""
+
     # `node_callbacks` in the extension reads the first three.
     graph: "weakref.ref[Graph]"
     hooks_label: Label | None

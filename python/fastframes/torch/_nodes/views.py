@@ -1,8 +1,7 @@
-"""On the first use of a view whose base was written to, autograd makes that view again.
+"""Gives a view that autograd makes again the line of the original view.
 
-The new one serves only for its derivative, and the operation goes on with the view that it was
-given. It does so too right after a write through the view. Each belongs to the
-line of the first.
+Autograd does that, for the view's derivative alone, on the first use of a view whose base was
+written to, and right after a write through a view.
 """
 
 import collections
@@ -78,7 +77,7 @@ def _is_alike(again: Node, first: Node) -> bool:
 
 
 def _repeats(again: Node, first: Node) -> bool:
-    """Only a write to the base gives the same view of the same memory another source."""
+    """Whether `again` is the same view of the same memory from another source, as after a write."""
     return (
         _is_alike(again, first)
         and (again.args[0] is not first.args[0] or autograd.is_replayed_view(first))

@@ -12,9 +12,7 @@ from ..._findings import Finding
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at, traced_from
 from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
-from .._stacks.node_text import (
-    read,
-)
+from .._stacks.node_text import read
 from .._stacks.shape_env import provenance_of_location
 from . import values
 from .sources import Reader
@@ -104,7 +102,7 @@ def closest_first() -> list[Finding]:
 
 
 def _failed_code(miss: _Miss) -> str:
-    """One guard checks all the conditions on sizes, and torch's message has the one that failed."""
+    """Picks the condition that failed, since one guard checks all the conditions on sizes."""
     return next((each for each in miss.conditions if guards.as_in_reason(each) in miss.message), "")
 
 

@@ -44,7 +44,7 @@ class Reader:
         self._indexes: dict[int, tuple[object, dict[Any, object]]] = {}
 
     def read(self, source: str, names: Mapping[str, object]) -> object:
-        """`names` holds `L` and `G`. The versions of one function may differ in their `G`."""
+        """The value of `source`. `names` holds `L`, and `G`, which may differ between versions."""
         key = source, id(names.get("G"))
         if key not in self._values:
             self._values[key] = self._value_of(parsed(source), names)
@@ -94,7 +94,7 @@ class Reader:
         return UNKNOWN
 
     def _entry(self, dictionary: Any, key: object) -> object:
-        """Among the plain keys alone: a real lookup may compare `key` with an object's `__eq__`."""
+        """Looks among plain keys alone, since a real lookup may call another key's `__eq__`."""
         if id(dictionary) not in self._indexes:
             items = list(itertools.islice(dict.items(dictionary), _MAX_KEYS))
             plain = {k: value for k, value in items if type(k) is str or type(k) is int}

@@ -18,7 +18,7 @@ _Names = Mapping[str, object]
 
 
 def changes_by_argument(root: Any, reader: Reader, names: _Names) -> list[int]:
-    """For each argument that has changed, how many of its values have. Torch stops at the first.
+    """Counts the changed values in each argument that has any. Torch stops at the first.
 
     The globals count as one argument, and so does each kind of global state.
     """
@@ -59,7 +59,7 @@ def _differences(expected: dict[str, str], value: object) -> int:
 
 
 def new_values(condition: str, reader: Reader, names: _Names) -> str:
-    """What a failed condition has met, in words such as " (now 0.5)". Empty if that is unknown."""
+    """Says what value a failed condition has met, as in " (now 0.5)". Empty if that is unknown."""
     subject = subject_of(condition)
     sources = _sources_in(parsed(guards.without_remark(condition)))
     numbers = [each for each in sources if is_exactly(reader.read(each, names), int, float)]
@@ -101,7 +101,7 @@ def _shown(value: Any) -> str:
 
 
 def subject_of(condition: str) -> str | None:
-    """The `x` in `x == 1`, `2 <= x <= 4` or `___check_obj_id(x, 123)`."""
+    """What a condition is about: `x` in `x == 1`, `2 <= x <= 4` or `___check_obj_id(x, 123)`."""
     expression = parsed(guards.without_remark(condition))
     operands: list[ast.expr] = []
     if isinstance(expression, ast.Compare):

@@ -12,7 +12,7 @@ from .._stacks.guard_location import UserLocation
 
 
 class Version(NamedTuple):
-    """It holds no node or model, and lives as long as the version's guards."""
+    """The lines behind one version's guards. It lives as long as they do, and holds no node."""
 
     first_uses: dict[str, str]  # By input, the text of the first operation on it.
     shape_guards: dict[str, list[UserLocation]]  # By the text that torch keeps for each.
@@ -33,7 +33,7 @@ def _in_the_making(shape_env: object) -> Version:
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
-    """A tensor's guard is made where Dynamo first sees it, which may be far from any use."""
+    """Notes the first operation on each input, since its guard is made wherever Dynamo sees it."""
     first_uses = _in_the_making(output_graph.shape_env).first_uses
     for source, node in guards.sourced_inputs(gm.graph):
         if node.users and (text := min(node.users).meta.get("stack_trace")):
@@ -41,7 +41,7 @@ def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs:
 
 
 class _Printing(NamedTuple):
-    """Torch writes a ShapeEnv's guards as code."""
+    """The scope in which torch writes a ShapeEnv's guards as code."""
 
     shape_env: object
     options: dict[str, Any]

@@ -8,9 +8,7 @@ from typing import Any
 from ..._core import Frame, Stack, collection_seconds, time_collection
 from ..._costs import COMPILE_SECONDS, Cost, place_of
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
-from .._stacks.node_text import (
-    read,
-)
+from .._stacks.node_text import read
 
 # What is being worked on. Its stacks are made only when the clock is read.
 # A node's text, the texts of a kernel's nodes, the user's frames, or None for no line.
@@ -22,14 +20,14 @@ UNSEEN = ""
 
 
 def time_collections(is_on: bool) -> None:
-    """A collection can take as long as a slow line, and the line that it interrupts is innocent."""
+    """Turns the timing of garbage collections on or off. No line is charged for one."""
     # By identity, since `==` would call the other callbacks' `__eq__`.
     others = [each for each in gc.callbacks if each is not time_collection]
     gc.callbacks[:] = [*others, time_collection] if is_on else others
 
 
 class Clock:
-    """Runs from the first `start` to the `stop` that matches it."""
+    """Times one compile. It runs from the first `start` to the `stop` that matches it."""
 
     def __init__(self, phase: str) -> None:
         self.account: Account = (phase, None)
@@ -55,7 +53,7 @@ class Clock:
             self.since = None
 
     def switch(self, account: Account) -> Account:
-        """Returns the account that was running."""
+        """Charges the time from now on to `account`. Returns the account that was running."""
         previous, self.account = self.account, account
         if (since := self.since) is not None:
             now = self.since = perf_counter()
@@ -67,7 +65,7 @@ class Clock:
         return previous
 
     def add_sample(self, account: Account, seconds: float) -> None:
-        """Places some of the UNSEEN time. The sampler's thread calls this, and nothing else."""
+        """Moves some of the UNSEEN time to a line. The sampler's thread calls only this."""
         self._sampled[account] += seconds
 
     def _accounts(self) -> dict[Account, float]:
@@ -95,7 +93,7 @@ class Clock:
 
 
 def _lines_of(subject: Subject) -> list[Provenance]:
-    """One for each line that shares the subject's time."""
+    """Lists the lines that share a subject's time."""
     if isinstance(subject, Stack):
         return [made_at(subject)]
     if isinstance(subject, frozenset):

@@ -54,7 +54,7 @@ def before_translating(translator: Any) -> tuple[Any, int] | None:
 
 
 def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> None:
-    """Dynamo may start again, give up on the frame, or end the compile with this error."""
+    """Records an attempt that raised. Dynamo may yet start again, or give up on the frame."""
     translator, mark = state
     if dynamo.is_a(error, "RestartAnalysis"):
         journal.discard(mark)
@@ -97,7 +97,7 @@ def before_converting_frame(*args: object, **kwargs: object) -> _Conversion:
 
 
 def after_converting_frame(result: object, conversion: _Conversion) -> None:
-    """`result` is the error, if Dynamo lets that through."""
+    """Records a compile that raised: as failed if `result` is its error, or else as a fallback."""
     if conversion.raised is not None:
         job, failed, fallback = conversion.raised
         if isinstance(result, BaseException):
@@ -107,7 +107,7 @@ def after_converting_frame(result: object, conversion: _Conversion) -> None:
 
 
 def start_measuring(metrics_context: object) -> None:
-    """Torch starts its own clock here: for a compile, and later for its backward graph."""
+    """Starts our clock with torch's: for a compile, and later again for its backward graph."""
     if scope := jobs.running():
         if scope.is_own_compile and not scope.job.clock.is_running:
             jobs.remember_context(scope.job)
@@ -125,7 +125,7 @@ def stop_measuring(*args: object, **kwargs: object) -> None:
 
 
 def note_recompile(*args: object, **kwargs: object) -> None:
-    """Also when torch raises at this point, under `error_on_recompile`."""
+    """Records a recompile, also if torch raises at this point, under `error_on_recompile`."""
     if (scope := jobs.own_compile()) is None:
         return
     messages = reasons.messages()
@@ -146,7 +146,7 @@ def note_break(*args: object, **kwargs: object) -> None:
 
 
 def _add_break(reason: str, frames: Any) -> None:
-    """Dynamo meets one break again in each function on the way to it, and in each recompile."""
+    """Records a break once. Dynamo meets it in each function on the way, and in each recompile."""
     if not jobs.is_in_backend():
         finding = describe.graph_break(reason, frames)
         journal.add_once(describe.call_site(frames), finding)
@@ -168,7 +168,7 @@ def before_export(mod: object, *args: object, **kwargs: object) -> JobScope | No
 
 
 def after_export(result: object, scope: JobScope) -> None:
-    """Export goes through several graphs, and the user gets the last. `result` may be an error."""
+    """Records an export's error, or the last of its graphs, which is the one that the user gets."""
     scope.job.clock.stop()
     if isinstance(result, BaseException):
         journal.add(_fail(scope, result))

@@ -20,9 +20,7 @@ from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._reading import is_plain, message_of, name_of, name_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
-from .._stacks.node_text import (
-    provenance_of,
-)
+from .._stacks.node_text import provenance_of
 from . import jobs
 from .journal import CallSite
 
@@ -54,7 +52,7 @@ def _call_text(node: Node) -> str:
 
 
 def _argument(value: Any) -> str:
-    """By its type alone, since a constant in a graph may be an object of the user's."""
+    """Spells an argument by its type alone, since a constant may be an object of the user's."""
     kind = type(value)
     if issubclass(kind, Node):
         return f"%{value.name}"
@@ -145,7 +143,7 @@ def failure(error: BaseException) -> Failure:
 
 
 def _ends_in_generated_code(error: BaseException) -> bool:
-    """And not in a custom op of the user's that this code has called."""
+    """Whether generated code raised the error, and not a custom op of the user's that it called."""
     ran = Stack.from_traceback(error.__traceback__)
     last = max((i for i, frame in enumerate(ran) if is_generated(frame.filename)), default=len(ran))
     return not ran[last:].filter(_settings.frame_filter)

@@ -34,7 +34,7 @@ class Job:
 class JobScope:
     """A compile, an export or a trace under way, or the backend's work for one."""
 
-    job: Job  # That of the outermost scope.
+    job: Job  # Nested scopes all have the outermost one's job.
     depth: int = 1  # How many compiles, exports and traces are inside one another here.
     in_backend: bool = False
     # In the outermost scope: the nodes that were traced last, in case the job fails.

@@ -20,17 +20,17 @@ class Entry(NamedTuple):
 
 class CallSite(NamedTuple):
     lines: Hashable
-    columns: tuple[Hashable, ...]  # Of the innermost lines only: those that Dynamo traced.
+    columns: tuple[Hashable, ...]  # Only the innermost lines have any: those Dynamo traced.
 
     def is_among(self, others: "list[CallSite]") -> bool:
-        """They have the same lines."""
+        """Whether one of `others`, which are on the same lines, agrees in every known column."""
         pairs = (zip(self.columns[::-1], each.columns[::-1], strict=False) for each in others)
         return any(all(ours == theirs for ours, theirs in each) for each in pairs)
 
 
 @dataclass(eq=False)
 class Pages:
-    """One recording's share."""
+    """All that has been written for one recording."""
 
     entries: list[Entry] = field(default_factory=list)
     compiles: list[Job] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Journal:
                 pages.missing.update(dict.fromkeys(parts))
 
     def add(self, *findings: Finding, job: Job | None = None) -> None:
-        """They belong to `job`, or by default to the running one."""
+        """Adds findings to each open recording, under `job` or by default the running job."""
         with self._lock:
             job = job or running_job()
             new = [Entry(self.mark(), job, finding) for finding in findings]
@@ -84,7 +84,7 @@ class Journal:
                     pages.compiles.append(job)
 
     def count(self, name: str) -> int:
-        """How often this has been asked of `name` before."""
+        """Returns 0 the first time that it is given a name, then 1, and so on."""
         with self._lock:
             self._names[name] += 1
             return self._names[name] - 1

@@ -29,12 +29,12 @@ class Recording:
 
     @property
     def graph_breaks(self) -> list[Origin]:
-        """Of kind "graph_break", each named by its reason."""
+        """The graph breaks, each named by its reason."""
         return self._origins_of("graph_break")
 
     @property
     def recompiles(self) -> list[Origin]:
-        """Of kind "recompile", each named by the guard that the closest cached version failed."""
+        """The recompiles, each named by the guard that the closest cached version failed."""
         return self._origins_of("recompile")
 
     @property
@@ -174,7 +174,7 @@ class Recording:
         return _build.completed(self._bare_report(), redact=redact)
 
     def _fail_with(self, error: BaseException) -> None:
-        """Describing it must not raise an error of ours in its place."""
+        """Notes the error that ends the block. A fault of ours must not take its place."""
         try:
             self._failure = describe.failure(error)
         except Exception as fault:

@@ -1,4 +1,4 @@
-"""Times the lines of a non-strict export. They really run, and one may be slow and make no node."""
+"""Times the lines of a non-strict export by sampling, since a slow line may make no node."""
 
 import _thread
 import sys

@@ -16,7 +16,8 @@ class _Held:
 
     shape_env: Any
     dynamic_symbols: list[Any]
-    found: list[tuple[Any, Any, bool]] = field(default_factory=list)  # As `_add` takes them.
+    # Each guard's expression, its location, and whether it fixes a size.
+    found: list[tuple[Any, Any, bool]] = field(default_factory=list)
 
 
 def before_evaluating(shape_env: Any, *args: object, **kwargs: object) -> tuple[Any, int]:

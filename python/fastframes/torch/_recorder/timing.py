@@ -10,9 +10,7 @@ from ..._provenance import traced_from
 from .. import _settings
 from .._internals import autograd, dynamo
 from .._stacks import dynamo_frames, source_map
-from .._stacks.node_text import (
-    text_of,
-)
+from .._stacks.node_text import text_of
 from . import jobs
 from .clock import Account, Clock, Subject
 
@@ -21,7 +19,7 @@ Paused = tuple[Clock, Account]
 
 
 def charge(subject: Subject, phase: str | None = None) -> Paused | None:
-    """Until `resume`. By default the phase stays."""
+    """Charges the time until `resume` to `subject`, and to `phase` or else the running phase."""
     scope = jobs.running()
     if scope is None or (clock := scope.job.clock).since is None:
         return None
@@ -34,7 +32,7 @@ def resume(_: object, paused: Paused) -> None:
 
 
 def phase(name: str | None) -> Callable[..., Paused | None]:
-    """A `before` for work that belongs to no line, except for what is charged inside it."""
+    """Makes a `before` for a phase whose time belongs to no line, unless charged inside it."""
     return lambda *args, **kwargs: charge(None, name)
 
 
@@ -53,7 +51,7 @@ class _Function(NamedTuple):
 
 
 def before_translating(translator: Any) -> Paused | None:
-    """A callee's time stays with the caller's line, until it reaches a line of the user's."""
+    """Starts timing a function. Until a line of the user's is reached, its caller's is charged."""
     if (scope := jobs.running()) is None:
         return None
     clock, filename = scope.job.clock, dynamo_frames.filename_of(translator)

@@ -18,7 +18,7 @@ from .._internals import fx
 
 
 def names_after_loading(graph: Graph, state: dict[str, Any]) -> dict[Node, str]:
-    """Leaves out every node whose name is in doubt."""
+    """Predicts the name of each node, and leaves out those whose names are in doubt."""
     module = graph.owning_module
     if module is None or not fx.loads_by_default_rules(graph, state):
         return {}

@@ -77,7 +77,7 @@ class Restoration:
 
     @functools.cached_property
     def _aliases(self) -> dict[str, str]:
-        """The code has `x_1 = x` where an input's node is not named like its argument."""
+        """Maps each argument to its node's name. The code has `x_1 = x` where the two differ."""
         copies = filter(None, map(_ALIAS.match, reversed(self._lines)))
         return {copy[2]: copy[1] for copy in copies}
 
@@ -99,7 +99,7 @@ class Restoration:
 
 
 def _statement_at(lines: list[str], lineno: int) -> ast.stmt | None:
-    """The line's first. What follows the semicolon only frees or renames values."""
+    """Parses a line's first statement. What follows the semicolon only frees or renames values."""
     try:
         return next(iter(ast.parse(lines[lineno].strip()).body), None)
     except SyntaxError:  # The head of a block.
@@ -107,7 +107,7 @@ def _statement_at(lines: list[str], lineno: int) -> ast.stmt | None:
 
 
 def _source_of(forward: FunctionType) -> str:
-    """The saved `_code` will not do: in a package it may date from before the graph's last edit."""
+    """The source of `forward`. A package's saved `_code` may date from before the last edit."""
     source = fx.generated_source(forward.__code__.co_filename)
     if source is None:
         importer, module_name = (forward.__globals__[key] for key in ("__loader__", "__name__"))

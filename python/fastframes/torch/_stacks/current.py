@@ -16,7 +16,7 @@ from .stand_ins import CapturedStack, SplicedStack
 
 
 def capture(skip: int, tracing_context: Any) -> CapturedStack:
-    """Every frame from the caller's outwards, torch's too, and those behind indirect ones.
+    """Captures every frame from the caller's outwards, and what the indirect ones stand for.
 
     It holds no code, and leaves looking up lines, reading source and filtering to its reader.
     """
@@ -45,7 +45,10 @@ def provenance(captured: Stack | None = None) -> Provenance:
 
 
 def _root_in(stack: Stack) -> int | None:
-    """A backend of the user's that traces Dynamo's graph again is no caller of that graph."""
+    """The index of the frame that starts the outermost trace.
+
+    If a backend of the user's traces Dynamo's graph again, that trace counts as the outermost.
+    """
     root, is_under_backend = None, False
     for index, frame in enumerate(stack):
         if fx.starts_trace(frame) and (root is None or is_under_backend):
@@ -76,7 +79,7 @@ def calling_frames() -> Stack:
 
 
 def is_under_operator_library() -> bool:
-    """Whether one runs inside the user's innermost line. It may be tracing its own patterns."""
+    """Whether a library of operators runs under the user's innermost line."""
     is_users = _settings.frame_filter._verdicts
     filenames = (frame.f_code.co_filename for frame in running_frames())
     return any(map(is_operator_library, itertools.takewhile(lambda f: not is_users[f], filenames)))

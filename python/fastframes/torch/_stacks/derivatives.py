@@ -28,7 +28,10 @@ class ForwardTexts:
         self._corrected[number] = text
 
     def of_running_derivative(self) -> str | None:
-        """None if it disagrees with torch's, which is coarser but knows untraced operations."""
+        """The text of the running derivative's forward node.
+
+        None if that disagrees with torch's text, which is coarser but knows untraced operations.
+        """
         derivative = autograd.running_derivative()
         if derivative is None:
             return None
@@ -53,7 +56,7 @@ def before_trace(*args: object, **kwargs: object) -> None:
 
 
 def forward_text() -> str | None:
-    """From the innermost trace that saw the forward operation, or else from torch."""
+    """The running derivative's forward text: from the innermost trace that saw it, or torch's."""
     tables = [table for tracing in open_scopes(_Tracing) for table in tracing.tables]
     found = (table.of_running_derivative() for table in reversed(tables))
     return next(filter(None, found), None) or autograd.handed_forward_text()

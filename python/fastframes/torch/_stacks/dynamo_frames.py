@@ -64,7 +64,7 @@ def _position(translator: Any, caller: Position | None, known: dict[object, Fram
 
 
 def filename_of(translator: Any) -> str:
-    """Code that `exec` made gets a name that filters hide, unless it is the user's."""
+    """A translator's file. Code from `exec` that is not the user's gets a hidden name."""
     code: CodeType = translator.f_code
     if code.co_filename != EXEC:
         return code.co_filename
@@ -80,5 +80,5 @@ def position_in(summaries: Iterable[FrameSummary] | None) -> Position | None:
 
 
 def from_summaries(summaries: Iterable[FrameSummary] | None) -> Stack:
-    """Torch's columns come without the line that they end on, so they are of no use."""
+    """Converts torch's frames. Their columns are dropped, since they lack the line they end on."""
     return Stack(Frame(each.filename, each.lineno, each.name) for each in summaries or ())

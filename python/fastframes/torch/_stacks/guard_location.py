@@ -12,9 +12,10 @@ from .stand_ins import CapturedStack, SplicedStack
 
 
 class UserLocation(SLoc):
-    """It carries the stack, since the `ShapeEnv` may gain no attribute.
+    """An `SLoc` that also carries a stack, since the `ShapeEnv` may gain no attribute.
 
-    Torch works out its own two fields for every location, and reads few. Here that waits.
+    Torch works out its own two fields for every location, and reads few. Here that waits until one
+    is read.
     """
 
     stack: Stack
@@ -27,7 +28,7 @@ class UserLocation(SLoc):
         attributes["stack"], attributes["_running"], attributes["_noted"] = stack, stack, noted
 
     def move_to(self, where: Provenance) -> None:
-        """Names the line of a guard that is not among the frames that ran when it was made."""
+        """Gives the guard a line that was not running when the guard was made."""
         self.__dict__.update(stack=where.stack, moved_to=where.first())
 
     def move_beside(self, other: "UserLocation") -> None:

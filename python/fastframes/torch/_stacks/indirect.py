@@ -1,6 +1,8 @@
-"""Indirect frames run the user's code for them: Dynamo's translator, an `fx.Interpreter`, the
-code that FX generated, and autograd's engine. This notes what they stand for now, and splices that
-in when it is read.
+"""Finds the user's frames behind indirect ones.
+
+An indirect frame runs the user's code on its behalf: Dynamo's translator, an `fx.Interpreter`, code
+that FX generated, or autograd's engine. A capture notes what each stands for, and that is spliced
+in when the stack is read.
 """
 
 import functools
@@ -48,7 +50,10 @@ def node_texts_at(position: Position | None) -> list[str | None]:
 
 
 def note_now(depths: list[int], tracing_context: Any) -> Behind | None:
-    """`depths` come from the caller's `capture_with_depths`. None if no frame is indirect."""
+    """Notes what the indirect frames stand for, if there are any.
+
+    `depths` come from the caller's own `capture_with_depths`.
+    """
     translator = tracing_context and dynamo.running_translator(tracing_context)
     if not depths and translator is None:
         return None
@@ -142,6 +147,9 @@ def _frames_behind(
 
 
 def _frames_of_node(text: str | None, is_innermost: bool) -> Stack:
-    """A starting line made nothing, and the lines that a subgraph's call lists call nothing."""
+    """The frames to splice in for a running node.
+
+    A starting line is left out, and so are the lines that a subgraph's call only lists.
+    """
     stacks = read(text).makers
     return stacks[0] if len(stacks) == 1 or (stacks and is_innermost) else Stack()

@@ -1,6 +1,4 @@
-"""`ExportedProgram.module()` checks its inputs in generated code. Tracing that makes each guard
-again, and this finds the location that the guard first had.
-"""
+"""Finds the original location of a guard that tracing export's input checks makes again."""
 
 import functools
 import re
@@ -47,7 +45,7 @@ def remember(module: Any, guards_code: list[str], paths_of_placeholders: list[An
 
 
 def first_location(tracing_context: Any) -> object:
-    """That of the guard which is being checked now. None if none is, or if it has none."""
+    """The original location of the guard that is being checked now, if there is one."""
     if not _checks_by_code:
         return None
     if translator := tracing_context and dynamo.running_translator(tracing_context):

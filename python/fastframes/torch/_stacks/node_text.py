@@ -43,7 +43,7 @@ def lacks_stack(node: Node) -> bool:
 
 
 def text_of(where: Provenance, *, stripped: bool = True) -> str | None:
-    """The same frames give the same string object, from which `read` finds them again.
+    """Makes a node's text. The same frames give the same object, by which `read` finds them.
 
     FX strips a node's text, and Dynamo leaves its first indent and its last newline.
     """
@@ -82,7 +82,7 @@ def _ended(text: str) -> str:
 
 
 def read(text: object) -> Provenance:
-    """What a node's text says. One that we wrote in this process has its columns too."""
+    """Reads a node's text. One that we wrote in this process has its columns too."""
     exact = _core.stack_for_node_text(text)
     if exact is not None:
         return Provenance((exact,), Answer.MADE)

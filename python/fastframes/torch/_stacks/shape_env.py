@@ -1,4 +1,4 @@
-"""The stacks of a `ShapeEnv`: takes ours, and reads both ours and torch's."""
+"""Puts our stacks into a `ShapeEnv`, and reads both ours and torch's out of one."""
 
 import contextlib
 import sys
@@ -31,7 +31,7 @@ def capture_for_assert(_: None, runtime_assert: Any, *args: object, **kwargs: ob
 
 
 def _as_it_is_now(function: Callable[[], object]) -> Callable[[], object]:
-    """The variables that it closes over will move on, as a loop's does."""
+    """Copies a function with today's values in its closure, since a loop's variables move on."""
     if not isinstance(function, FunctionType) or not function.__closure__:
         return function
     cells = tuple(CellType() for _ in function.__closure__)

@@ -41,13 +41,13 @@ def learn(filename: str, module: object) -> None:
 
 
 def text_at(filename: str, lineno: int | None) -> str | None:
-    """The stack of the node at a line of generated code that we have learnt."""
+    """The text of the node at a line of generated code, once `learn` has seen that code."""
     node = _node_at(filename, lineno)
     return node.meta.get("stack_trace") if node else None
 
 
 def node_of_frame(frame: FrameType, lineno: int) -> Node | None:
-    """For a running frame, or one of a traceback."""
+    """The node that a frame stands at, be it a running frame or one of a traceback."""
     if frame.f_code is fx.INTERPRETER_RUN:
         return fx.interpreted_node(frame)
     filename = frame.f_code.co_filename
@@ -63,7 +63,7 @@ def _node_at(filename: str, lineno: int | None) -> Node | None:
 
 
 def running_frames() -> Iterator[FrameType]:
-    """From the caller outwards."""
+    """Yields the running frames, from the caller outwards."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         yield frame

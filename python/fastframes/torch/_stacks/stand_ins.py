@@ -93,13 +93,16 @@ class SplicedStack(CapturedStack):
 
 
 class CheckStack(CapturedStack):
-    """That of a `torch._check` with a message. Like torch, we call that only if the check fails."""
+    """The stack of a `torch._check`, with its message function, which runs only if it fails."""
 
     message: Callable[[], object]
 
 
 class GuardStack(CapturedStack):
-    """Where plain torch has None. Guards are merged by comparing fields, and saved by pickling."""
+    """A guard's stack where plain torch has None.
+
+    It equals None and pickles as None, since guards are merged by comparing fields, and saved.
+    """
 
     __slots__ = ()
     __hash__ = Stack.__hash__
@@ -115,7 +118,7 @@ class GuardStack(CapturedStack):
 
 
 def extract(*, script: bool = False, cpp: bool = False, skip: int = 0, **others: object) -> object:
-    """In place of `CapturedTraceback.extract`, which alone can see C++ and TorchScript."""
+    """Stands in for `CapturedTraceback.extract`, unless C++ or TorchScript frames are wanted."""
     if script or cpp or others or skip < 0:
         return NotImplemented
     # Without the `dynamo` hook, only spare a ShapeEnv the capture that we are about to replace.
