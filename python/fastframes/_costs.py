@@ -13,7 +13,7 @@ COMPILE_SECONDS = "compile_seconds"
 MEASURES = {
     COMPILE_SECONDS: (
         *("dynamo", "export", "aot_autograd", "inductor"),
-        *("codegen", "kernel_compiler", "backend"),
+        *("codegen", "kernel_compiler", "autotuning", "backend"),
     ),
 }
 

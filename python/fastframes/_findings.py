@@ -1,6 +1,7 @@
 """What a recording finds, as plain data. The torch layer writes it and the reports read it."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,11 @@ def without_new_value(name: str) -> str:
     return name.partition(NEW_VALUE)[0]
 
 
+def without_graph_number(name: str) -> str:
+    """Takes a kernel's name as a profile has it, such as `graph_0_cpp_fused_add_0`."""
+    return re.sub(r"^graph_\d+_", "", name)
+
+
 class Origin(NamedTuple):
     """Where one thing came from.
 
@@ -36,11 +42,18 @@ class Origin(NamedTuple):
     stack: Stack
 
 
-class Kernel(NamedTuple):
-    """One call in Inductor's code. `stacks` has one for each line whose work it does."""
-
+class _KernelFields(NamedTuple):
     name: str
     stacks: list[Stack]
+
+
+class Kernel(_KernelFields):
+    """One call in Inductor's code. `stacks` has one for each line whose work it does.
+
+    `phase` is "forward" or "backward". It is no item of the tuple, which unpacks into two.
+    """
+
+    phase = "forward"
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,8 @@ class Finding(NamedTuple):
     detail: str = ""
     graph: str = ""  # The title of the compile, export or trace that it belongs to.
     compile: int | None = None  # The index of that compile or export in the report.
+    phase: str = ""  # Of a kernel: "forward" or "backward".
+    other_names: tuple[str, ...] = ()  # Of a kernel: what a profiler may call it.
 
 
 class CompileRecord(NamedTuple):
@@ -116,7 +131,7 @@ class Report:
     compiles: list[CompileRecord] = field(default_factory=list)
     gap: str = ""  # Why some of what happened may be missing, so that no gate may pass.
     missing: list[str] = field(default_factory=list)  # What its torch could not tell, and why.
-    lacks: frozenset[str] = frozenset()  # What the release that wrote it did not record.
+    lacks: frozenset[str] = frozenset()  # What its release, or its torch, could not record.
 
     def costs(self) -> Iterator[Cost]:
         return (cost for each in self.compiles for cost in each.costs)

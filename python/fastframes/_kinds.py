@@ -26,6 +26,9 @@ KINDS = {
     "eager": Kind("eager fallback", "red", "Fell back to eager", limit="eager"),
     "recompile": Kind("recompile", "orange", "Recompiles", limit="recompiles"),
     "graph_break": Kind("graph break", "pink", "Graph breaks", limit="graph_breaks"),
+    "cudagraph_skip": Kind(
+        "CUDA graph skip", "orange", "Left out of CUDA graphs", limit="cudagraph_skips"
+    ),
     "specialization": Kind(
         "specialization", "amber", limit="specializations", origin="guard", constrains_sizes=True
     ),
@@ -36,7 +39,7 @@ KINDS = {
     "node": Kind("node", "blue", origin="node"),
 }
 # `check` and the marker take these by position, and any other limit by name.
-POSITIONAL_LIMITS = ("graph_breaks", "recompiles", "specializations", "eager")
+POSITIONAL_LIMITS = ("graph_breaks", "recompiles", "specializations", "eager", "cudagraph_skips")
 
 
 def limited_kinds() -> dict[str, str]:

@@ -13,6 +13,7 @@ from ._kinds import POSITIONAL_LIMITS, limited_kinds
 if TYPE_CHECKING:
     from .torch import Recording
 
+_POSITIONAL = (*POSITIONAL_LIMITS, "min_compiles")
 _running: dict[pytest.Item, tuple[Recording, dict[str, Any]]] = {}
 # On a test's report, which carries it from an xdist worker too.
 _COMPILED_NOTHING = "fastframes_compiled_nothing"
@@ -118,10 +119,10 @@ def _limits_of(item: pytest.Item) -> dict[str, Any]:
     markers = (marker for node in item.listchain() for marker in node.own_markers)
     try:
         for marker in (marker for marker in markers if marker.name == "fastframes"):
-            if len(marker.args) > len(POSITIONAL_LIMITS):
-                most = f"at most {len(POSITIONAL_LIMITS)} positional arguments"
+            if len(marker.args) > len(_POSITIONAL):
+                most = f"at most {len(_POSITIONAL)} positional arguments"
                 raise TypeError(f"it takes {most}, and got {len(marker.args)}")
-            by_position = dict(zip(POSITIONAL_LIMITS, marker.args, strict=False))
+            by_position = dict(zip(_POSITIONAL, marker.args, strict=False))
             if twice := by_position.keys() & marker.kwargs.keys():
                 raise TypeError(f"it got {min(twice)} twice")
             limits |= {**by_position, **marker.kwargs}

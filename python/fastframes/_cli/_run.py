@@ -116,8 +116,8 @@ class _Session:
             verdict = "--fail-on cannot tell: the report could not be made"
         elif breaches := _gate.breaches(self._report, limits):
             verdict = f"--fail-on fails this run.\n{breaches}"
-        elif self._report.gap:
-            verdict = f"--fail-on cannot tell: {self._report.gap}"
+        elif doubt := _gate.doubt(self._report, limits):
+            verdict = f"--fail-on cannot tell: {doubt}"
         else:
             return 0
         print(f"\nfastframes: {verdict}", file=sys.__stderr__)

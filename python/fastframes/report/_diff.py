@@ -10,6 +10,7 @@ from .._findings import CALL_SITES, Finding, Report, without_new_value
 from .._kinds import KINDS, limited_kinds
 from .._redaction import Redactor
 from ._moves import Moves
+from ._upgrade import FIRST_KINDS
 from ._words import counted, listing, printable
 
 # A compile's id and a symbol's number, which differ between any two runs.
@@ -33,7 +34,10 @@ class Diff:
         self._without_folders = Redactor((), None, keep_source=True).without_folders
         self._place_today = Moves(old.sources, new.sources).place_today
         self._lacks = old.lacks | new.lacks
-        kinds = (kind for kind in limited_kinds().values() if kind not in self._lacks)
+        # A kind that came later, and that most programs never have, is named only where it occurs.
+        shown = FIRST_KINDS | {finding.kind for finding in (*old.findings, *new.findings)}
+        self._kinds = [kind for kind in limited_kinds().values() if kind in shown]
+        kinds = (kind for kind in self._kinds if kind not in self._lacks)
         self._changes = list(map(self._change_of, kinds))
 
     @property
@@ -54,7 +58,7 @@ class Diff:
         )
         verdict = "worse" if self.is_worse else "cannot tell" if self._new.gap else "no worse"
         yield f"fastframes: {verdict}: {counts}"
-        for kind in filter(self._lacks.__contains__, limited_kinds().values()):
+        for kind in filter(self._lacks.__contains__, self._kinds):
             noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
             yield f"{noun}s are not compared, since a report is of a release that recorded none."
         for which, report in (("earlier", self._old), ("later", self._new)):

@@ -38,6 +38,13 @@ def breaches(report: Report, limits: Limits) -> str:
     return "\n".join(map(printable, rows))
 
 
+def doubt(report: Report, limits: Limits) -> str:
+    """Says why a report that shows no breach may hide one. Empty if it cannot."""
+    unseen = (f"{KINDS[kind].noun}s" for kind in limits.most if kind in report.lacks)
+    nouns = " and ".join(unseen)
+    return report.gap or (nouns and f"{nouns} cannot be recorded with this torch")
+
+
 def _rows_of_lack(report: Report, fewest: int) -> Iterator[str]:
     others = [each for each in report.compiles if each.outcome != "compiled"]
     # With a gap, the compiles may be there and only their record missing.

@@ -71,6 +71,8 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         "graph": finding.graph,
         "compile": finding.compile,
         "other_stacks": list(map(tables.number, finding.where.stacks[1:])),
+        **({"phase": finding.phase} if finding.phase else {}),
+        **({"other_names": finding.other_names} if finding.other_names else {}),
     }
 
 
@@ -207,10 +209,11 @@ def _read(document: dict[str, Any]) -> Report:
     compiles = list(map(compile_of, _dicts(document["compiles"])))
 
     def finding(item: dict[str, Any]) -> Finding:
-        name, detail, graph = _texts(item, "name", "detail", "graph")
+        name, detail, graph, phase = _texts(item, "name", "detail", "graph", "phase")
         if (index := item["compile"]) is not None:
             _pick(compiles, index)
-        return Finding(item["kind"], name, where(item, item["other_stacks"]), detail, graph, index)
+        found, other_names = where(item, item["other_stacks"]), _strings(item["other_names"])
+        return Finding(item["kind"], name, found, detail, graph, index, phase, tuple(other_names))
 
     def failure(item: dict[str, Any]) -> Failure:
         kind, message = _texts(item, "type", "message")

@@ -12,7 +12,7 @@ from .._provenance import made_at
 from ._lines import Line, findings_by_line
 from ._printer import Printer
 from ._ranks import differences, labels_of
-from ._words import REASON_WIDTH, at_most, clipped, counted, location, reason, where
+from ._words import REASON_WIDTH, at_most, clipped, counted, headline_of, location, reason, where
 
 _MAX_LINES = 20
 _MAX_RANKED_LINES = 8
@@ -30,7 +30,7 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
     if report.failure:
         kind, message, stack = report.failure
         place = f" at {where(place_of(made_at(stack)))}" if stack else ""
-        headline = clipped(message.partition("\n")[0], REASON_WIDTH)
+        headline = clipped(headline_of(message), REASON_WIDTH)
         printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
     if report.gap:
         printer.say(f"This report may lack items: {clipped(report.gap, REASON_WIDTH)}", "red")
@@ -107,7 +107,7 @@ def _print_kernels(printer: Printer, report: Report) -> None:
     kernels.sort(key=lambda kernel: -len(kernel.where.stacks))
     rows = [
         (
-            clipped(kernel.name),
+            clipped(kernel.name) + " (backward)" * (kernel.phase == "backward"),
             ", ".join(at_most([*dict.fromkeys(map(where, map(place_of, kernel.where.parts())))])),
         )
         for kernel in kernels[:_MAX_RANKED_LINES]

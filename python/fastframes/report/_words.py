@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 from .._costs import Place, place_of
@@ -33,6 +34,11 @@ def where(place: Place | None) -> str:
 
 def clipped(text: str, width: int = _SOURCE_WIDTH) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def headline_of(message: str) -> str:
+    """The first line of an error, past the one in which torch only says that a backend raised."""
+    return re.sub(r"^backend=.* raised:\n", "", message).partition("\n")[0]
 
 
 def counted(count: int, noun: str) -> str:

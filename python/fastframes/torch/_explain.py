@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torch.fx import Node
 
 from .._costs import by_phase
-from .._findings import CompileRecord, Finding
+from .._findings import CompileRecord, Finding, without_graph_number
 from .._kinds import KINDS
 from .._provenance import made_at
 from . import _graphs
@@ -26,14 +26,16 @@ def explain(obj: object, name: str | Node) -> str:
 
     `obj` is a recording, or anything that `origins` takes. `name` is a node's name, a symbol such
     as "u0", a `Dim`'s name, or a guard or assert as `origins` spells it; in a recording, also
-    a compile's id or a kernel's name. An unknown name raises a KeyError that lists near ones.
+    a compile's id, or a kernel's name as Inductor or a profiler spells it. An unknown name raises
+    a KeyError that lists near ones.
     """
     if isinstance(name, Node):
         name = name.name
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
     if isinstance(obj, Recording):
-        parts, names = _in_recording(obj, name), [each.name for each in obj._findings()]
+        parts = _in_recording(obj, name) or _in_recording(obj, without_graph_number(name))
+        names = [n for each in obj._findings() for n in (each.name, *each.other_names)]
         names += [each.id for each in obj.compiles]
     else:
         known = list(findings_in(obj))
@@ -54,7 +56,6 @@ def _in_recording(recording: Recording, name: str) -> list[str]:
     for graph, findings in by_graph.items():
         if about := _about(name, findings, []):
             parts += [f"In {graph}:", *about] if graph and len(by_graph) > 1 else about
-            parts += {f.detail for f in findings if f[:2] == ("kernel", name) and f.detail}
     return parts
 
 
@@ -68,7 +69,7 @@ def _compile(made: CompileRecord) -> Iterator[str]:
 
 
 def _about(name: str, known: list[Finding], inputs: list[tuple[str, str]]) -> list[str]:
-    matches = [each for each in known if each.name == name] or [
+    matches = [each for each in known if name in (each.name, *each.other_names)] or [
         each for each in known if each.kind == "node" and each.name.endswith("." + name)
     ]
     parts = [sentence for each in matches for sentence in _sentences(each, "was made")]
@@ -79,8 +80,11 @@ def _about(name: str, known: list[Finding], inputs: list[tuple[str, str]]) -> li
 
 
 def _sentences(finding: Finding, verb: str) -> list[str]:
-    kind = KINDS[finding.kind].origin or finding.kind
-    return [located(f"{kind} {finding.name} {verb}", part) for part in finding.where.parts()]
+    what = f"{KINDS[finding.kind].origin or finding.kind} {finding.name} {verb}"
+    sentences = [located(what, part) for part in finding.where.parts()]
+    if finding.kind != "kernel":
+        return sentences
+    return ["\n".join(filter(None, [*sentences, f"It is a {finding.phase} kernel.", finding.detail]))]
 
 
 def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:

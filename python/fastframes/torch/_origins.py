@@ -36,8 +36,10 @@ def nodes_without_stack(obj: object) -> list[Node]:
 def as_origins(findings: Iterable[Finding]) -> Iterator[Origin]:
     """The public form of findings: an origin for each stack, or one with an empty stack."""
     for finding in findings:
-        kind = KINDS[finding.kind].origin or finding.kind
-        yield from (Origin(kind, finding.name, s) for s in finding.where.stacks or [Stack()])
+        kind = KINDS[finding.kind]
+        # A problem is counted, so it has one origin however many lines it may come from.
+        stacks = finding.where.stacks[: 1 if kind.is_problem else None] or [Stack()]
+        yield from (Origin(kind.origin or finding.kind, finding.name, stack) for stack in stacks)
 
 
 def findings_in(obj: object) -> Iterator[Finding]:

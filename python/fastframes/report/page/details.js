@@ -37,11 +37,11 @@ function kernelsBeside(node) {
 }
 
 function findingView(finding) {
-  const { kind, name, detail, graph, compile } = finding;
+  const { kind, name, phase, detail, graph, compile } = finding;
   const within = compile ? `${compile.id} ${compile.function}` : graph;
   const at = finding.stacks.length > 1 ? `${finding.stacks.length} lines` : endOf(finding.stacks[0]);
   return [
-    ...heading(`${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
+    ...heading(`${phase && `${phase} `}${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
     message(detail),
     ...(kind === "node" ? kernelsBeside(finding) : []),
     ...finding.stacks.flatMap(stackView),

@@ -74,14 +74,16 @@ export class Run {
       seconds: sum(each.times.map(({ seconds }) => seconds)),
       findings: [],
     }));
-    this.findings = findings.map(({ kind, name, detail, graph, compile, stack, other_stacks: others }, index) => ({
+    this.findings = findings.map((each, index) => ({
       index,
-      kind,
-      name,
-      detail,
-      graph,
-      compile: this.compiles[compile],
-      stacks: [stack, ...others].map((number) => stacks[number]),
+      kind: each.kind,
+      name: each.name,
+      otherNames: each.other_names ?? [],
+      phase: each.phase ?? "",
+      detail: each.detail,
+      graph: each.graph,
+      compile: this.compiles[each.compile],
+      stacks: [each.stack, ...each.other_stacks].map((number) => stacks[number]),
     }));
 
     // What each line made itself, and what it led to through its calls.

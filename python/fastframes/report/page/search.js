@@ -16,10 +16,12 @@ export const framesOf = (finding) => finding.stacks.flatMap((stack) => stack.fra
 
 /** Lower is better, and Infinity is no match. */
 function rankOf(finding, word) {
-  const name = finding.name.toLowerCase();
-  if (name === word) return 0;
-  if (name.includes(word)) return 1;
-  if (nouns.get(finding.kind).includes(word) || finding.detail.toLowerCase().includes(word)) return 2;
+  const names = [finding.name, ...finding.otherNames].map((name) => name.toLowerCase());
+  if (names.includes(word)) return 0;
+  // A profile numbers the graphs of its own process, which may not be the one that was recorded.
+  const bare = word.replace(/^graph_\d+_(?=.)/, "");
+  if (names.some((name) => name.includes(bare))) return 1;
+  if ([nouns.get(finding.kind), finding.phase, finding.detail].join("\n").toLowerCase().includes(word)) return 2;
   const depth = framesOf(finding).findIndex((frame) => textOfFrame(frame).includes(word));
   return depth < 0 ? Infinity : 3 + Math.sign(depth);
 }

@@ -19,6 +19,7 @@ class Part:
     assumptions: tuple[Assumption, ...] = ()
     gives: str = ""  # What the user loses if it is missing. Empty for a hook's core.
     since: str = ""  # The first release that can support it. An older one is no cause to warn.
+    finds: str = ""  # A kind of finding that goes unseen without it, so that no limit on it passes.
 
     @property
     def is_too_new(self) -> bool:
@@ -41,7 +42,7 @@ class LoadedHook:
     """A hook that is wanted, with the targets that have been found for it so far."""
 
     def __init__(self, hook: Hook) -> None:
-        self._core = hook.core
+        self._core, self._extras = hook.core, hook.extras
         self.why_unavailable = ""
         self.missing: list[str] = []  # For each extra that is off: what it gives, and why.
         self._targets: dict[Part, dict[Patch, list[str]]] = {}
@@ -52,6 +53,11 @@ class LoadedHook:
                 self._drop(part, problem)
             if self.why_unavailable:
                 break
+
+    @property
+    def unseen_kinds(self) -> set[str]:
+        parts = (self._core, *self._extras)
+        return {part.finds for part in parts if part.finds and part not in self._targets}
 
     def find_targets(self, just_imported: str | None) -> None:
         """Looks for targets in the modules that have been imported since the last call."""

@@ -198,7 +198,8 @@ def _tell_recordings_what_is_off() -> None:
         if why and hook in _NEEDED_BY_THE_GATE:
             journal.note_gap(f"the {hook} hook was unavailable: {why}")
         else:
-            journal.note_missing([f"the {hook} hook: {why}"] if why else _loaded[hook].missing)
+            parts = [f"the {hook} hook: {why}"] if why else _loaded[hook].missing
+            journal.note_missing(parts, _loaded[hook].unseen_kinds)
 
 
 def _layers_by_target() -> dict[str, patching.Layers]:

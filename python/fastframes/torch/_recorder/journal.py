@@ -37,6 +37,7 @@ class Pages:
     sites_by_lines: dict[Hashable, list[CallSite]] = field(default_factory=dict)
     gap: str = ""  # Why some of what happened may be missing.
     missing: dict[str, None] = field(default_factory=dict)  # What this torch cannot tell, and why.
+    lacks: set[str] = field(default_factory=set)  # The kinds of finding among that.
 
 
 class Journal:
@@ -57,10 +58,11 @@ class Journal:
             for pages in self._open:
                 pages.gap = pages.gap or why
 
-    def note_missing(self, parts: list[str]) -> None:
+    def note_missing(self, parts: list[str], kinds: set[str]) -> None:
         with self._lock:
             for pages in self._open:
                 pages.missing.update(dict.fromkeys(parts))
+                pages.lacks |= kinds
 
     def add(self, *findings: Finding, job: Job | None = None) -> None:
         """Adds findings to each open recording, under `job` or by default the running job."""

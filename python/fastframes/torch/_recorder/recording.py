@@ -12,7 +12,7 @@ from .._origins import as_origins
 from . import describe
 from .journal import Pages
 
-_ALSO_AT_LINES = ("graph_break", "recompile")
+_ALSO_AT_LINES = ("graph_break", "recompile", "cudagraph_skip")
 
 
 class Recording:
@@ -38,6 +38,11 @@ class Recording:
         return self._origins_of("recompile")
 
     @property
+    def cudagraph_skips(self) -> list[Origin]:
+        """What kept a graph or one operation out of a CUDA graph, each named by torch's reason."""
+        return self._origins_of("cudagraph_skip")
+
+    @property
     def compiles(self) -> list[Compile]:
         """Dynamo's compiles and the exports, in order, failed and abandoned ones too."""
         return list(map(_as_compile, self._records()))
@@ -45,8 +50,7 @@ class Recording:
     @property
     def kernels(self) -> list[Kernel]:
         """Inductor's kernels, forward and backward, under their names in its generated code."""
-        findings = (each for each in self._findings() if each.kind == "kernel")
-        return [Kernel(each.name, list(each.where.stacks)) for each in findings]
+        return [_as_kernel(each) for each in self._findings() if each.kind == "kernel"]
 
     def seconds_by_line(self) -> dict[tuple[str, int], float]:
         """Compile time by innermost line, the slowest first. Time of no line is left out."""
@@ -95,7 +99,7 @@ class Recording:
         recompiles: int | None = None,
         specializations: int | None = None,
         eager: int | None = None,
-        *,
+        cudagraph_skips: int | None = None,
         min_compiles: int | None = None,
         **other_limits: int | None,
     ) -> None:
@@ -107,13 +111,13 @@ class Recording:
         """
         from ...report import _gate
 
-        most = (graph_breaks, recompiles, specializations, eager)
+        most = (graph_breaks, recompiles, specializations, eager, cudagraph_skips)
         given = dict(zip(POSITIONAL_LIMITS, most, strict=True), min_compiles=min_compiles)
-        report = self._bare_report()
-        if breaches := _gate.breaches(report, _gate.checked_limits(given | other_limits)):
+        report, limits = self._bare_report(), _gate.checked_limits(given | other_limits)
+        if breaches := _gate.breaches(report, limits):
             raise AssertionError(breaches)
-        if report.gap:
-            raise RuntimeError(f"fastframes cannot check this recording: {report.gap}")
+        if doubt := _gate.doubt(report, limits):
+            raise RuntimeError(f"fastframes cannot check this recording: {doubt}")
 
     def print_summary(self, file: TextIO | None = None, *, redact: bool = False) -> None:
         """Print the table of lines, by default on standard error."""
@@ -166,6 +170,7 @@ class Recording:
             compiles=self._records(),
             gap=self._pages.gap,
             missing=list(self._pages.missing),
+            lacks=frozenset(self._pages.lacks),
         )
 
     def _report(self, redact: bool) -> Report:
@@ -183,6 +188,12 @@ class Recording:
 
 def _kinds_with_origins() -> list[str]:
     return [name for name, kind in KINDS.items() if kind.origin]
+
+
+def _as_kernel(finding: Finding) -> Kernel:
+    kernel = Kernel(finding.name, list(finding.where.stacks))
+    kernel.phase = finding.phase
+    return kernel
 
 
 def _as_compile(record: CompileRecord) -> Compile:
