@@ -64,6 +64,8 @@ def _context(finding: Finding, report: Report) -> Iterator[str]:
         return
     if finding.kind == "specialization":
         yield finding.detail and f", where {finding.detail}"
+    elif finding.kind == "cudagraph_skip":
+        yield finding.detail and f". {finding.detail}"
     elif finding.kind == "failed" or "suppressed" in finding.name:
         message = " ".join(finding.detail.partition(": ")[2].split())
         yield message and f": {clipped(message, REASON_WIDTH)}"

@@ -32,7 +32,7 @@ function problemEntry(finding) {
     () => chooseFinding(finding),
     element("span", `tag ${finding.kind}`, nouns.get(finding.kind)),
     element("span", "at", endOf(finding.stacks[0])),
-    element("span", "rest", firstLine(finding.name)),
+    element("span", "rest", firstLine((finding.kind === "failed" && finding.detail) || finding.name)),
   );
 }
 

@@ -1,129 +1,112 @@
-"""Notes the lines of each kernel and statement while Inductor generates code."""
+"""Notes the lines of each kernel, assert and statement while Inductor generates code."""
 
 import collections
-from dataclasses import dataclass, field
+import sys
 from typing import Any
 
-from torch.fx import GraphModule, Node
-
-from ..._core import enter_scope, innermost_scope
-from .._internals import inductor
+from ..._core import enter_scope
+from .._internals import devices, inductor, scheduling, wrapper_code
 from .._nodes.runtime_asserts import text_of_check
-from .rows import Row, Source, texts_of
-from .work import Lowered, nodes_behind, nodes_of_library_call
+from . import work
+from .builds import Build, Call, running_build
+from .rows import Row, texts_of
 
 
-@dataclass
-class Call:
-    name: str
-    nodes: list[Node]
-    is_matched: bool = False  # With its statement in the generated code.
+def note_kernel(node_schedule: Any, kernel_name: str, is_extern: bool = False) -> None:
+    """Inductor calls this for most kernels, just before it writes their call."""
+    if not (kernel_name and (build := running_build())):
+        return
+    if is_extern:
+        build.calls.append(_library_call(kernel_name, node_schedule))
+    else:
+        build.calls.append(Call(kernel_name, work.nodes_of(node_schedule), inductor.wrapper_id()))
 
 
-@dataclass
-class Build:
-    """One graph on its way through Inductor."""
-
-    source: Source
-    lowered: Lowered = field(default_factory=dict)
-    kernels: list[Call] = field(default_factory=list)
-    statements: list[Row] = field(default_factory=list)
-    asserts: list[Row] = field(default_factory=list)
-    rows: list[Row] | None = None  # None if the code comes from the cache.
-
-    def texts_of_kernel(self, name: str | None) -> tuple[str, ...]:
-        return texts_of(node for call in self.kernels if call.name == name for node in call.nodes)
+def _library_call(name: str, buffer: Any) -> Call:
+    nodes = work.or_else_around(work.nodes_of_library_call(buffer))
+    other_names = inductor.name_in_users_source(buffer, name)
+    return Call(name, nodes, inductor.wrapper_id(), other_names, inductor.shapes_of(buffer))
 
 
-class Packaging(list[Build]):
-    """The graphs that AOTInductor has built for the package that it is writing."""
-
-
-def running_build() -> Build | None:
-    return innermost_scope(Build)
-
-
-def before_graph(gm: GraphModule, *args: object, **kwargs: object) -> None:
-    build = enter_scope(Build(Source(gm)))
-    if (packaging := innermost_scope(Packaging)) is not None:
-        packaging.append(build)
-
-
-def after_lowering(result: object, graph: object, n: Node) -> None:
-    if build := running_build():
-        build.lowered[n] = result
-
-
-def nodes_of(scheduled: object) -> list[Node]:
-    lowered = build.lowered if (build := running_build()) else {}
-    operations = inductor.operations_in(scheduled)
-    return list(dict.fromkeys(node for each in operations for node in nodes_behind(each, lowered)))
-
-
-def note_kernel(node_schedule: object, kernel_name: str, is_extern: bool = False) -> None:
-    """Inductor calls this for C++ and Triton kernels alike, just before it writes their call."""
-    if (build := running_build()) and kernel_name:
-        nodes = nodes_of_library_call(node_schedule) if is_extern else nodes_of(node_schedule)
-        build.kernels.append(Call(kernel_name, nodes))
+def before_launch(wrapper: object, kernel_name: str, *args: object, **kwargs: object) -> None:
+    """Corrects or adds a kernel's call, as the kernel itself writes it."""
+    if (build := running_build()) is None:
+        return
+    kernel = sys._getframe(1).f_locals.get("self")
+    names = tuple(dict.fromkeys([*scheduling.choices_of(kernel), kernel_name]))
+    if not build.calls or build.calls[-1].is_written or build.calls[-1].name not in names:
+        build.calls.append(Call(kernel_name, [], id(wrapper)))
+    call = build.calls[-1]
+    call.name, call.other_names = names[0], (*names[1:], *call.other_names)
+    call.nodes = work.nodes_of(scheduling.schedule_of(kernel)) or call.nodes
+    call.is_written = True
 
 
 def before_library_call(scheduler: object, scheduler_node: object) -> tuple[Any, ...] | None:
-    build = running_build()
-    return (build, len(build.kernels), scheduler_node) if build else None
+    if (build := running_build()) is None:
+        return None
+    enter_scope(work.Enclosing(work.nodes_of(scheduler_node)))
+    return build, len(build.calls), scheduler_node
 
 
 def after_library_call(_: None, state: tuple[Build, int, object]) -> None:
     build, known, scheduled = state
-    for operation in inductor.operations_in(scheduled):
-        nodes = nodes_behind(operation, build.lowered)
-        if check := inductor.assert_in(operation):
+    for operation in scheduling.operations_in(scheduled):
+        if check := inductor.assert_in(operation.node):
             # Inductor makes these anew from the ShapeEnv, and gives them no origin of their own.
             message, expression = check
             shape_env = inductor.shape_env_being_lowered()
             text = text_of_check(next(iter(build.lowered)).graph, shape_env, expression)
-            build.asserts.append(Row("assert", message, (text,) if text else ()))
-        elif len(build.kernels) == known and (
-            name := getattr(operation.node, "python_kernel_name", None)
-        ):
-            # Such as a scatter, which Inductor does not report.
-            build.kernels.append(Call(name, nodes))
+            build.other_rows.append(Row("assert", message, (text,) if text else ()))
+        elif len(build.calls) == known and (name := inductor.function_of(operation.node)):
+            # Such as a scatter or a copy between devices, which Inductor does not report.
+            build.calls.append(_library_call(name, operation.node))
 
 
-def before_generating(graph: object) -> tuple[Build, int, bool] | None:
+def before_generating(graph: object) -> tuple[Build, bool] | None:
     """The body of a higher-order op is generated in the middle of its graph."""
     if (build := running_build()) is None:
         return None
-    is_body = inductor.is_body(graph)
-    if not is_body:  # AOTInductor may generate a graph's code twice.
-        build.kernels.clear()
-        build.statements.clear()
-        build.asserts.clear()
-    return build, len(build.kernels), is_body
+    if id(graph) in build.generated:  # For a C++ wrapper, Inductor may do so twice.
+        build.calls, build.other_rows, build.generated = [], [], set()
+    build.generated.add(id(graph))
+    return build, inductor.is_body(graph)
 
 
-def after_generating(result: tuple[object, object], state: tuple[Build, int, bool]) -> None:
-    build, start, is_body = state
+def after_generating(_: object, state: tuple[Build, bool]) -> None:
+    build, is_body = state
+    if not is_body:
+        kernels = [
+            Row("kernel", call.name, texts_of(call.nodes), call.other_names, call.shapes)
+            for call in build.calls
+        ]
+        indexing = [row for call in build.calls for row in _indexing(call.name, call)]
+        build.rows = kernels + indexing + build.other_rows
+
+
+def _indexing(key: str, call: Call) -> list[Row]:
+    texts = texts_of(filter(devices.checks_an_index, call.nodes))
+    return [Row("indexing", key, texts)] if texts else []
+
+
+def after_function(result: tuple[object, object], wrapper: object, *a: object, **k: object) -> None:
+    """Places the statements of a graph's function, a body's or a partition's."""
+    if (build := running_build()) is None:
+        return
     # Equal Triton kernels share a name, so the calls of one are matched in order.
-    calls: dict[str, collections.deque[Call]] = collections.defaultdict(collections.deque)
-    for each in build.kernels[start:]:
-        if not each.is_matched:
-            calls[each.name].append(each)
-    in_bodies = {row.key for row in build.statements}
-    call = Call("", [])
-    for statement, node in inductor.statements_in(result[0]):
-        if statement in in_bodies:
-            continue
+    waiting: dict[str, collections.deque[Call]] = collections.defaultdict(collections.deque)
+    for each in build.calls:
+        if each.wrapper == id(wrapper):
+            waiting[wrapper_code.launcher_among(each.names)].append(each)
+    call = Call("", [], 0)
+    for statement, node in wrapper_code.statements_in(result[0], wrapper):
         if node and not inductor.is_being_lowered(node):  # It is the op that has this body.
-            nodes = call.nodes if inductor.checks_a_result(statement) else []
+            nodes = call.nodes if wrapper_code.checks_a_result(statement) else []
         else:
             nodes = [node] if node else []
-        if waiting := calls.get(inductor.function_called_by(statement)):
-            call = waiting.popleft()
-            call.is_matched, nodes = True, call.nodes
-            if indexing := texts_of(filter(inductor.checks_an_index, nodes)):
-                build.statements.append(Row("indexing", statement, indexing))
+        if calls := waiting.get(wrapper_code.function_called_by(statement)):
+            call = calls.popleft()
+            nodes = call.nodes
+            build.other_rows += _indexing(statement, call)
         if texts := texts_of(nodes):
-            build.statements.append(Row("statement", statement, texts))
-    if not is_body:
-        kernels = [Row("kernel", call.name, texts_of(call.nodes)) for call in build.kernels]
-        build.rows = kernels + build.asserts + build.statements
+            build.other_rows.append(Row("statement", statement, texts))

@@ -8,17 +8,22 @@ from torch.fx import GraphModule
 
 from ..._core import enter_scope, innermost_scope
 from ..._provenance import NO_KNOWN_LINE, made_at
-from .._internals import compiles, dynamo, inductor, shapes
+from .._internals import compiles, dynamo, inductor, shapes, wrapper_code
 from .._side_table import SideTable
 from .._stacks.guard_location import UserLocation
-from .._stacks.node_text import read, text_of
+from .._stacks.node_text import text_of
 from .._stacks.shape_env import provenance_of_location
-from . import codegen
-from .rows import Row, Source
+from . import skips
+from .builds import running_build
+from .rows import Row, Source, provenance_in
 
-HOW_TO_GET_LINES = (
-    "Inductor took this code from its cache, and its lines are not known. Run with "
-    f"{inductor.WITHOUT_CACHE}, or empty the cache and run with fastframes."
+_FROM_CACHE = (
+    "Inductor took this code from a cache that holds no lines for it. To get them, run with "
+    f"{inductor.WITHOUT_CACHE}."
+)
+_PRECOMPILED = (
+    "This code was precompiled, so there is no graph to take its lines from. To get them, run "
+    f"without {inductor.WITHOUT_PRECOMPILE}, or any other way of loading precompiled code."
 )
 
 
@@ -37,11 +42,17 @@ class _Call:
 # For a backward graph, which is compiled after its call has ended.
 _sources_by_compile: SideTable[list[Source]] = SideTable()
 _rows: SideTable[list[Row]] = SideTable()
+_precompiled: SideTable[bool] = SideTable()
 
 
 def rows_of(compiled: object) -> list[Row] | None:
     """None if they are not known."""
     return _rows.get(compiled)
+
+
+def why_unknown(compiled: object) -> str:
+    """Says why a graph from a cache lacks lines, and how to get them."""
+    return _PRECOMPILED if _precompiled.get(compiled) else _FROM_CACHE
 
 
 def before_backend(model_: object, *args: object, **kwargs: object) -> _Call | None:
@@ -66,7 +77,7 @@ def after_backend(_: object, call: _Call) -> None:
 
 def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     """A hit of AOTAutograd's cache has only Dynamo's graph. One of Inductor's own has both."""
-    build, code_key = codegen.running_build(), inductor.code_key_of(compiled)
+    build, code_key = running_build(), wrapper_code.code_key_of(compiled)
     sources = [build.source] if build else []
     if call := innermost_scope(_Call):
         call.lowered_sources += sources
@@ -76,8 +87,16 @@ def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     elif context := compiles.compile_context():
         sources += _sources_by_compile.get(context) or []
 
-    if (rows := _load_or_save(sources, code_key, build.rows if build else None)) is not None:
+    fresh = [*build.rows, *skips.quoted_rows(compiled)] if build and build.rows is not None else None
+    if (rows := _load_or_save(sources, code_key, fresh)) is not None:
         _rows[compiled] = rows
+    elif not sources:
+        _precompiled[compiled] = True
+
+
+def before_first_use_ahead_of_time(compiled: object, *args: object, **kwargs: object) -> None:
+    build = running_build()
+    _rows[compiled] = (build.rows if build else None) or []
 
 
 def _load_or_save(sources: list[Source], key: str, rows: list[Row] | None) -> list[Row] | None:
@@ -102,15 +121,16 @@ def _keep_or_restore_guards(call: _Call) -> None:
     placed, unplaced = [], []
     for fact, location in added:
         key = re.sub(r"\w+", lambda word: order.get(word[0], word[0]), str(fact))
-        if text := text_of(made_at(*provenance_of_location(location).makers)):
-            placed.append(Row("guard", key, (text,)))
+        if makers := provenance_of_location(location).makers:
+            texts = filter(None, (text_of(made_at(stack)) for stack in makers))
+            placed.append(Row("guard", key, tuple(texts)))
         elif isinstance(location, UserLocation):
             unplaced.append((key, location))
     sources = [*call.lowered_sources[:1], call.source]
     saved = _load_or_save(sources, f"guards of {call.code_keys[0]}", placed or None)
-    texts = {row.key: row.texts[0] for row in saved or () if row.texts}
+    saved_rows = {row.key: [row] for row in saved or ()}
     for key, location in unplaced:
-        if where := read(texts.get(key)):
+        if where := provenance_in(saved_rows.get(key, ()), "guard"):
             location.move_to(where)
         elif call.hit_a_cache:  # A line may well have made it, but which one is unknown.
             location.move_to(NO_KNOWN_LINE)

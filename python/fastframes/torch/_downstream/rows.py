@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,19 +16,38 @@ from typing import Literal, NamedTuple
 import torch
 from torch.fx import GraphModule, Node
 
+from ..._provenance import Provenance, merged
 from .. import _graphs
 from .._internals import fx, inductor
 from .._stacks.node_text import lacks_stack, read
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Row(NamedTuple):
-    """`key` is a kernel's name, a statement of the wrapper, an assert's message or a guard."""
+    """The lines of one thing in the code.
 
-    kind: Literal["kernel", "statement", "indexing", "assert", "guard"]
+    `key` is a kernel's name, a statement of the wrapper, an assert's message, a guard, the reason
+    for leaving something out of a CUDA graph, or the digest of a text that torch has cached.
+    """
+
+    kind: Literal["kernel", "statement", "indexing", "assert", "guard", "skip", "quote"]
     key: str
     texts: tuple[str, ...]  # Those of nodes.
+    other_names: tuple[str, ...] = ()  # Of a kernel.
+    shapes: str = ""  # Of a library's kernel.
+
+
+def provenance_in(rows: Iterable[Row], kind: str, key: str | None = None) -> Provenance:
+    """The lines of the rows of one kind, and with one key if that is given."""
+    chosen = (row for row in rows if row.kind == kind and key in (None, row.key))
+    return merged(read(text) for row in chosen for text in row.texts)
+
+
+def names_in(message: str, kernels: Iterable[str]) -> list[str]:
+    """The generated kernels that a message mentions."""
+    words = set(re.findall(r"\w+_\d+\b", message))
+    return [name for name in dict.fromkeys(kernels) if name in words]
 
 
 def texts_of(nodes: Iterable[Node]) -> tuple[str, ...]:
@@ -46,7 +66,7 @@ class Source:
         self._texts = [
             None if node.op in fx.INPUT_AND_OUTPUT else node.stack_trace for node in nodes
         ]
-        self._structure = _digest(repr([_described(node, nodes) for node in nodes]))
+        self._structure = digest(repr([_described(node, nodes) for node in nodes]))
 
     @functools.cached_property
     def _positions(self) -> dict[object, list[int]]:
@@ -72,7 +92,7 @@ class Source:
         return tuple(first for first, *_ in texts if first)
 
     def _path(self, code_key: str) -> Path:
-        name = _digest(f"{_VERSION} {self._structure} {code_key}")
+        name = digest(f"{_VERSION} {self._structure} {code_key}")
         return inductor.cache_folder() / "fastframes" / name[:2] / name
 
     def save(self, code_key: str, rows: list[Row]) -> None:
@@ -82,28 +102,28 @@ class Source:
         if not inductor.uses_cache() or not any(groups):
             return
         saved = [
-            (row.kind, row.key, [numbers.setdefault(tuple(g), len(numbers)) for g in each or ()])
+            row._replace(texts=[numbers.setdefault(tuple(g), len(numbers)) for g in each or ()])  # type: ignore[arg-type]
             for row, each in zip(rows, groups, strict=True)
         ]
         text = json.dumps({"groups": list(numbers), "rows": saved})
         with contextlib.suppress(OSError):
-            inductor.write_atomically(self._path(code_key), f"{_digest(text)}\n{text}".encode())
+            inductor.write_atomically(self._path(code_key), f"{digest(text)}\n{text}".encode())
 
     def load(self, code_key: str) -> list[Row] | None:
         try:
-            digest, _, text = self._path(code_key).read_text(errors="replace").partition("\n")
+            checksum, _, text = self._path(code_key).read_text(errors="replace").partition("\n")
         except OSError:
             return None
-        if digest != _digest(text):
+        if checksum != digest(text):
             return None
         saved = json.loads(text)
         return [
-            Row(kind, key, self._lines([saved["groups"][number] for number in numbers]))
-            for kind, key, numbers in saved["rows"]
+            Row(kind, key, self._lines([saved["groups"][number] for number in numbers]), tuple(names), shapes)
+            for kind, key, numbers, names, shapes in saved["rows"]
         ]
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 

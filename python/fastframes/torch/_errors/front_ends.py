@@ -10,7 +10,7 @@ from .._internals import compiles, dynamo, shapes
 from .._recompiles import reasons
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
-from . import leaks, notes
+from . import compiling, leaks, notes
 from .bodies import under_outer_call
 from .shapes import guards_note, violating_guards
 
@@ -55,6 +55,7 @@ def gather_notes(error: BaseException, attempt: _Attempt) -> None:
             notes.add_note(error, note)
         if dynamo.is_simulated(link) and (position := _raised_at.pop(link)):
             _note_raise(error, under_outer_call(current.simulated_frames(position)))
+    compiling.note_cause(error, attempt.handled)
 
 
 def _note_recompiles(error: BaseException) -> None:

@@ -13,9 +13,10 @@ import torch
 from torch.fx import Node
 
 from .. import _faults, _settings
-from .._internals import dynamo, export, fx, shapes
+from .._internals import devices, dynamo, export, fx, shapes
 from .._stacks import source_map
 from .._stacks.node_text import provenance_of, stack_of
+from . import device_errors
 from .notes import add_note, blaming, notes_on
 from .shapes import guards_note, messages_of
 from .shared_bodies import as_called_from
@@ -41,15 +42,22 @@ def note_failed_call(error: BaseException, /, *args: object, **kwargs: object) -
     is_on = not _settings.active_hooks.isdisjoint(_HOOKS)  # A compiled graph outlives its hook.
     if not is_on or not isinstance(error, Exception) or notes_on(error):
         return
+    if note := note_for(error):
+        add_note(error, note)
+
+
+def note_for(error: BaseException) -> str | None:
     frames = list(traceback.walk_tb(error.__traceback__))
     for index in reversed(range(len(frames))):
         frame, lineno = frames[index]
-        if note := _note_for(frame, lineno, [inner for inner, _ in frames[index + 1 :]]):
-            add_note(error, note)
-            return
+        if note := _note_at(error, frame, lineno, [inner for inner, _ in frames[index + 1 :]]):
+            return note
+    return None
 
 
-def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | None:
+def _note_at(
+    error: BaseException, frame: FrameType, lineno: int, inner: list[FrameType]
+) -> str | None:
     if checked := export.checked_inputs(frame):
         return _input_guard_note(*checked)
     node = source_map.node_of_frame(frame, lineno)
@@ -57,12 +65,18 @@ def _note_for(frame: FrameType, lineno: int, inner: list[FrameType]) -> str | No
         return None
     if export.calls_input_guards(node) and inner:
         return _input_guard_note(list(node.args), export.inputs_of_guards(inner))
+    if devices.is_raised_late(error) and not devices.launches_block():
+        return device_errors.late_error_note_in(node.graph)
     if not (where := provenance_of(node)):
         return None
     for call in _running_calls(frame):
         alike = [stack_of(each) for each in call.graph.nodes if each.target is call.target]
         where = as_called_from(stack_of(call), alike, where)
-    return blaming(f"The failing node, {node.name}, was made", where, *messages_of(node))
+    remarks = [*messages_of(node)]
+    if devices.is_mismatch(error):
+        operands = ((each, frame.f_locals.get(each.name)) for each in node.all_input_nodes)
+        remarks += filter(None, [device_errors.operands_note(operands)])
+    return blaming(f"The failing node, {node.name}, was made", where, *remarks)
 
 
 def _running_calls(frame: FrameType) -> Iterator[Node]:

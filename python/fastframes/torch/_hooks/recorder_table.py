@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from .._errors import compiling
 from .._faults import Callback
-from .._internals import compiles, dynamo, guards, inductor, shapes
+from .._internals import autograd, compiles, cudagraphs, dynamo, guards, inductor, shapes
 from .._recompiles import reasons
 from .._recorder import compiles as compile_events
-from .._recorder import events, kernels, shape_guards, timing
+from .._recorder import events, kernel_times, kernels, shape_guards, skips, timing
 from .loading import Hook, Part
 from .patching import Patch
 from .targets import (
@@ -14,6 +15,7 @@ from .targets import (
     BUILD_GUARDS,
     COMPILE,
     COMPILE_FX,
+    COMPILED_AHEAD_OF_TIME,
     COMPILED_GRAPH,
     EXPORT,
     FIX_FLOATS,
@@ -27,6 +29,10 @@ from .targets import (
     TRANSLATOR,
     USER_FRAMES,
 )
+
+_MULTI_KERNEL = "torch._inductor.codegen.multi_kernel:MultiKernelCall"
+_AUTOTUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+_CPP_BUILDER = "torch._inductor.cpp_builder:CppBuilder"
 
 MISSES = Part(
     (
@@ -42,6 +48,15 @@ MISSES = Part(
     ),
     guards.FAILURES,
     gives="the reasons for recompiles",
+)
+
+FAILED_TRACING = Part(
+    (
+        Patch("torch.autograd.graph:_engine_run_backward", failed=compiling.note_failed_derivative),
+        Patch("torch.fx.experimental.proxy_tensor:proxy_call", failed=compiling.note_failed_operator),
+    ),
+    autograd.BACKWARD,
+    gives="the lines of derivatives that fail to trace",
 )
 
 # All that a gate counts.
@@ -113,9 +128,31 @@ _ITEMS = (
         gives="Dynamo's guards",
     ),
     Part(
-        (Patch(f"{COMPILED_GRAPH}.post_compile", after=kernels.after_first_use),),
+        (
+            Patch(f"{COMPILED_GRAPH}.post_compile", after=kernels.after_first_use),
+            Patch(f"{COMPILED_AHEAD_OF_TIME}.post_compile", after=kernels.after_first_use),
+            Patch(f"{_MULTI_KERNEL}.record_choice", before=kernels.note_choice),
+            Patch(f"{COMPILE_FX}:_compile_fx_inner", failed=compile_events.after_failed_graph),
+        ),
         gives="Inductor's kernels",
         since=inductor.FIRST_RELEASE,
+    ),
+    Part(
+        (
+            Patch(
+                "torch._inductor.cudagraph_utils:log_cudagraph_skip_and_bump_counter",
+                before=skips.note_skip,
+            ),
+            Patch(
+                f"{COMPILED_GRAPH}.post_compile",
+                before=skips.before_first_use,
+                after=skips.after_first_use,
+            ),
+        ),
+        cudagraphs.SKIPPING,
+        gives="skipped CUDA graphs",
+        since=inductor.FIRST_RELEASE,
+        finds="cudagraph_skip",
     ),
 )
 
@@ -131,12 +168,17 @@ _TIMED: dict[str, Callback] = {
     f"{LOWERING}.run_node": timing.before_node,
     f"{SCHEDULER}.flush": timing.phase(None),
     f"{LOWERING}._compile_to_module_lines": timing.phase("kernel_compiler"),
-    f"{ASYNC_COMPILE}.cpp_pybinding": kernels.before_compiling,
-    f"{ASYNC_COMPILE}.triton": kernels.before_compiling,
+    f"{ASYNC_COMPILE}.cpp_pybinding": kernel_times.before_compiling,
+    f"{ASYNC_COMPILE}.triton": kernel_times.before_compiling,
     # The first kernel sets this off, and it serves all.
     "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
     "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
 }
+_TUNING = (
+    f"{_AUTOTUNER}.autotune_to_one_config",
+    f"{_AUTOTUNER}.coordinate_descent_tuning",
+    f"{_MULTI_KERNEL}.benchmark_sub_kernels",
+)
 _RESUME: dict[str, Any] = {"after": timing.resume, "failed": timing.resume}
 _METRICS = "torch._dynamo.metrics_context:MetricsContext"
 
@@ -167,17 +209,17 @@ _TIMES = (
     Part(
         (
             Patch(f"{SCHEDULER}._codegen", before=timing.phase("codegen"), **_RESUME),
-            Patch(f"{SCHEDULER}.enter_context", before=kernels.before_generating),
+            Patch(f"{SCHEDULER}.enter_context", before=kernel_times.before_generating),
         ),
         gives="the time of code generation",
     ),
     Part(
         (
-            Patch(f"{ASYNC_COMPILE}._wait_futures", before=kernels.before_waiting_for_all),
             Patch(
-                "torch._inductor.codecache:LambdaFuture.result",
-                before=kernels.before_waiting,
-                **_RESUME,
+                f"{ASYNC_COMPILE}._wait_futures",
+                before=kernel_times.before_waiting,
+                after=kernel_times.after_waiting,
+                failed=kernel_times.after_waiting,
             ),
         ),
         inductor.WAITING,
@@ -185,14 +227,31 @@ _TIMES = (
     ),
     Part(
         (
+            Patch(f"{_CPP_BUILDER}.__init__", after=kernel_times.after_new_builder),
+            Patch(f"{_CPP_BUILDER}.build", before=kernel_times.before_building_header, **_RESUME),
             Patch(
-                "torch._inductor.cpp_builder:CppBuilder.build",
-                before=kernels.before_building,
-                **_RESUME,
+                f"{_CPP_BUILDER}.build",
+                before=kernel_times.before_building,
+                after=kernel_times.after_building,
             ),
         ),
         inductor.BUILDING,
-        gives="the time of shared C++ headers",
+        gives="the C++ compiler's time by kernel",
+        since=inductor.FIRST_RELEASE,
+    ),
+    Part(
+        (
+            *(Patch(at, before=kernel_times.before_tuning_in_compile, **_RESUME) for at in _TUNING),
+            *(
+                Patch(
+                    at,
+                    before=kernel_times.before_tuning_in_call,
+                    after=kernel_times.after_tuning_in_call,
+                )
+                for at in _TUNING
+            ),
+        ),
+        gives="the time of autotuning",
         since=inductor.FIRST_RELEASE,
     ),
     # Torch imports much of itself on first use, and the line that comes first is not slow for that.
@@ -204,5 +263,5 @@ _TIMES = (
 
 RECORDER = Hook(
     Part(_COUNTS, (*USER_FRAMES, *dynamo.RECORDING, *shapes.SYMBOLS, *compiles.OUTCOMES)),
-    (MISSES, *_ITEMS, *_TIMES),
+    (MISSES, FAILED_TRACING, *_ITEMS, *_TIMES),
 )

@@ -1,20 +1,23 @@
 """The patches that each hook makes in torch. The recorder's have a file of their own."""
 
-from .._downstream import codegen, compiled, kernel_errors
+from .._downstream import builds, codegen, compile_errors, compiled, kernel_errors, packages, skips
 from .._downstream import onnx as onnx_export
-from .._errors import backward, front_ends, higher_order_ops, leaks, run_time
+from .._errors import backward, compiling, device_errors, front_ends, higher_order_ops, leaks, run_time
 from .._errors.shapes import note_data_dependence
 from .._internals import (
     autograd,
     compiles,
+    cudagraphs,
     dynamo,
     export,
     fx,
     guards,
     inductor,
     onnx,
+    scheduling,
     shapes,
     tracebacks,
+    wrapper_code,
 )
 from .._nodes import (
     dynamo_tracers,
@@ -36,6 +39,7 @@ from .targets import (
     BUILD_GUARDS,
     COMPILE,
     COMPILE_FX,
+    COMPILED_AHEAD_OF_TIME,
     COMPILED_GRAPH,
     DYNAMO_TRACER,
     EXPORT,
@@ -51,6 +55,7 @@ from .targets import (
     SHAPE_ENV,
     TRANSLATOR,
     USER_FRAMES,
+    WRAPPER,
 )
 
 # What several hooks share. A patch that is listed twice applies once.
@@ -169,6 +174,11 @@ _MORE_ERRORS = (
     _RUN_TIME_ERRORS,
     _VERSIONS,
     recorder_table.MISSES,
+    recorder_table.FAILED_TRACING,
+    Part(
+        (Patch("torch._dynamo.utils:get_fake_value", failed=device_errors.note_failed_node),),
+        gives="notes on operands on different devices",
+    ),
     Part(
         (Patch(f"{TRANSLATOR}.exception_handler", before=front_ends.remember_raise),),
         dynamo.RAISING,
@@ -266,7 +276,7 @@ _INDUCTOR = Part(
             before=compiled.before_backend,
             after=compiled.after_backend,
         ),
-        Patch(f"{COMPILE_FX}:_compile_fx_inner", before=codegen.before_graph),
+        Patch(f"{COMPILE_FX}:_compile_fx_inner", before=builds.before_graph, failed=compile_errors.note_failed_graph),
         Patch(
             "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
             before=fusion.before_replacing_match,
@@ -276,7 +286,11 @@ _INDUCTOR = Part(
             "torch._inductor.pattern_matcher:LoweringPatternEntry.apply",
             before=fusion.before_lowering_match,
         ),
-        Patch(f"{LOWERING}.run_node", after=codegen.after_lowering),
+        Patch(f"{LOWERING}.run_node", after=builds.after_lowering),
+        Patch(f"{LOWERING}.run_node", failed=compiling.note_inductors_work),
+        Patch(f"{LOWERING}.codegen", failed=compiling.note_inductors_work),
+        Patch(f"{WRAPPER}.generate", after=codegen.after_function),
+        Patch(f"{WRAPPER}.generate_kernel_call", before=codegen.before_launch),
         Patch(
             f"{LOWERING}.codegen", before=codegen.before_generating, after=codegen.after_generating
         ),
@@ -294,23 +308,36 @@ _INDUCTOR = Part(
         *_INHERITANCE,
         *_SHAPES.patches,
     ),
-    (*inductor.KERNELS, *compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+    (
+        *(*inductor.KERNELS, *scheduling.NODES, *wrapper_code.TEXT, *cudagraphs.QUOTES),
+        *(*compiles.OUTCOMES, *shapes.ASSERT_NODES, *_SHAPES.assumptions),
+    ),
     since=inductor.FIRST_RELEASE,
+    finds="cudagraph_skip",
+)
+_PARTITIONS = Part(
+    (Patch(f"{SCHEDULER}.graph_partition", after=skips.after_partitioning),),
+    cudagraphs.PARTITIONS,
+    gives="the operations that split a CUDA graph",
+    finds="cudagraph_skip",
 )
 _PACKAGES = Part(
     (
         Patch(
+            f"{COMPILED_AHEAD_OF_TIME}.post_compile", before=compiled.before_first_use_ahead_of_time
+        ),
+        Patch(
             "torch._inductor:_aoti_compile_and_package_inner",
-            before=kernel_errors.before_packaging,
-            after=kernel_errors.after_packaging,
+            before=packages.before_packaging,
+            after=packages.after_packaging,
         ),
         Patch(
             "torch._inductor.package.package:load_package",
-            after=kernel_errors.after_loading_package,
+            after=packages.after_loading,
         ),
         Patch(
             "torch.export.pt2_archive._package:AOTICompiledModel.__call__",
-            failed=kernel_errors.note_failed_package,
+            failed=packages.note_failed_call,
         ),
     ),
     gives="notes on the errors of AOTInductor's packages",
@@ -344,7 +371,7 @@ TABLES = {
     "errors": Hook(_ERRORS, _MORE_ERRORS),
     "saving": Hook(_SAVING, (_FOLDERS,)),
     "passes": Hook(_PASSES, (_UNFLATTENING, _RUN_TIME_ERRORS)),
-    "inductor": Hook(_INDUCTOR, (_PACKAGES,)),
+    "inductor": Hook(_INDUCTOR, (_PARTITIONS, _PACKAGES)),
     "onnx": Hook(_ONNX),
     "recorder": recorder_table.RECORDER,
 }

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import Frame, Stack
-from .._reading import message_of, stored_attribute
+from .._reading import message_of, name_of_type, stored_attribute
 from . import dynamo, files
 from .assumptions import assume
 
@@ -61,7 +61,9 @@ def traced_frames(error: object) -> list[FrameSummary]:
 
 
 def own_words_of(error: BaseException) -> str:
-    """An error's message, without the traceback and the advice that Dynamo appends."""
+    """An error's message, or that of the backend's in it, without what Dynamo appends."""
+    if isinstance(inner := stored_attribute(error, "inner_exception"), BaseException):
+        return f"{name_of_type(type(inner))}: {own_words_of(inner)}".removesuffix(": ")
     first = stored_attribute(error, "msg")
     text = first if type(first) is str and first else message_of(error)
     return text.partition("\n\nfrom user code:")[0].strip()

@@ -1,12 +1,13 @@
-"""Inductor: its buffers and their origins, the code that it generates, and its cache folder."""
+"""Inductor: its buffers and their origins, its compilers, and its cache folder."""
 
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from .._reading import message_of
 from .assumptions import assume
@@ -16,17 +17,11 @@ FIRST_RELEASE = "2.13"
 KERNELS = (
     assume(
         "torch._inductor.ir:ComputedBuffer",
-        *("class MutableBox", "class ExternKernel", "class AssertScalar", "def get_origin_node"),
-        *("python_kernel_name", "origins"),
+        *("class MutableBox", "class ExternKernel", "class AssertScalar"),
+        *("class Operation", "class TemplateBuffer", "class DeviceCopy", "python_kernel_name"),
+        *("class UserDefinedTritonKernel", "def has_tensor_output", "origins"),
     ),
-    assume("torch._inductor.scheduler:Scheduler", "mutation_real_name"),
-    assume(
-        "torch._inductor.graph:GraphLowering.codegen",
-        "line_map",
-        "name_to_buffer",
-        "SubgraphLowering",
-    ),
-    assume("torch._inductor.output_code:CompiledFxGraph", "self.cache_key", "self.source_code"),
+    assume("torch._inductor.graph:GraphLowering", "name_to_buffer", "SubgraphLowering", "self.parent"),
     assume("torch._inductor.codecache:write_atomic", "make_dirs"),
     assume("torch._inductor.runtime.runtime_utils:cache_dir"),
     assume("torch._inductor.codegen.common:CSEProxy", "index out of bounds"),
@@ -37,19 +32,33 @@ BUILDING = (
 WAITING = (assume("torch._inductor.codecache:CodeCacheFuture"),)
 
 WITHOUT_CACHE = "TORCHINDUCTOR_FORCE_DISABLE_CACHES=1"
+WITHOUT_PRECOMPILE = "torch._dynamo.config.caching_precompile"
 
-_KERNEL_DEFINITION = re.compile(r"^(\w+) = async_compile\.", re.MULTILINE)
-_LIBRARY_CALL = re.compile(r"^ +(?:\w+ = )?((?:extern_kernels|torch\.ops)\.[\w.]+)\(", re.MULTILINE)
-# What these take as an index is checked inside the kernel.
-_INDEXING = re.compile(r"index|gather|scatter|embedding|take")
+_PREPARING_THE_COMPILER = ("get_cpp_compiler", "pick_vec_isa", "_precompile_header")
 
 
 def _ir() -> Any:
     return sys.modules["torch._inductor.ir"]
 
 
-def _lowering() -> Any:
-    return sys.modules["torch._inductor.virtualized"].V.graph
+def lowering() -> Any:
+    """The `GraphLowering` that is at work, or None."""
+    virtualized = sys.modules.get("torch._inductor.virtualized")
+    graph = getattr(getattr(virtualized, "V", None), "graph", None)
+    return graph if hasattr(graph, "module") else None
+
+
+def is_trying_a_candidate() -> bool:
+    """Autotuning gives each candidate a graph of its own, and only those have names."""
+    graph = lowering()
+    while hasattr(graph, "parent"):
+        graph = graph.parent
+    return getattr(graph, "name", None) is not None
+
+
+def wrapper_id() -> int:
+    """Tells apart the functions that Inductor generates for one graph."""
+    return id(lowering().wrapper_code)
 
 
 def _unboxed(value: object) -> Any:
@@ -58,8 +67,8 @@ def _unboxed(value: object) -> Any:
     return value
 
 
-def is_body(lowering: object) -> bool:
-    return isinstance(lowering, sys.modules["torch._inductor.graph"].SubgraphLowering)
+def is_body(graph: object) -> bool:
+    return isinstance(graph, sys.modules["torch._inductor.graph"].SubgraphLowering)
 
 
 def buffer_behind(value: object) -> str | None:
@@ -74,18 +83,54 @@ def is_left_to_a_library(value: object) -> bool:
         return any(map(is_left_to_a_library, value))
     while isinstance(value, _ir().MutableBox | _ir().BaseView):
         value = value.data
-    return value is None or isinstance(value, _ir().ExternKernel)
+    # The call of a user's Triton kernel gives nothing, or a dict of the tensors that it changes.
+    return value is None or isinstance(value, dict | _ir().ExternKernel)
 
 
-def operations_in(scheduled: Any) -> Iterator[Any]:
-    """The scheduler's nodes, none of them fused. A Triton schedule also holds markers."""
-    for item in scheduled if isinstance(scheduled, list | tuple) else [scheduled]:
-        if hasattr(item, "scheduler"):
-            yield from (each for each in item.get_nodes() if each.node is not None)
+def is_operation(value: object) -> bool:
+    return issubclass(type(value), _ir().Operation) and hasattr(value, "origins")
 
 
-def is_generated(operation: Any) -> bool:
-    return isinstance(operation.node, _ir().ComputedBuffer)
+def is_generated(buffer: Any) -> bool:
+    return isinstance(buffer, _ir().ComputedBuffer)
+
+
+def is_template(buffer: Any) -> bool:
+    return isinstance(buffer, _ir().TemplateBuffer)
+
+
+def nodes_in_bodies_of(node: Node) -> Iterator[Node]:
+    for source in node.all_input_nodes:
+        body = source.op == "get_attr" and getattr(node.graph.owning_module, str(source.target), None)
+        if isinstance(body, GraphModule):
+            yield from (each for each in body.graph.nodes if each.op.startswith("call_"))
+
+
+def function_of(buffer: Any) -> str | None:
+    """The name under which the generated code calls a library's kernel."""
+    is_copy = isinstance(buffer, _ir().DeviceCopy)
+    return "copy_" if is_copy else getattr(buffer, "python_kernel_name", None)
+
+
+def name_in_users_source(buffer: Any, name: str) -> tuple[str, ...]:
+    """Inductor numbers a user's Triton kernel, and a profile shows it without that number."""
+    is_users = isinstance(buffer, _ir().UserDefinedTritonKernel)
+    return (re.sub(r"_\d+$", "", name),) if is_users else ()
+
+
+def shapes_of(call: Any) -> str:
+    """Spells the tensors of a library's kernel, as in "float32[4, 8], float32[8] -> float32[4]"."""
+
+    def spelled(values: Iterable[Any]) -> Iterator[str]:
+        for value in values:
+            if isinstance(value, list | tuple):
+                yield from spelled(value)
+            elif isinstance(value, _ir().IRNode) and value.has_tensor_output():
+                dtype = str(value.get_dtype()).removeprefix("torch.")
+                yield f"{dtype}[{', '.join(map(str, value.get_size()))}]"
+
+    results = getattr(call, "outputs", None) or [call]
+    return " -> ".join(filter(None, (", ".join(spelled(each)) for each in (call.inputs, results))))
 
 
 def origins_of(buffer: Any) -> list[Node]:
@@ -99,17 +144,12 @@ def origins_of(buffer: Any) -> list[Node]:
 
 def is_being_lowered(node: Node) -> bool:
     """Whether it is in the graph that Inductor is at, and not in one around that."""
-    return node.graph is _lowering().module.graph
-
-
-def buffers_read_by(operation: Any) -> set[str]:
-    names = {read.name for read in operation.read_writes.reads}
-    return names | {operation.scheduler.mutation_real_name.get(name, name) for name in names}
+    return node.graph is lowering().module.graph
 
 
 def lowered_to_library_calls(names: Iterable[str]) -> set[Node]:
     """The nodes for which an external kernel or a template has computed one of these buffers."""
-    buffers = filter(None, map(_lowering().name_to_buffer.get, names))
+    buffers = filter(None, map(lowering().name_to_buffer.get, names))
     made = (each for each in buffers if not isinstance(each, _ir().ComputedBuffer))
     return {node for buffer in made for node in origins_of(buffer)[-1:]}
 
@@ -119,17 +159,8 @@ def draws_seeds(node: Node) -> bool:
     return str(node.target) == "prims.inductor_seeds.default"
 
 
-def checks_an_index(node: Node) -> bool:
-    return bool(_INDEXING.search(getattr(node.target, "__name__", "")))
-
-
-def is_bad_index(error: BaseException) -> bool:
-    return "index out of bounds" in message_of(error)
-
-
-def assert_in(operation: Any) -> tuple[str, str] | None:
-    """The message and the expression, if this is a runtime assert."""
-    check = operation.node
+def assert_in(check: Any) -> tuple[str, str] | None:
+    """The message and the expression, if an operation is a runtime assert."""
     return (check.msg, str(check.scalar)) if isinstance(check, _ir().AssertScalar) else None
 
 
@@ -140,61 +171,38 @@ def failed_assert_in(error: BaseException) -> str:
 
 
 def shape_env_being_lowered() -> Any:
-    return _lowering().sizevars.shape_env
+    return lowering().sizevars.shape_env
 
 
-def node_being_generated() -> Node | None:
-    """While a kernel's code is written, the node whose buffer it is at."""
-    virtualized = sys.modules.get("torch._inductor.virtualized")
-    operation = virtualized and getattr(virtualized.V.kernel, "current_node", None)
-    buffer = operation and operation.node
-    return (
-        (buffer.get_origin_node() or next(reversed(origins_of(buffer)), None)) if buffer else None
-    )
+def is_backward(graph_kwargs: Any) -> bool:
+    """Compiled autograd hands its graph to the compiler as if it were a forward one."""
+    compiled_autograd = sys.modules.get("torch._dynamo.compiled_autograd")
+    is_autograds = getattr(compiled_autograd, "in_compiled_autograd_region", False)
+    return bool(graph_kwargs.get("is_backward") or is_autograds)
 
 
-def statements_in(generated: Any) -> Iterator[tuple[str, Node | None]]:
-    """Each line of a Python wrapper, with the last node of the operation that it is for."""
-    nodes = dict(getattr(generated, "line_map", ()))
-    node = None
-    for lineno, line in enumerate(getattr(generated, "value", "").split("\n"), start=1):
-        statement = line.strip()
-        # The map says where an operation starts. The last of a function ends with that function.
-        node = None if statement.startswith(("def ", "return ")) else nodes.get(lineno, node)
-        if statement and not statement.startswith(("#", "del ")):
-            yield statement, node
+def prepares_the_compiler(frame: FrameType) -> bool:
+    return frame.f_code.co_name in _PREPARING_THE_COMPILER
 
 
-def function_called_by(statement: str) -> str:
-    """A C++ kernel is called by its name, and a Triton one by `name.run`."""
-    return statement.partition("(")[0].rpartition(" = ")[2].removesuffix(".run")
+def kernel_awaited_by(frame: FrameType) -> str | None:
+    return frame.f_locals.get("key") if frame.f_code.co_name == "_wait_futures" else None
 
 
-def checks_a_result(statement: str) -> bool:
-    return statement.startswith(("assert_size_stride(", "assert_alignment("))
+def kernel_tuned_by(tuner: Any) -> str | None:
+    name: str | None = getattr(tuner, "inductor_meta", {}).get("kernel_name")
+    return name or getattr(tuner, "multi_kernel_name", None)
 
 
-def kernel_defined_by(line: str) -> str | None:
-    definition = _KERNEL_DEFINITION.match(line)
-    return definition[1] if definition else None
-
-
-def kernel_names_in(compiled: Any) -> list[str]:
-    code = compiled.source_code
-    return [*_KERNEL_DEFINITION.findall(code), *_LIBRARY_CALL.findall(code)]
-
-
-def code_key_of(compiled: Any) -> str:
-    """A hash of the generated code, which is also the name of its file."""
-    return str(compiled.cache_key)
-
-
-def statement_of(compiled: Any, filename: str, lineno: int) -> str | None:
-    """None for a line of any other file."""
-    if Path(filename).stem != code_key_of(compiled):
-        return None
-    lines: list[str] = compiled.source_code.split("\n")
-    return lines[lineno - 1].strip() if 0 < lineno <= len(lines) else None
+def seconds_taken_by(future: Any) -> float:
+    """How long a worker has compiled a Triton kernel. 0 for any other, or if it has not ended."""
+    task = getattr(future, "future", None)
+    if task is None or not task.done() or task.cancelled() or task.exception():
+        return 0.0
+    match task.result():
+        case (_, int(microseconds)):
+            return microseconds / 1e6
+    return 0.0
 
 
 def futures_in(module_globals: dict[str, object]) -> list[tuple[str, object]]:

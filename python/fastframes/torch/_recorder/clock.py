@@ -10,10 +10,26 @@ from ..._costs import COMPILE_SECONDS, Cost, place_of
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
 from .._stacks.node_text import read
 
+
+class Shares:
+    """Kernels that are worked on side by side, each with a weight that may be known only later."""
+
+    def __init__(self) -> None:
+        self._weights: dict[frozenset[str], float] = collections.defaultdict(float)
+
+    def add(self, texts: frozenset[str], weight: float) -> None:
+        self._weights[texts] += weight + 1e-9  # So that they share equally if none has any.
+
+    def split(self, seconds: float) -> list[tuple[frozenset[str], float]]:
+        weights = self._weights.copy() or {frozenset(): 1.0}
+        total = sum(weights.values())
+        return [(texts, seconds * weight / total) for texts, weight in weights.items()]
+
+
 # What is being worked on. Its stacks are made only when the clock is read.
 # A node's text, the texts of a kernel's nodes, the user's frames, or None for no line.
 # A pair is a caller's subject, and under it a file, line and function, or a node's text.
-Subject = str | frozenset[str] | Stack | tuple[Any, tuple[str, int, str] | str | None] | None
+Subject = str | frozenset[str] | Shares | Stack | tuple[Any, tuple[str, int, str] | str | None] | None
 Account = tuple[str, Subject]
 # The user's own code is running, and only a sampler can tell where.
 UNSEEN = ""
@@ -64,6 +80,10 @@ class Clock:
                 self._seconds[previous[0], None] += collecting
         return previous
 
+    def add(self, account: Account, seconds: float) -> None:
+        """Charges time that has passed while the clock stood still."""
+        self._seconds[account] += seconds
+
     def add_sample(self, account: Account, seconds: float) -> None:
         """Moves some of the UNSEEN time to a line. The sampler's thread calls only this."""
         self._sampled[account] += seconds
@@ -77,6 +97,10 @@ class Clock:
             for account, time in own.items():
                 accounts[account] += time * share
                 accounts[phase, UNSEEN] -= time * share
+        for phase, subject in list(accounts):
+            if isinstance(subject, Shares):
+                for texts, time in subject.split(accounts.pop((phase, subject))):
+                    accounts[phase, texts] += time
         return accounts
 
     def costs(self, callers: Stack) -> tuple[Cost, ...]:
@@ -98,6 +122,8 @@ def _lines_of(subject: Subject) -> list[Provenance]:
         return [made_at(subject)]
     if isinstance(subject, frozenset):
         return [line for text in subject for line in _lines_of(text)]
+    if isinstance(subject, Shares):
+        return []
     if not isinstance(subject, tuple):
         return list(filter(None, read(subject).parts()))
     caller, inner = subject

@@ -92,6 +92,16 @@ def _fail(scope: JobScope, error: BaseException) -> Finding:
     return failed
 
 
+def after_failed_graph(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    """Records the failure of a backward graph or of AOTInductor's, which no compile is around."""
+    if isinstance(error, Exception) and innermost_scope(JobScope) is None:
+        job = jobs.job_of_context()
+        failed = describe.failed(error, job.stack if job else current.calling_frames(), [])
+        if job:
+            job.outcome, job.why = "failed", failed.detail
+        journal.add(failed, job=job)
+
+
 def before_converting_frame(*args: object, **kwargs: object) -> _Conversion:
     return enter_scope(_Conversion())
 

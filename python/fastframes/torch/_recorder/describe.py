@@ -14,7 +14,8 @@ from ..._filter import is_generated
 from ..._findings import Failure, Finding
 from ..._provenance import Provenance, made_at, traced_from
 from .. import _settings
-from .._errors.notes import blamed_for, chain_of
+from .._errors.compiling import blamed_in
+from .._errors.notes import chain_of
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
 from .._reading import is_plain, message_of, name_of, name_of_type
@@ -130,7 +131,7 @@ def traced_stack(error: BaseException) -> Stack:
 def failure(error: BaseException) -> Failure:
     ended = Failure.of(error, _settings.frame_filter, message_of(error))
     frames = compiles.without_resumed([*ended.stack, *traced_stack(error)])
-    blamed = blamed_for(error).makers
+    blamed = blamed_in(error).makers
     if len(blamed) == 1 and _ends_in_generated_code(error):
         (noted,) = blamed
         # A compiled function's own frame stands at no line in particular.
@@ -154,7 +155,7 @@ def failed(error: BaseException, call: Stack, reasons: list[Finding]) -> Finding
         where = reasons[0].where
     else:
         ran = Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter)
-        where = made_at(traced_stack(error) or Stack(ran) or call)
+        where = made_at(traced_stack(error)) or blamed_in(error) or made_at(Stack(ran) or call)
     kind = name_of_type(type(error))
     return Finding("failed", kind, where, f"{kind}: {compiles.own_words_of(error)}")
 

@@ -38,6 +38,7 @@ class Pages:
     gap: str = ""  # Why some of what happened may be missing.
     missing: dict[str, None] = field(default_factory=dict)  # What this torch cannot tell, and why.
     lacks: set[str] = field(default_factory=set)  # The kinds of finding among that.
+    choices: set[tuple[str, str]] = field(default_factory=set)  # What multi-kernels have launched.
 
 
 class Journal:
@@ -63,6 +64,11 @@ class Journal:
             for pages in self._open:
                 pages.missing.update(dict.fromkeys(parts))
                 pages.lacks |= kinds
+
+    def note_choice(self, multi_kernel: str, kernel: str) -> None:
+        with self._lock:
+            for pages in self._open:
+                pages.choices.add((multi_kernel, kernel))
 
     def add(self, *findings: Finding, job: Job | None = None) -> None:
         """Adds findings to each open recording, under `job` or by default the running job."""

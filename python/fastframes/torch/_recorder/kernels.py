@@ -1,71 +1,42 @@
-"""Records Inductor's kernels, and charges generating and compiling them to their lines."""
+"""Records Inductor's kernels."""
 
-import linecache
-import sys
 from typing import Any
 
-from ..._core import enter_scope, innermost_scope
 from ..._findings import Finding
-from .._downstream import codegen
-from .._downstream.compiled import HOW_TO_GET_LINES, rows_of
-from .._downstream.kernel_errors import provenance_in
-from .._downstream.rows import Row, texts_of
-from .._internals import inductor
+from .._downstream.builds import running_build
+from .._downstream.compiled import rows_of, why_unknown
+from .._downstream.rows import Row, provenance_in
+from .._internals import inductor, wrapper_code
 from .._side_table import SideTable
-from . import timing
+from . import jobs
 from .journal import journal
 
-_recorded: SideTable[bool] = SideTable()
+_jobs_by_graph: SideTable[list[jobs.Job]] = SideTable()  # AOTInductor's graphs have none.
 
 
-class _Waiting:
-    """Inductor waits for the kernels of one generated module, whose globals name their futures."""
-
-    def __init__(self, module_globals: dict[str, object]) -> None:
-        self.names: SideTable[str] = SideTable()
-        for name, future in inductor.futures_in(module_globals):
-            self.names[future] = name
+def job_of(compiled: object) -> jobs.Job | None:
+    """The compile that has made a graph, if a recording saw it."""
+    return next(iter(_jobs_by_graph.get(compiled) or ()), None)
 
 
-def after_first_use(_: None, compiled: Any, *args: object, **kwargs: object) -> None:
-    if _recorded.get(compiled):
+def after_first_use(
+    _: None, compiled: Any, example_inputs: object, constants: object, graph_kwargs: Any
+) -> None:
+    if _jobs_by_graph.get(compiled) is not None:
         return
-    _recorded[compiled] = True
+    _jobs_by_graph[compiled] = list(filter(None, [jobs.running_job()]))
     rows = rows_of(compiled)
     if rows is None:
-        rows = [Row("kernel", name, ()) for name in inductor.kernel_names_in(compiled)]
-    is_fresh = (build := codegen.running_build()) and build.rows is not None
+        rows = [Row("kernel", name, ()) for name in wrapper_code.kernel_names_in(compiled)]
+    is_fresh = (build := running_build()) and build.rows is not None
+    phase = "backward" if inductor.is_backward(graph_kwargs) else "forward"
     for row in rows:
         if row.kind == "kernel":
-            where = provenance_in([row], *row[:2])
-            detail = "" if where or is_fresh else HOW_TO_GET_LINES
-            journal.add(Finding("kernel", row.key, where, detail))
+            where = provenance_in([row], "kernel")
+            detail = row.shapes if where else "" if is_fresh else why_unknown(compiled)
+            names = filter(None, [*row.other_names, wrapper_code.operator_called_as(row.key)])
+            journal.add(Finding("kernel", row.key, where, detail, "", None, phase, tuple(names)))
 
 
-def before_generating(scheduler: object, node: object) -> None:
-    timing.charge(frozenset(texts_of(codegen.nodes_of(node))))
-
-
-def _charge_kernel(name: str | None) -> timing.Paused | None:
-    build = codegen.running_build()
-    return timing.charge(frozenset(build.texts_of_kernel(name) if build else ()), "kernel_compiler")
-
-
-def before_compiling(*args: object, **kwargs: object) -> timing.Paused | None:
-    """The generated module asks for each kernel on the line that names it."""
-    frame = sys._getframe(1)
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    return _charge_kernel(inductor.kernel_defined_by(line))
-
-
-def before_building(builder: object) -> timing.Paused | None:
-    return _charge_kernel(None) if inductor.builds_shared_header(builder) else None
-
-
-def before_waiting_for_all(compiler: object, scope: dict[str, object]) -> None:
-    enter_scope(_Waiting(scope))
-
-
-def before_waiting(future: object, *args: object, **kwargs: object) -> timing.Paused | None:
-    waiting = innermost_scope(_Waiting)
-    return _charge_kernel(waiting.names.get(future) if waiting else None)
+def note_choice(multi_kernel_name: str, picked_kernel_name: str) -> None:
+    journal.note_choice(multi_kernel_name, picked_kernel_name)

@@ -1,5 +1,6 @@
 """Every origin made inside a `record()` block, and the reports on them."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from typing import TextIO
@@ -150,10 +151,20 @@ class Recording:
 
     def _findings(self) -> list[Finding]:
         indexes = {job: index for index, job in enumerate(self._pages.compiles)}
-        return [
+        findings = [
             finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
             for _, job, finding in list(self._pages.entries)
         ]
+        return list(map(self._as_launched, findings)) if self._pages.choices else findings
+
+    def _as_launched(self, finding: Finding) -> Finding:
+        """Names a multi-kernel by the kernel that it has picked."""
+        names = (finding.name, *finding.other_names)
+        for multi_kernel, picked in itertools.product(finding.other_names, names):
+            if (multi_kernel, picked) in self._pages.choices:
+                others = tuple(name for name in names if name != picked)
+                return finding._replace(name=picked, other_names=others)
+        return finding
 
     def _origins_of(self, *kinds: str) -> list[Origin]:
         findings = (entry.finding for entry in list(self._pages.entries))

@@ -29,7 +29,7 @@ class UserLocation(SLoc):
 
     def move_to(self, where: Provenance) -> None:
         """Gives the guard a line that was not running when the guard was made."""
-        self.__dict__.update(stack=where.stack, moved_to=where.first())
+        self.__dict__.update(stack=where.stack, moved_to=where)
 
     def move_beside(self, other: "UserLocation") -> None:
         self.__dict__.update(stack=other.stack, moved_to=other.moved_to)

@@ -8,12 +8,14 @@ from types import CellType, FunctionType
 from typing import Any
 
 from ..._core import Stack
-from ..._provenance import Provenance
-from .._internals import inductor, shapes
+from ..._provenance import Provenance, merged
+from .._downstream import work
+from .._internals import scheduling, shapes
 from .._internals.dynamo import tracing_context
 from . import current, dynamo_frames, input_guards
 from .guard_location import UserLocation
 from .node_text import provenance_of
+from .source_map import running_frames
 from .stand_ins import CapturedStack, CheckStack, SplicedStack
 
 
@@ -50,13 +52,18 @@ def capture_location(
     stack = current.capture(1, context)
     noted = shapes.note_location(framework_loc, context)
     location = UserLocation(stack, noted)
-    if context and (node := inductor.node_being_generated()) and (made := provenance_of(node)):
+    if context and scheduling.is_under_way() and (made := _operations_at_work()):
         location.move_to(made)
     elif isinstance(stack, SplicedStack):
         first = input_guards.first_location(context)
         if isinstance(first, UserLocation):
             location.move_beside(first)
     return location, ""
+
+
+def _operations_at_work() -> Provenance:
+    frames = reversed(list(running_frames()))
+    return merged(map(provenance_of, work.nodes_at_work(frames, only_results=True)))
 
 
 def provenance_of_location(location: object) -> Provenance:

@@ -1,0 +1,90 @@
+"""Gives an error of the compiler itself the lines of whatever it was working on."""
+
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from ..._provenance import NO_KNOWN_LINE, Provenance, made_at, merged
+from .._downstream import work
+from .._internals import autograd, fx, guards
+from .._stacks import current, derivatives, dynamo_frames
+from .._stacks.node_text import provenance_of, read
+from .._stacks.shape_env import provenance_of_location
+from . import device_errors, notes, run_time
+
+_DERIVATIVE = "Tracing failed in the derivative of the operation that was made"
+
+
+def note_inductors_work(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    """Runs while Inductor still has the graph, without which its operations cannot be read."""
+    if _lacks_a_line(error):
+        _add(error, _about_inductor(_frames_of(error)))
+
+
+def note_failed_derivative(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    """Autograd's engine has stopped, and left the stack of its last derivative in place."""
+    if _lacks_a_line(error) and (where := read(autograd.handed_forward_text())):
+        notes.add_note(error, notes.blaming(_DERIVATIVE, where))
+
+
+def note_failed_operator(
+    error: BaseException, proxy_mode: Any, *args: object, **kwargs: object
+) -> None:
+    device_errors.note_operands(error, fx.traced_operands(proxy_mode, args, kwargs))
+    is_derivative = _lacks_a_line(error) and autograd.running_derivative()
+    if is_derivative and (where := read(derivatives.forward_text_under(proxy_mode.tracer))):
+        notes.add_note(error, notes.blaming(_DERIVATIVE, where))
+
+
+def note_cause(error: BaseException, earlier: BaseException | None) -> None:
+    """Copies our notes from the errors that `error` has replaced. Without any, it looks for one."""
+    links = list(notes.chain_of(error, earlier))
+    for note in [note for link in links for note in notes.notes_on(link)]:
+        notes.add_note(error, note)
+    if not notes.notes_on(error) and isinstance(error, Exception):
+        _add(error, next(_notes_by_frames(links), None))
+
+
+def blamed_in(error: BaseException) -> Provenance:
+    """The lines that `note_cause` blames, whether or not it has run."""
+    links = list(notes.chain_of(error, None))
+    blamed = next(filter(None, map(notes.blamed_for, links)), None)
+    return blamed or next((note.blames for note in _notes_by_frames(links)), NO_KNOWN_LINE)
+
+
+def _notes_by_frames(links: list[BaseException]) -> Iterator[notes.Note]:
+    for link in links:
+        frames = _frames_of(link)
+        found = (_about_guard(frames), _about_inductor(frames), run_time.note_for(link))
+        yield from (note for note in found if isinstance(note, notes.Note))
+
+
+def _about_inductor(frames: list[FrameType]) -> notes.Note | None:
+    where = merged(map(provenance_of, work.nodes_at_work(frames)))
+    return notes.blaming("Inductor failed at work on what was made", where) if where else None
+
+
+def _about_guard(frames: list[FrameType]) -> notes.Note | None:
+    for frame in reversed(frames):
+        where = NO_KNOWN_LINE
+        if location := guards.location_printed_by(frame):
+            where = provenance_of_location(location)
+        elif summaries := guards.stack_of_guard_built_by(frame):
+            where = made_at(current.simulated_frames(dynamo_frames.position_in(summaries)))
+        if where.makers:
+            return notes.blaming("The guard that could not be built was made", where)
+    return None
+
+
+def _frames_of(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+def _lacks_a_line(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not any(map(notes.notes_on, notes.chain_of(error, None)))
+
+
+def _add(error: BaseException, note: str | None) -> None:
+    if note:
+        notes.add_note(error, note)

@@ -1,0 +1,106 @@
+"""The text of the Python module that Inductor generates to call its kernels."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from torch.fx import Node
+
+from .assumptions import assume
+
+TEXT = (
+    assume("torch._inductor.codegen.wrapper:PythonWrapperCodegen", "self.launcher_fn_name"),
+    assume("torch._inductor.graph:GraphLowering.codegen", "line_map"),
+    assume("torch._inductor.output_code:CompiledFxGraph", "self.cache_key", "self.source_code"),
+)
+
+_KERNEL_DEFINITION = re.compile(r"^(\w+) = async_compile\.", re.MULTILINE)
+_LIBRARY_CALL = re.compile(r"^ +(?:\w+ = )?((?:extern_kernels|torch\.ops)\.[\w.]+)\(", re.MULTILINE)
+_ENDS_AN_OPERATION = re.compile(r"def |return |partition\d+_args = ")
+# Inductor's own names for some variants of an operator.
+_VARIANT = re.compile(r"^bias_(?=addmm$)|(?<=mm)_dtype$")
+
+
+def statements_in(generated: Any, wrapper: Any) -> Iterator[tuple[str, Node | None]]:
+    """Each line of a wrapper's own function, with the last node of the operation that it is for."""
+    nodes = dict(getattr(generated, "line_map", ()))
+    lines = [line.strip() for line in getattr(generated, "value", "").split("\n")]
+    # The functions of its bodies and partitions stand before it.
+    header = f"def {wrapper.launcher_fn_name}("
+    start = max((n for n, line in enumerate(lines) if line.startswith(header)), default=len(lines))
+    node = None
+    for lineno, statement in enumerate(lines[start:], start=start + 1):
+        # The map says only where an operation starts.
+        node = None if _ENDS_AN_OPERATION.match(statement) else nodes.get(lineno, node)
+        if statement and not statement.startswith(("#", "del ")):
+            yield statement, node
+
+
+def function_called_by(statement: str) -> str:
+    """A C++ kernel is called by its name, a Triton one by `name.run`, and a copy as a method."""
+    function = statement.partition("(")[0].rpartition(" = ")[2].removesuffix(".run")
+    return re.sub(r"^\w+\.(?=copy_$)", "", function)
+
+
+def launcher_among(names: Sequence[str]) -> str:
+    """Which of a kernel's names its statement calls."""
+    return next((name for name in names if name.startswith("multi_kernel_")), names[0])
+
+
+def operator_called_as(name: str) -> str | None:
+    """The name that a profiler gives to the call of a library's kernel, such as "aten::mm"."""
+    match name.removeprefix("torch.ops.").split("."):
+        case ["copy_"]:
+            return "aten::copy_"
+        case ["extern_kernels", function]:
+            return f"aten::{_VARIANT.sub('', function)}"
+        case [namespace, function, *_]:
+            return f"{namespace}::{function}"
+    return None
+
+
+def checks_a_result(statement: str) -> bool:
+    return statement.startswith(("assert_size_stride(", "assert_alignment("))
+
+
+def kernel_defined_by(line: str) -> str | None:
+    definition = _KERNEL_DEFINITION.match(line)
+    return definition[1] if definition else None
+
+
+def kernel_names_in(compiled: Any) -> list[str]:
+    code = compiled.source_code
+    return [*_KERNEL_DEFINITION.findall(code), *_LIBRARY_CALL.findall(code)]
+
+
+def works_outside_partitions(compiled: Any) -> bool:
+    """Whether the module's own function runs any kernel, or calls several partitions."""
+    body = compiled.source_code.rpartition("def call(")[2].partition("\nrunner = ")[0]
+    is_work = re.search(r"\b(cpp_\w+|\w+\.(run|copy_|item))\(", body) or _LIBRARY_CALL.search(body)
+    return bool(is_work) or body.count("self.partitions[") > 1
+
+
+def code_key_of(compiled: Any) -> str:
+    """A hash of the generated code, which is also the name of its file."""
+    return str(compiled.cache_key)
+
+
+def statements_run_by(compiled: Any, frames: Iterable[tuple[FrameType, int]]) -> list[str]:
+    """The statements at which those of the frames stand that run this graph's module."""
+    key, lines = code_key_of(compiled), compiled.source_code.split("\n")
+    own = (lineno for frame, lineno in frames if Path(frame.f_code.co_filename).stem == key)
+    return [lines[lineno - 1].strip() for lineno in own if 0 < (lineno or 0) <= len(lines)]
+
+
+def running_graph(frames: Iterable[FrameType]) -> object | None:
+    """The compiled graph that the innermost of these frames calls, or readies for its first call."""
+    module = sys.modules.get("torch._inductor.output_code")
+    for frame in frames:
+        is_method = frame.f_code.co_name in ("__call__", "post_compile")
+        if module and is_method and frame.f_globals is vars(module):
+            owner: object = frame.f_locals.get("self")
+            return owner if isinstance(owner, module.CompiledFxGraph) else None
+    return None

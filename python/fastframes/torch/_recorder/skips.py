@@ -1,0 +1,71 @@
+"""Records what torch leaves out of CUDA graphs: whole graphs, and operations that split one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..._core import enter_scope, innermost_scope
+from ..._findings import Finding
+from ..._provenance import NO_KNOWN_LINE, Provenance, traced_from
+from .._downstream.compiled import rows_of, why_unknown
+from .._downstream.rows import digest, provenance_in
+from .._downstream.skips import text_in
+from .._internals import cudagraphs, wrapper_code
+from .._stacks import current
+from .._stacks.node_text import read
+from .._stacks.source_map import running_frames
+from . import jobs, kernels
+from .journal import journal
+
+_WHOLE = "The whole graph runs without a CUDA graph."
+_SPLIT = "It runs outside the CUDA graph, and splits it."
+
+
+@dataclass
+class _Readying:
+    """A graph that is meant to be captured is being readied for its first call."""
+
+    compiled: Any
+    is_skipped: bool = False
+
+
+def note_skip(msg: str) -> None:
+    """Torch gives up on a whole graph: in a compile, on a cache's hit, or in a call."""
+    if readying := innermost_scope(_Readying):
+        readying.is_skipped = True
+    compiled = wrapper_code.running_graph(running_frames())
+    job = jobs.running_job() or kernels.job_of(compiled)
+    if not (quote := cudagraphs.quote_in(msg)):
+        where = _call_of(job)
+    elif compiled is not None:
+        where = provenance_in(rows_of(compiled) or [], "quote", digest(quote))
+    else:  # Outside a compile, the quote may be from a cache.
+        where = read(text_in(quote)) if jobs.running() else NO_KNOWN_LINE
+    journal.add(Finding("cudagraph_skip", cudagraphs.reason_in(msg), where, _WHOLE), job=job)
+
+
+def _call_of(job: jobs.Job | None) -> Provenance:
+    return traced_from(job.stack if job else current.calling_frames())
+
+
+def before_first_use(
+    compiled: Any, example_inputs: object, constants: object, graph_kwargs: Any
+) -> _Readying | None:
+    is_asked_for = cudagraphs.are_asked_for(compiled, graph_kwargs)
+    return enter_scope(_Readying(compiled)) if is_asked_for else None
+
+
+def after_first_use(_: None, readying: _Readying) -> None:
+    if not readying.is_skipped:
+        journal.add(*(Finding("cudagraph_skip", *each) for each in _silent(readying.compiled)))
+
+
+def _silent(compiled: Any) -> Iterator[tuple[str, Provenance, str]]:
+    """Yields the skips that torch does not log."""
+    if reason := cudagraphs.silent_reason_of(compiled):
+        yield reason, _call_of(jobs.running_job()), _WHOLE
+    elif (rows := rows_of(compiled)) is not None:
+        skips = (row for row in rows if row.kind == "skip")
+        yield from ((row.key, provenance_in([row], "skip"), _SPLIT) for row in skips)
+    elif wrapper_code.works_outside_partitions(compiled):
+        yield "operations that cannot be captured", NO_KNOWN_LINE, why_unknown(compiled)
