@@ -84,7 +84,9 @@ def _sentences(finding: Finding, verb: str) -> list[str]:
     sentences = [located(what, part) for part in finding.where.parts()]
     if finding.kind != "kernel":
         return sentences
-    return ["\n".join(filter(None, [*sentences, f"It is a {finding.phase} kernel.", finding.detail]))]
+    return [
+        "\n".join(filter(None, [*sentences, f"It is a {finding.phase} kernel.", finding.detail]))
+    ]
 
 
 def _input_symbols(obj: object) -> dict[str, list[tuple[str, str]]]:

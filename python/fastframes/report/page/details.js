@@ -82,7 +82,7 @@ function showFailure() {
   byId("failure").replaceChildren(
     element("b", "", `The run ended with ${failure.type}`),
     element("span", "link", `at ${endOf(failure.stack)}`),
-    element("span", "rest", firstLine(failure.message)),
+    element("span", "rest", firstLine(failure.message.replace(/^backend=.* raised:\n/, ""))),
     element("span", "action", "Show details"),
   );
 }

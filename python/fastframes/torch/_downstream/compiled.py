@@ -87,7 +87,9 @@ def before_first_use(compiled: Any, *args: object, **kwargs: object) -> None:
     elif context := compiles.compile_context():
         sources += _sources_by_compile.get(context) or []
 
-    fresh = [*build.rows, *skips.quoted_rows(compiled)] if build and build.rows is not None else None
+    fresh = (
+        [*build.rows, *skips.quoted_rows(compiled)] if build and build.rows is not None else None
+    )
     if (rows := _load_or_save(sources, code_key, fresh)) is not None:
         _rows[compiled] = rows
     elif not sources:

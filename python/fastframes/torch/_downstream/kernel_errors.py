@@ -62,6 +62,8 @@ def note_by_message(error: BaseException, rows: list[Row]) -> str | None:
 
 def _blaming(kernel: str | None, where: Provenance) -> str:
     if len(where.stacks) == 1:
-        return blaming(f"The failing operation{f', in {kernel},' if kernel else ''} was made", where)
+        return blaming(
+            f"The failing operation{f', in {kernel},' if kernel else ''} was made", where
+        )
     what = f"the kernel {kernel}" if kernel else "this step"
     return blaming(f"The failing operation cannot be singled out. It is one of {what}, made", where)

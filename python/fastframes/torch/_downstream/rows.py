@@ -118,7 +118,13 @@ class Source:
             return None
         saved = json.loads(text)
         return [
-            Row(kind, key, self._lines([saved["groups"][number] for number in numbers]), tuple(names), shapes)
+            Row(
+                kind,
+                key,
+                self._lines([saved["groups"][number] for number in numbers]),
+                tuple(names),
+                shapes,
+            )
             for kind, key, numbers, names, shapes in saved["rows"]
         ]
 

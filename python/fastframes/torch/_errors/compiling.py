@@ -33,7 +33,7 @@ def note_failed_operator(
 ) -> None:
     device_errors.note_operands(error, fx.traced_operands(proxy_mode, args, kwargs))
     is_derivative = _lacks_a_line(error) and autograd.running_derivative()
-    if is_derivative and (where := read(derivatives.forward_text_under(proxy_mode.tracer))):
+    if is_derivative and (where := read(derivatives.forward_text(proxy_mode.tracer))):
         notes.add_note(error, notes.blaming(_DERIVATIVE, where))
 
 
@@ -82,7 +82,9 @@ def _frames_of(error: BaseException) -> list[FrameType]:
 
 
 def _lacks_a_line(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not any(map(notes.notes_on, notes.chain_of(error, None)))
+    return isinstance(error, Exception) and not any(
+        map(notes.notes_on, notes.chain_of(error, None))
+    )
 
 
 def _add(error: BaseException, note: str | None) -> None:

@@ -53,7 +53,9 @@ MISSES = Part(
 FAILED_TRACING = Part(
     (
         Patch("torch.autograd.graph:_engine_run_backward", failed=compiling.note_failed_derivative),
-        Patch("torch.fx.experimental.proxy_tensor:proxy_call", failed=compiling.note_failed_operator),
+        Patch(
+            "torch.fx.experimental.proxy_tensor:proxy_call", failed=compiling.note_failed_operator
+        ),
     ),
     autograd.BACKWARD,
     gives="the lines of derivatives that fail to trace",

@@ -2,7 +2,15 @@
 
 from .._downstream import builds, codegen, compile_errors, compiled, kernel_errors, packages, skips
 from .._downstream import onnx as onnx_export
-from .._errors import backward, compiling, device_errors, front_ends, higher_order_ops, leaks, run_time
+from .._errors import (
+    backward,
+    compiling,
+    device_errors,
+    front_ends,
+    higher_order_ops,
+    leaks,
+    run_time,
+)
 from .._errors.shapes import note_data_dependence
 from .._internals import (
     autograd,
@@ -276,7 +284,11 @@ _INDUCTOR = Part(
             before=compiled.before_backend,
             after=compiled.after_backend,
         ),
-        Patch(f"{COMPILE_FX}:_compile_fx_inner", before=builds.before_graph, failed=compile_errors.note_failed_graph),
+        Patch(
+            f"{COMPILE_FX}:_compile_fx_inner",
+            before=builds.before_graph,
+            failed=compile_errors.note_failed_graph,
+        ),
         Patch(
             "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
             before=fusion.before_replacing_match,

@@ -15,7 +15,9 @@ BLOCKING = "CUDA_LAUNCH_BLOCKING=1"
 _CHECKING = re.compile(
     r"index|gather|scatter|embedding|take|one_hot|nll_loss|cross_entropy|multinomial|assert_async"
 )
-_SAFE = re.compile(r"_unsafe_|(slice|select|diagonal|strided|reduce)_scatter|all_gather|offsets_to_")
+_SAFE = re.compile(
+    r"_unsafe_|(slice|select|diagonal|strided|reduce)_scatter|all_gather|offsets_to_"
+)
 _LATE = re.compile(r"device-side assert|illegal memory access")
 _MISMATCH = re.compile(
     r"Expected all tensors to be on the same device|is not on the expected device"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -216,3 +217,11 @@ class NodeNamer:
 def calls_shared_body(node: Node) -> bool:
     """Whether a node is the call of a `nested_compile_region`."""
     return getattr(node.target, "__name__", None) == "invoke_subgraph"
+
+
+def traced_operands(proxy_mode: Any, *arguments: object) -> Iterator[tuple[Node, object]]:
+    """Yields the tensors among the arguments of an operator that `make_fx` traces, by node."""
+    for value in tree_leaves(arguments):
+        is_tensor = issubclass(type(value), torch.Tensor)
+        if is_tensor and (tracked := proxy_mode.tracer.tensor_tracker.get(value)):
+            yield tracked.proxy.node, value

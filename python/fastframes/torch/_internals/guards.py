@@ -200,3 +200,15 @@ def float_inputs(output_graph: Any) -> dict[Any, Node]:
         for value, node in values
         if isinstance(value, torch.SymFloat)
     }
+
+
+def location_printed_by(frame: FrameType) -> object:
+    """If a frame turns a shape guard into code, that guard's location."""
+    is_printing = frame.f_code.co_name == "issue_guard"
+    return getattr(frame.f_locals.get("guard"), "sloc", None) if is_printing else None
+
+
+def stack_of_guard_built_by(frame: FrameType) -> list[FrameSummary] | None:
+    """If a frame builds one of Dynamo's guards, where Dynamo stood when it asked for that."""
+    is_building = frame.f_code is torch._guards.Guard.create.__code__
+    return frame.f_locals["self"].user_stack if is_building else None

@@ -21,7 +21,9 @@ KERNELS = (
         *("class Operation", "class TemplateBuffer", "class DeviceCopy", "python_kernel_name"),
         *("class UserDefinedTritonKernel", "def has_tensor_output", "origins"),
     ),
-    assume("torch._inductor.graph:GraphLowering", "name_to_buffer", "SubgraphLowering", "self.parent"),
+    assume(
+        "torch._inductor.graph:GraphLowering", "name_to_buffer", "SubgraphLowering", "self.parent"
+    ),
     assume("torch._inductor.codecache:write_atomic", "make_dirs"),
     assume("torch._inductor.runtime.runtime_utils:cache_dir"),
     assume("torch._inductor.codegen.common:CSEProxy", "index out of bounds"),
@@ -101,7 +103,9 @@ def is_template(buffer: Any) -> bool:
 
 def nodes_in_bodies_of(node: Node) -> Iterator[Node]:
     for source in node.all_input_nodes:
-        body = source.op == "get_attr" and getattr(node.graph.owning_module, str(source.target), None)
+        body = source.op == "get_attr" and getattr(
+            node.graph.owning_module, str(source.target), None
+        )
         if isinstance(body, GraphModule):
             yield from (each for each in body.graph.nodes if each.op.startswith("call_"))
 

@@ -45,13 +45,17 @@ def readers_of(operation: Any) -> Iterator[Any]:
 
 def choices_of(kernel: Any) -> list[str]:
     """The names of the kernels among which a multi-kernel picks one when it first runs."""
-    return [each.kernel_name for each in getattr(kernel, "kernels", ()) if hasattr(each, "features")]
+    return [
+        each.kernel_name for each in getattr(kernel, "kernels", ()) if hasattr(each, "features")
+    ]
 
 
 def schedule_of(kernel: Any) -> list[Any]:
     """The scheduler's nodes in a Triton kernel. Empty for a template, and for any other kind."""
     parts = getattr(kernel, "sub_kernels", None) or getattr(kernel, "kernels", [kernel])[:1]
-    return [node for each in parts if hasattr(each, "features") for node in each.features.node_schedule]
+    return [
+        node for each in parts if hasattr(each, "features") for node in each.features.node_schedule
+    ]
 
 
 def work_given_to(frame: FrameType) -> list[Any]:
@@ -65,8 +69,12 @@ def work_given_to(frame: FrameType) -> list[Any]:
     arguments = list(map(frame.f_locals.get, code.co_varnames[: code.co_argcount]))
     given = list(filter(_is_work, arguments))
     if any(map(_is_scheduled, given)):
-        given += filter(_is_scheduled, (e for each in arguments if type(each) is list for e in each))
-    return [part for each in given for part in (operations_in(each) if _is_scheduled(each) else [each])]
+        given += filter(
+            _is_scheduled, (e for each in arguments if type(each) is list for e in each)
+        )
+    return [
+        part for each in given for part in (operations_in(each) if _is_scheduled(each) else [each])
+    ]
 
 
 def _is_work(value: object) -> bool:

@@ -29,7 +29,9 @@ class Shares:
 # What is being worked on. Its stacks are made only when the clock is read.
 # A node's text, the texts of a kernel's nodes, the user's frames, or None for no line.
 # A pair is a caller's subject, and under it a file, line and function, or a node's text.
-Subject = str | frozenset[str] | Shares | Stack | tuple[Any, tuple[str, int, str] | str | None] | None
+Subject = (
+    str | frozenset[str] | Shares | Stack | tuple[Any, tuple[str, int, str] | str | None] | None
+)
 Account = tuple[str, Subject]
 # The user's own code is running, and only a sampler can tell where.
 UNSEEN = ""

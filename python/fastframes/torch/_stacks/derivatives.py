@@ -7,6 +7,7 @@ import torch
 
 from ..._core import enter_scope, innermost_scope, open_scopes
 from .._internals import autograd
+from .._side_table import SideTable
 
 
 class _Numbered:
@@ -70,12 +71,17 @@ class _Tracing:
         self.tables: list[ForwardTexts] = []
 
 
-def before_trace(*args: object, **kwargs: object) -> None:
-    enter_scope(_Tracing())
+# For a device's thread, which is inside no scope of the trace.
+_tracings_by_tracer: SideTable[_Tracing] = SideTable()
 
 
-def forward_text() -> str | None:
+def before_trace(tracer: object, *args: object, **kwargs: object) -> None:
+    _tracings_by_tracer[tracer] = enter_scope(_Tracing())
+
+
+def forward_text(tracer: object = None) -> str | None:
     """The running derivative's forward text: from the innermost trace that saw it, or torch's."""
-    tables = [table for tracing in open_scopes(_Tracing) for table in tracing.tables]
+    tracings = open_scopes(_Tracing) or filter(None, [_tracings_by_tracer.get(tracer)])
+    tables = [table for tracing in tracings for table in tracing.tables]
     found = (table.of_running_derivative() for table in reversed(tables))
     return next(filter(None, found), None) or autograd.handed_forward_text()
