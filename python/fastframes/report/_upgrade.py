@@ -13,7 +13,12 @@ FIRST_KINDS = frozenset(
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
     """Fills in each field that a release may have left out. A damaged document raises."""
-    of_a_finding = {"compile": None, "other_stacks": [], "phase": "", "other_names": []}
+    of_a_finding: dict[str, Any] = {
+        "compile": None,
+        "other_stacks": [],
+        "phase": "",
+        "other_names": [],
+    }
     findings = [{**of_a_finding, **each} for each in document["findings"]]
     defaults = {"compiles": [], "starting_lines": [], "gap": "", "missing": [], "more_kinds": []}
     whole = {**defaults, **document, "findings": findings}

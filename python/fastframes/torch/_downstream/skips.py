@@ -17,7 +17,7 @@ def after_partitioning(partitioned: object, scheduler: object) -> None:
     for reason, operations in cudagraphs.operations_left_out(scheduler, partitioned):
         texts = texts_of(work.nodes_of(operations))
         # One call may take several operations, such as one for each of its results.
-        rows[reason, *map(read, texts)] = Row("skip", reason, texts)
+        rows[reason, tuple(map(read, texts))] = Row("skip", reason, texts)
     build.other_rows += rows.values()
 
 

@@ -40,8 +40,8 @@ def note_failed_operator(
 def note_cause(error: BaseException, earlier: BaseException | None) -> None:
     """Copies our notes from the errors that `error` has replaced. Without any, it looks for one."""
     links = list(notes.chain_of(error, earlier))
-    for note in [note for link in links for note in notes.notes_on(link)]:
-        notes.add_note(error, note)
+    for link in links:
+        notes.copy_notes(link, error)
     if not notes.notes_on(error) and isinstance(error, Exception):
         _add(error, next(_notes_by_frames(links), None))
 
@@ -62,7 +62,9 @@ def _notes_by_frames(links: list[BaseException]) -> Iterator[notes.Note]:
 
 def _about_inductor(frames: list[FrameType]) -> notes.Note | None:
     where = merged(map(provenance_of, work.nodes_at_work(frames)))
-    return notes.blaming("Inductor failed at work on what was made", where) if where else None
+    return (
+        notes.blaming("Inductor failed while it worked on what was made", where) if where else None
+    )
 
 
 def _about_guard(frames: list[FrameType]) -> notes.Note | None:

@@ -51,8 +51,7 @@ def gather_notes(error: BaseException, attempt: _Attempt) -> None:
         _note_recompiles(error)
     for link in notes.chain_of(error, attempt.handled):
         note_violation(link, attempt.checked_shape_env)
-        for note in notes.notes_on(link):
-            notes.add_note(error, note)
+        notes.copy_notes(link, error)
         if dynamo.is_simulated(link) and (position := _raised_at.pop(link)):
             _note_raise(error, under_outer_call(current.simulated_frames(position)))
     compiling.note_cause(error, attempt.handled)

@@ -67,6 +67,11 @@ def add_note(error: BaseException, note: str) -> None:
             error.args = (*error.args, str(note))
 
 
+def copy_notes(source: BaseException, target: BaseException) -> None:
+    for note in notes_on(source):
+        add_note(target, note)
+
+
 def chain_of(error: BaseException, earlier: BaseException | None) -> Iterator[BaseException]:
     """Yields `error` and its causes, up to `earlier`, which was being handled all along."""
     seen = {id(None), id(earlier)}

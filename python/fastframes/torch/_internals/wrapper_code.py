@@ -96,7 +96,7 @@ def statements_run_by(compiled: Any, frames: Iterable[tuple[FrameType, int]]) ->
 
 
 def running_graph(frames: Iterable[FrameType]) -> object | None:
-    """The compiled graph that the innermost of these frames calls, or readies for its first call."""
+    """The compiled graph that the innermost of these frames calls, or readies for a call."""
     module = sys.modules.get("torch._inductor.output_code")
     for frame in frames:
         is_method = frame.f_code.co_name in ("__call__", "post_compile")

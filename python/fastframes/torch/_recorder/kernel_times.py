@@ -105,7 +105,8 @@ def before_tuning_in_compile(tuner: object, *a: object, **kw: object) -> timing.
 def before_tuning_in_call(*args: object, **kwargs: object) -> _Tuning | None:
     frames = list(traceback.walk_stack(sys._getframe(1)))
     compiled = wrapper_code.running_graph(frame for frame, _ in frames)
-    if not (job := kernels.job_of(compiled)) or job.clock.is_running or innermost_scope(_Tuning):
+    job, outer = kernels.job_of(compiled), innermost_scope(_Tuning)
+    if job is None or job.clock.is_running or outer is not None:
         return None
     statements = wrapper_code.statements_run_by(compiled, frames)[:1]
     rows = (row for row in rows_of(compiled) or () if row.kind == "statement")
