@@ -7,6 +7,7 @@ from typing import Any
 from ..._core import enter_scope
 from .._internals import devices, inductor, scheduling, wrapper_code
 from .._nodes.runtime_asserts import text_of_check
+from .._stacks.shape_env import BackendAtWork
 from . import work
 from .builds import Build, Call, running_build
 from .rows import Row, texts_of
@@ -65,6 +66,7 @@ def after_library_call(_: None, state: tuple[Build, int, object]) -> None:
 
 def before_generating(graph: object) -> tuple[Build, bool] | None:
     """The body of a higher-order op is generated in the middle of its graph."""
+    enter_scope(BackendAtWork(work.lines_being_generated))
     if (build := running_build()) is None:
         return None
     if id(graph) in build.generated:  # For a C++ wrapper, Inductor may do so twice.

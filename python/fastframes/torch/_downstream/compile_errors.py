@@ -8,8 +8,17 @@ from .._errors import compiling, notes
 from .._internals import inductor, wrapper_code
 from .._reading import message_of
 from .._stacks.node_text import read
+from . import work
 from .builds import Build
 from .rows import names_in
+
+
+def note_failed_step(error: BaseException, /, *args: object, **kwargs: object) -> None:
+    """Must run while Inductor still has the graph, without which its operations cannot be read."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    if compiling.lacks_a_note(error) and (where := work.lines_at_work(frames)):
+        what = "Inductor failed while it worked on what was made"
+        notes.add_note(error, notes.blaming(what, where))
 
 
 def note_failed_graph(error: BaseException, build: Build) -> None:

@@ -1,14 +1,17 @@
 """Tells which of the graph's nodes an operation of Inductor's does the work of."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 from torch.fx import Node
 
 from ..._core import innermost_scope
+from ..._provenance import Provenance, merged
 from .._graphs import reachable
 from .._internals import inductor, scheduling
+from .._stacks.node_text import read
+from .._stacks.source_map import running_frames
 from .builds import running_build
 from .rows import texts_of
 
@@ -50,9 +53,9 @@ def _nodes_behind(operation: Any) -> list[Node]:
         return nodes_of_library_call(operation.node)
     lowered = build.lowered if (build := running_build()) else {}
     origins = inductor.origins_of(operation.node)
-    read, within = scheduling.buffers_read_by(operation), set(origins)
+    buffers, within = scheduling.buffers_read_by(operation), set(origins)
     # Such a node's inputs went into the library's kernel. This one only adds, say, a bias.
-    finished = inductor.lowered_to_library_calls(read)
+    finished = inductor.lowered_to_library_calls(buffers)
     roots = origins[-1:]
 
     def buffer_of(node: Node) -> str | None:
@@ -60,13 +63,15 @@ def _nodes_behind(operation: Any) -> list[Node]:
 
     def is_computed_here(node: Node, source: Node, _: object) -> bool:
         buffer = buffer_of(source)
-        return node not in finished and buffer not in read and (source in within or buffer is None)
+        return (
+            node not in finished and buffer not in buffers and (source in within or buffer is None)
+        )
 
     found = reachable(roots, is_computed_here)
     sources = [source for node in found if node not in finished for source in node.all_input_nodes]
     has_inputs = any(buffer_of(source) and source not in within for source in sources)
-    reads_inputs = not finished.isdisjoint(found) or not read.isdisjoint(map(buffer_of, sources))
-    if has_inputs and read and not reads_inputs:
+    reads_inputs = not finished.isdisjoint(found) or not buffers.isdisjoint(map(buffer_of, sources))
+    if has_inputs and buffers and not reads_inputs:
         return roots  # The second step of a split reduction, which reads only the first.
     found = [node for node in found if node in within]
     # A kernel may also put its result into the layout that a library's kernel needs.
@@ -74,21 +79,26 @@ def _nodes_behind(operation: Any) -> list[Node]:
     return sorted(own or found)
 
 
-def nodes_at_work(frames: Iterable[FrameType], *, only_results: bool = False) -> list[Node]:
-    """The nodes that these frames of Inductor's, outermost first, are working on.
+def lines_being_generated() -> Provenance:
+    """For a guard that Inductor makes now: the lines whose results it is working on."""
+    return lines_at_work(reversed(list(running_frames())), only_results=True)
+
+
+def lines_at_work(frames: Iterable[FrameType], *, only_results: bool = False) -> Provenance:
+    """The lines that these frames of Inductor's, outermost first, are working on.
 
     The first frame that is given any operation tells. An inner one may narrow that down, or go
     into a body. Any other only looks at a neighbour. `only_results` leaves out what is inlined.
     """
-    keep: Callable[[list[Node]], list[Node]] = (lambda nodes: nodes[-1:]) if only_results else list
+    kept = slice(-1 if only_results else 0, None)
     found: list[Node] = []
     for given in map(scheduling.work_given_to, frames):
-        nodes = [node for each in given for node in keep(_nodes_of_work(each))]
+        nodes = [node for each in given for node in _nodes_of_work(each)[kept]]
         if texts_of(nodes) and (
             not found or set(nodes) <= set(found) or nodes[0].graph is not found[0].graph
         ):
             found = nodes
-    return found
+    return merged(map(read, texts_of(found)))
 
 
 def _nodes_of_work(work: object) -> list[Node]:

@@ -2,29 +2,21 @@
 
 import traceback
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
-from ..._provenance import NO_KNOWN_LINE, Provenance, made_at, merged
-from .._downstream import work
+from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
 from .._internals import autograd, fx, guards
 from .._stacks import current, derivatives, dynamo_frames
-from .._stacks.node_text import provenance_of, read
+from .._stacks.node_text import read
 from .._stacks.shape_env import provenance_of_location
 from . import device_errors, notes, run_time
 
 _DERIVATIVE = "Tracing failed in the derivative of the operation that was made"
 
 
-def note_inductors_work(error: BaseException, /, *args: object, **kwargs: object) -> None:
-    """Runs while Inductor still has the graph, without which its operations cannot be read."""
-    if _lacks_a_line(error):
-        _add(error, _about_inductor(_frames_of(error)))
-
-
 def note_failed_derivative(error: BaseException, /, *args: object, **kwargs: object) -> None:
     """Autograd's engine has stopped, and left the stack of its last derivative in place."""
-    if _lacks_a_line(error) and (where := read(autograd.handed_forward_text())):
+    if lacks_a_note(error) and (where := read(autograd.handed_forward_text())):
         notes.add_note(error, notes.blaming(_DERIVATIVE, where))
 
 
@@ -32,7 +24,7 @@ def note_failed_operator(
     error: BaseException, proxy_mode: Any, *args: object, **kwargs: object
 ) -> None:
     device_errors.note_operands(error, fx.traced_operands(proxy_mode, args, kwargs))
-    is_derivative = _lacks_a_line(error) and autograd.running_derivative()
+    is_derivative = lacks_a_note(error) and autograd.running_derivative()
     if is_derivative and (where := read(derivatives.forward_text(proxy_mode.tracer))):
         notes.add_note(error, notes.blaming(_DERIVATIVE, where))
 
@@ -42,8 +34,8 @@ def note_cause(error: BaseException, earlier: BaseException | None) -> None:
     links = list(notes.chain_of(error, earlier))
     for link in links:
         notes.copy_notes(link, error)
-    if not notes.notes_on(error) and isinstance(error, Exception):
-        _add(error, next(_notes_by_frames(links), None))
+    if lacks_a_note(error) and (note := next(_notes_by_frames(links), None)):
+        notes.add_note(error, note)
 
 
 def blamed_in(error: BaseException) -> Provenance:
@@ -55,20 +47,12 @@ def blamed_in(error: BaseException) -> Provenance:
 
 def _notes_by_frames(links: list[BaseException]) -> Iterator[notes.Note]:
     for link in links:
-        frames = _frames_of(link)
-        found = (_about_guard(frames), _about_inductor(frames), run_time.note_for(link))
+        found = (_about_guard(link), run_time.note_for(link))
         yield from (note for note in found if isinstance(note, notes.Note))
 
 
-def _about_inductor(frames: list[FrameType]) -> notes.Note | None:
-    where = merged(map(provenance_of, work.nodes_at_work(frames)))
-    return (
-        notes.blaming("Inductor failed while it worked on what was made", where) if where else None
-    )
-
-
-def _about_guard(frames: list[FrameType]) -> notes.Note | None:
-    for frame in reversed(frames):
+def _about_guard(error: BaseException) -> notes.Note | None:
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         where = NO_KNOWN_LINE
         if location := guards.location_printed_by(frame):
             where = provenance_of_location(location)
@@ -79,16 +63,6 @@ def _about_guard(frames: list[FrameType]) -> notes.Note | None:
     return None
 
 
-def _frames_of(error: BaseException) -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-
-
-def _lacks_a_line(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not any(
-        map(notes.notes_on, notes.chain_of(error, None))
-    )
-
-
-def _add(error: BaseException, note: str | None) -> None:
-    if note:
-        notes.add_note(error, note)
+def lacks_a_note(error: BaseException) -> bool:
+    links = notes.chain_of(error, None)
+    return isinstance(error, Exception) and not any(map(notes.notes_on, links))

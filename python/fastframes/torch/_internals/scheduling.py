@@ -21,11 +21,6 @@ NODES = (
 _INDUCTOR = os.path.join(files.TORCH, "_inductor", "")
 
 
-def is_under_way() -> bool:
-    """Whether Inductor has lowered a graph, and is fusing its operations or generating code."""
-    return getattr(inductor.lowering(), "scheduler", None) is not None
-
-
 def operations_in(scheduled: Any) -> Iterator[Any]:
     """The scheduler's nodes, none of them fused. A Triton schedule also holds markers."""
     for item in scheduled if isinstance(scheduled, list | tuple) else [scheduled]:

@@ -5,18 +5,21 @@ import sys
 import traceback
 from collections.abc import Callable
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..._core import Stack
-from ..._provenance import Provenance, merged
-from .._downstream import work
-from .._internals import scheduling, shapes
+from ..._core import Stack, innermost_scope
+from ..._provenance import Provenance
+from .._internals import shapes
 from .._internals.dynamo import tracing_context
 from . import current, dynamo_frames, input_guards
 from .guard_location import UserLocation
-from .node_text import provenance_of
-from .source_map import running_frames
 from .stand_ins import CapturedStack, CheckStack, SplicedStack
+
+
+class BackendAtWork(NamedTuple):
+    """The scope of a backend that runs no node, but can tell which lines it is working on."""
+
+    lines: Callable[[], Provenance]
 
 
 def capture_for_symbol(_: object, shape_env: Any, *args: object, **kwargs: object) -> None:
@@ -52,18 +55,13 @@ def capture_location(
     stack = current.capture(1, context)
     noted = shapes.note_location(framework_loc, context)
     location = UserLocation(stack, noted)
-    if context and scheduling.is_under_way() and (made := _operations_at_work()):
+    if (backend := innermost_scope(BackendAtWork)) and (made := backend.lines()):
         location.move_to(made)
     elif isinstance(stack, SplicedStack):
         first = input_guards.first_location(context)
         if isinstance(first, UserLocation):
             location.move_beside(first)
     return location, ""
-
-
-def _operations_at_work() -> Provenance:
-    frames = reversed(list(running_frames()))
-    return merged(map(provenance_of, work.nodes_at_work(frames, only_results=True)))
 
 
 def provenance_of_location(location: object) -> Provenance:
