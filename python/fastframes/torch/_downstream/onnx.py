@@ -24,8 +24,7 @@ def gather_notes(error: BaseException, *args: object, **kwargs: object) -> None:
     """Copies our notes to the error that the exporter raises in place of the real one."""
     for link in notes.chain_of(error, None):
         run_time.note_failed_call(link)
-        for note in notes.notes_on(link):
-            notes.add_note(error, note)
+        notes.copy_notes(link, error)
 
 
 def _merge(old_nodes: Iterable[Any], new_nodes: Iterable[Any]) -> None:

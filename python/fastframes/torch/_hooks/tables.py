@@ -4,7 +4,6 @@ from .._downstream import builds, codegen, compile_errors, compiled, kernel_erro
 from .._downstream import onnx as onnx_export
 from .._errors import (
     backward,
-    compiling,
     device_errors,
     front_ends,
     higher_order_ops,
@@ -299,8 +298,11 @@ _INDUCTOR = Part(
             before=fusion.before_lowering_match,
         ),
         Patch(f"{LOWERING}.run_node", after=builds.after_lowering),
-        Patch(f"{LOWERING}.run_node", failed=compiling.note_inductors_work),
-        Patch(f"{LOWERING}.codegen", failed=compiling.note_inductors_work),
+        Patch(f"{LOWERING}.run_node", failed=compile_errors.note_failed_step),
+        Patch(f"{LOWERING}.codegen", failed=compile_errors.note_failed_step),
+        # For the passes on FX graphs, which a backward graph goes through outside `compile_fx`.
+        Patch(f"{COMPILE_FX}:compile_fx", failed=compile_errors.note_failed_step),
+        Patch(f"{COMPILE_FX}:fx_codegen_and_compile", failed=compile_errors.note_failed_step),
         Patch(f"{WRAPPER}.generate", after=codegen.after_function),
         Patch(f"{WRAPPER}.generate_kernel_call", before=codegen.before_launch),
         Patch(
