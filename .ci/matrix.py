@@ -17,8 +17,9 @@ WORK = ROOT / "build" / "matrix"
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 MIXIN_ONLY_TORCH = "torch-2.4.1"
 OLDEST_HOOKED_TORCH = "torch-2.9.1"
+CUDA_TORCH = "2.14.1"
 TORCHES = [MIXIN_ONLY_TORCH, OLDEST_HOOKED_TORCH, "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
-TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "executorch", "packages"]
+TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "cuda", "executorch", "packages"]
 
 
 def run(*command: object, cwd: Path = ROOT, **env: str) -> None:
@@ -97,6 +98,15 @@ def test_torch(target: str) -> None:
         run(python, "-m", "pytest", "-q", "-n", "auto", "--ignore=tests/core")
 
 
+def test_cuda() -> None:
+    """Needs no GPU, but a CUDA build of torch, which that release is by default on Linux."""
+    python = environment(f"torch-{CUDA_TORCH}")
+    install_torch(python, CUDA_TORCH)
+    install(python, "torch,test-core")
+    tests = "tests/with_torch/downstream/test_cuda.py"
+    run(python, "-m", "pytest", "-q", "-p", "simulated_cuda", tests)
+
+
 def test_executorch() -> None:
     python = environment("executorch")
     run(python, "-m", "pip", "install", "-q", "torch==2.13.0", "executorch==1.5.1")
@@ -131,6 +141,8 @@ def test(target: str) -> None:
         test_core(environment(target), "PUBLIC_API_ONLY")
     elif target == "sanitizers":
         test_sanitizers()
+    elif target == "cuda":
+        test_cuda()
     elif target == "executorch":
         test_executorch()
     elif target == "packages":

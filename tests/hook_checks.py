@@ -26,6 +26,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "has_faults: the test makes a hook go wrong on purpose")
     config.addinivalue_line("markers", "holds_without_hooks: the test is of what hooks leave alone")
+    config.addinivalue_line("markers", "on_triton: the test runs with `-p interpreted_triton` too")
     if config.getoption("--hooks-off"):
         from fastframes.torch._hooks import patching
 

@@ -1,5 +1,6 @@
 """Small jobs that between them reach every callback of every hook."""
 
+import contextlib
 import functools
 import io
 import operator
@@ -7,6 +8,7 @@ import pickle
 import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch.export import Dim
@@ -100,7 +102,8 @@ def depending_on_data():
 
 
 @reaches(
-    *("_errors.higher_order_ops", "_errors.front_ends", "_recorder.compiles.after_failed"),
+    *("_errors.higher_order_ops", "_errors.front_ends", "_recorder.compiles.after_failed_c"),
+    "_recorder.compiles.after_failed_t",
     *("_recorder.compiles.note_skipped", "_recorder.events.after_failed"),
 )
 def failing_in_a_body():
@@ -158,7 +161,11 @@ def _package_folder():
     return tempfile.TemporaryDirectory()
 
 
-@reaches("_downstream.kernel_errors.before_packaging", "_downstream.kernel_errors.after_packaging")
+@reaches(
+    "_downstream.packages.before",
+    "_downstream.packages.after_packaging",
+    "_downstream.compiled.before_first_use_ahead",
+)
 def packaging():
     return torch._inductor.aoti_compile_and_package(
         torch.export.export(Limited(), (torch.tensor(1),)),
@@ -170,13 +177,86 @@ def packaging():
 _package = functools.cache(packaging)
 
 
-@reaches("_downstream.kernel_errors.after_loading", "_downstream.kernel_errors.note_failed_pack")
+@reaches("_downstream.packages")
 def running_a_package():
     torch._inductor.aoti_load_package(_package())(torch.tensor(5))
 
 
-@reaches("_recorder.kernels.before_building")
+@reaches("_errors.device_errors", "_errors.compiling.note_failed_operator")
+def mixing_devices():
+    def function(x):
+        return x + torch.ones(2, device="meta")
+
+    with contextlib.suppress(RuntimeError):
+        make_fx(function, tracing_mode="fake")(X)
+    compiled(function)(X)
+
+
+@reaches("_errors.compiling")
+def failing_in_a_derivative():
+    compiled(lambda x: torch.special.zeta(x, 2), "aot_eager")(X.clone().requires_grad_())
+
+
+@reaches("_downstream.compile_errors", "_recorder.compiles.after_failed_graph")
+def failing_to_lower():
+    from torch._inductor.lowering import lowerings
+
+    with mock.patch.dict(lowerings, {torch.ops.aten.erf.default: None}):
+        compiled(lambda x: x.erf(), "inductor", options={"fx_graph_cache": False})(X)
+
+
+@reaches("_recorder.skips", "_downstream.skips")
+def skipping_cuda_graphs():
+    from torch._inductor.compile_fx import compile_fx_inner
+    from torch._inductor.output_code import CompiledFxGraphConstantsWithGm
+    from torch._inductor.utils import BoxedBool
+
+    compiled(lambda x: x + 1, "cudagraphs")(X)
+    module = make_fx(lambda x: (x @ x,), tracing_mode="fake")(square := torch.ones(2, 2))
+    with torch._inductor.config.patch({"fx_graph_cache": False, "triton.cudagraphs": True}):
+        graph = compile_fx_inner(module, [square])
+        graph.device_types.add("cuda")
+        options = {"cudagraphs": BoxedBool(True), "is_backward": False}
+        graph.post_compile([square], CompiledFxGraphConstantsWithGm(module), options)
+
+
+@torch.library.custom_op("workloads::tune", mutates_args=())
+def tune(x: torch.Tensor) -> torch.Tensor:
+    from torch._inductor.codegen.multi_kernel import MultiKernelCall
+
+    kernel = MultiKernelCall.__new__(MultiKernelCall)
+    kernel._kernels = []
+    kernel.benchmark_sub_kernels()
+    kernel.record_choice("multi_kernel_0", "first")
+    return x.clone()
+
+
+tune.register_fake(torch.empty_like)
+
+
+@reaches(
+    *("_recorder.kernel_times.before_tuning", "_recorder.kernel_times.after_tuning"),
+    "_recorder.kernels",
+)
+def autotuning():
+    return compiled(lambda x: tune(x), "inductor")(X).tolist()
+
+
+@reaches(
+    *("_recorder.kernel_times.before_building", "_recorder.kernel_times.after_building"),
+    "_recorder.kernel_times.after_new_builder",
+)
 def building():
+    from torch._inductor.async_compile import AsyncCompile, CppPythonBindingsCodeCache
+
+    with (
+        torch._inductor.config.patch(compile_threads=1),
+        mock.patch.object(CppPythonBindingsCodeCache, "load_pybinding", _build_an_empty_file),
+    ):
+        AsyncCompile().cpp_pybinding([], "")
+
+
+def _build_an_empty_file(*args):
     from torch._inductor.cpp_builder import BuildOptionsBase, CppBuilder, get_cpp_compiler
 
     with tempfile.TemporaryDirectory() as folder:
@@ -185,7 +265,7 @@ def building():
             CppBuilder("empty", source, options, folder).build()
 
 
-@reaches("_downstream.", "_recorder.kernels", "_nodes.fusion")
+@reaches("_downstream.", "_recorder.kernel_times", "_nodes.fusion")
 def generating_kernels():
     from torch._inductor.codecache import PyCodeCache
 

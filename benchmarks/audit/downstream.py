@@ -19,10 +19,10 @@ from .lanes import UNARY
 from .programs import Program
 from .readers import Places, Reader, places_of
 
-# How each function shows in a C++ kernel.
-_IN_CPP = {name: rf"\b{name}\(" for name in UNARY} | {
-    "sigmoid": r"\bexp\(",
-    "relu": r"clamp_min|std::max\(|max_propagate",
+# How each function shows in a C++ or a Triton kernel.
+_IN_KERNEL = {name: rf"\b{name}\(" for name in UNARY} | {
+    "sigmoid": r"\b(exp|sigmoid)\(",
+    "relu": r"clamp_min|std::max\(|max_propagate|\.maximum\(",
 }
 _FROM_ONNX = {
     **{name.title(): name for name in UNARY},
@@ -63,7 +63,7 @@ def judge_kernels(program: Program, _: Reader, *, warm: bool) -> Iterator[Verdic
         recording, code = _compile(program.model(), program.inputs())
         # Torch caches no graph with certain operators, and compiles that again.
         assert not counters["inductor"]["fxgraph_cache_miss" if warm else "fxgraph_cache_hit"]
-    sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''\)$", code, re.M | re.S))
+    sources = dict(re.findall(r"^(\w+) = async_compile\.(.*?)'''[^\n]*\)$", code, re.M | re.S))
     unlisted = sources.keys() - {kernel.name for kernel in recording.kernels}
     found = (each for each in recording._findings() if each.kind == "kernel")
     kernels = [(each.name, list(map(places_of, each.where.makers))) for each in found]
@@ -85,9 +85,9 @@ def judge_kernels(program: Program, _: Reader, *, warm: bool) -> Iterator[Verdic
 
 def _judge_generated(program: Program, name: str, source: str, stacks: list[Places]) -> Verdict:
     """Each line must be of a lane whose size the loops hold, and have its function in the code."""
-    numbers = {int(number) for number in re.findall(r"\b(\d+)L\b", source)} - {0}
+    numbers = {int(number) for number in re.findall(r"\b\d+(?=L\b)|(?<=numel = )\d+", source)} - {0}
     looped = [t for rows, t in program.truths.items() if any(n % rows == 0 for n in numbers)]
-    present = {function for function, spelt in _IN_CPP.items() if re.search(spelt, source)}
+    present = {function for function, spelt in _IN_KERNEL.items() if re.search(spelt, source)}
     truths = []
     for truth in program.truths.values():
         lines = {

@@ -27,6 +27,11 @@ class Verdict(NamedTuple):
     about: str
 
 
+def _example_size(shape_env: Any, symbol: Any) -> Any:
+    """Torch has renamed this table."""
+    return (getattr(shape_env, "backed_var_to_val", None) or shape_env.var_to_val)[symbol]
+
+
 def judge(program: Program, results: list[Any], reader: Reader) -> Iterator[Verdict]:
     lanes = _lanes_of_nodes(program, results)
     for traced in results:
@@ -44,7 +49,7 @@ def _judge_one(
             yield verdict(program, "node", name, lanes[node] or claims, clues, reader.of_node(node))
     for shape_env in _graphs.shape_envs_in(traced):
         for guard, places in zip(shape_env.guards, reader.of_guards(shape_env), strict=True):
-            rows = {int(shape_env.size_hint(symbol)) for symbol in guard.expr.free_symbols}
+            rows = {int(_example_size(shape_env, symbol)) for symbol in guard.expr.free_symbols}
             clues = set(re.findall(r"\b\d+", str(guard.expr)))
             truths = [truth for key, truth in program.truths.items() if key in rows]
             yield verdict(program, "guard", str(guard.expr), truths, clues, [places])

@@ -11,10 +11,13 @@ from audit.run import AUDITS, audit
 from audit.stages import export
 
 
+def marks_of(stage):
+    is_plain, has_kernels = stage == "FX", "kernels" in stage
+    return [pytest.mark.holds_without_hooks] * is_plain + [pytest.mark.on_triton] * has_kernels
+
+
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases cannot trace every lane")
-@pytest.mark.parametrize(
-    "stage", [pytest.param("FX", marks=pytest.mark.holds_without_hooks), *list(AUDITS)[1:]]
-)
+@pytest.mark.parametrize("stage", [pytest.param(s, marks=marks_of(s)) for s in AUDITS])
 def test_no_line_is_wrong(stage, tmp_path, hooks):
     limit = 1 if "kernels" in stage else None  # The C++ compiler takes its time.
     verdicts = audit(stage, [list(AUDITS).index(stage)], tmp_path, limit)

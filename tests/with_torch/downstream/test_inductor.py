@@ -1,4 +1,7 @@
-"""Inductor's kernels, and the errors and guards that come from them."""
+"""Inductor's kernels, and the errors and guards that come from them.
+
+With `-p interpreted_triton`, the kernels are Triton's.
+"""
 
 import io
 import linecache
@@ -12,7 +15,13 @@ import architectures
 import fastframes.torch as fft
 from support import notes
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="the hook needs this release")
+pytestmark = [
+    pytest.mark.skipif(torch.__version__ < "2.13", reason="the hook needs this release"),
+    pytest.mark.on_triton,
+]
+only_for_cpp = pytest.mark.skipif(
+    torch._inductor.config.cpu_backend != "cpp", reason="it is of C++"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +35,11 @@ def _generate_anew():
 
 
 def lines_by_kernel(recording):
-    return [(name, [stack[-1].line for stack in stacks]) for name, stacks in recording.kernels]
+    """The names are without their language."""
+    return [
+        (re.sub(r"^(cpp|triton_[a-z]+)_", "", name), [stack[-1].line for stack in stacks])
+        for name, stacks in recording.kernels
+    ]
 
 
 def around_a_product(x, weight):
@@ -41,17 +54,18 @@ def test_a_kernel_lists_the_lines_whose_work_it_does_and_no_others():
         compiled = torch.compile(around_a_product)
         _, (code,) = run_and_get_code(compiled, torch.ones(8, 8), torch.ones(8, 8))
     assert lines_by_kernel(recording) == [
-        ("cpp_fused_mul_sin_0", ["before = x.sin()", "doubled = before * 2"]),
+        ("fused_mul_sin_0", ["before = x.sin()", "doubled = before * 2"]),
         ("extern_kernels.mm", ["product = doubled @ weight"]),
-        ("cpp_fused_relu_1", ["return product.relu()"]),
+        ("fused_relu_1", ["return product.relu()"]),
     ]
-    assert all(f"{kernel.name}(" in code for kernel in recording.kernels)
-    explained = fft.explain(recording, "cpp_fused_mul_sin_0")
+    assert all(re.search(rf"{name}(\.run)?\(", code) for name, _ in recording.kernels)
+    explained = fft.explain(recording, recording.kernels[0].name)
     assert re.findall(r"^    (.*)", explained, re.M) == ["before = x.sin()", "doubled = before * 2"]
     recording.print_summary(summary := io.StringIO())
-    assert re.search(r"cpp_fused_mul_sin_0 +\S+test_inductor.py:\d+, \S+:\d+\n", summary.getvalue())
+    assert re.search(r"_fused_mul_sin_0 +\S+test_inductor.py:\d+, \S+:\d+\n", summary.getvalue())
 
 
+@only_for_cpp
 def test_backward_and_fallback_kernels():
     def function(x):
         wave = x.sin()
@@ -62,11 +76,11 @@ def test_backward_and_fallback_kernels():
     wave, total = "wave = x.sin()", "return wave.cumsum(0)"
     found = [(re.sub(r"_\d+$", "", name), set(made)) for name, made in lines_by_kernel(recording)]
     assert found == [
-        ("cpp_fused_sin", {wave}),
+        ("fused_sin", {wave}),
         ("torch.ops.aten.cumsum.default", {total}),
-        ("cpp_fused_flip", {total}),
+        ("fused_flip", {total}),
         ("torch.ops.aten.cumsum.default", {total}),
-        ("cpp_fused_cos_flip_mul", {wave, total}),
+        ("fused_cos_flip_mul", {wave, total}),
     ]
 
 
@@ -133,7 +147,9 @@ def test_every_kernel_of_a_llama_has_lines():
     model, inputs = architectures.build("llama")
     with fft.record() as recording, torch.no_grad():
         _, codes = run_and_get_code(torch.compile(model), **inputs)
-    called = re.findall(r"^ +(?:\w+ = )?(cpp_\w+|extern_kernels\.\w+)\(", "".join(codes), re.M)
+    called = re.findall(
+        r"^ +(?:\w+ = )?(\w+_fused\w+|extern_kernels\.\w+)[.(]", "".join(codes), re.M
+    )
     names = [kernel.name for kernel in recording.kernels]
     assert [name for name in names if not name.startswith("torch.ops.")] == called
     for name, stacks in recording.kernels:
@@ -212,10 +228,11 @@ def test_a_run_time_error_names_its_line(hooks, function, line):
     assert "singled out" not in note
 
 
-@pytest.mark.holds_without_hooks
-def test_an_error_behind_a_cpp_wrapper_gets_no_other_line(hooks):
+@only_for_cpp
+def test_a_bad_index_behind_a_cpp_wrapper(hooks):
     inputs = torch.ones(4, 3), torch.tensor([9])
-    assert note_of(bad_index, *inputs, options={"cpp_wrapper": True}) == ("", [])
+    _, named = note_of(bad_index, *inputs, options={"cpp_wrapper": True})
+    assert named == ["picked = wave[index]"]
 
 
 def refuse_one(x, index):
@@ -278,6 +295,7 @@ def summed(x):
     return wave.sum()
 
 
+@only_for_cpp
 def test_a_guard_of_inductors_and_its_recompile_name_the_operation():
     with fft.record() as recording:
         for length in (100, 5000):
@@ -298,22 +316,34 @@ def test_generating_and_compiling_a_kernel_is_charged_to_its_lines():
 
 
 class Limited(torch.nn.Module):
-    def forward(self, x, count):
+    def forward(self, x, count, index):
         n = count.item()
         torch._check(n >= 0)
         torch._check(n <= 2)
-        return x[:n].sin()
+        wave = x.sin()
+        picked = wave[index]
+        return x[:n].sin(), picked + 1
 
 
-def test_a_failed_assert_in_an_aot_package(hooks, tmp_path):
-    program = torch.export.export(Limited(), (torch.ones(3), torch.tensor(1)))
-    path = torch._inductor.aoti_compile_and_package(
-        program,
-        package_path=str(tmp_path / "limited.pt2"),
-        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
-    )
+@only_for_cpp
+def test_the_kernels_and_errors_of_an_aot_package(hooks, tmp_path):
+    program = torch.export.export(Limited(), (torch.ones(3), torch.tensor(1), torch.tensor([0])))
+    with fft.record() as recording:
+        path = torch._inductor.aoti_compile_and_package(
+            program,
+            package_path=str(tmp_path / "limited.pt2"),
+            inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+        )
+    assert {line for _, lines in lines_by_kernel(recording) for line in lines} >= {
+        "wave = x.sin()",
+        "picked = wave[index]",
+    }
     model = torch._inductor.aoti_load_package(path)
-    for count, line in ((5, "torch._check(n <= 2)"), (-1, "torch._check(n >= 0)")):
+    for count, index, line in (
+        (5, 0, "torch._check(n <= 2)"),
+        (-1, 0, "torch._check(n >= 0)"),
+        (1, 9, "picked = wave[index]"),
+    ):
         with pytest.raises(RuntimeError) as caught:
-            model(torch.ones(3), torch.tensor(count))
+            model(torch.ones(3), torch.tensor(count), torch.tensor([index]))
         assert re.findall(r"^    (.*)", notes(caught.value), re.M) == [line]

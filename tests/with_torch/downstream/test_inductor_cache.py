@@ -113,6 +113,26 @@ def test_without_our_data_the_lines_are_unknown(filled, folder, spoil):
     assert ADVICE in warm["summary"]
 
 
+PRECOMPILED = """
+import json, torch, torch._dynamo.precompile_context, fastframes.torch as fft
+torch._dynamo.config.caching_precompile = True
+def model(x):
+    return x @ x
+with fft.record() as recording:
+    torch.compile(model)(torch.ones(4, 4))
+    torch._dynamo.precompile_context.PrecompileContext.save_to_dynamo_cache()
+print(json.dumps(fft.explain(recording, "aten::mm")))
+"""
+
+
+def test_precompiled_code_gets_advice_that_helps(tmp_path):
+    filled, hit = (run(tmp_path, PRECOMPILED, TORCHINDUCTOR_VEC_ISA_OK="1") for _ in range(2))
+    assert "return x @ x" in filled
+    assert "no known line" in hit
+    assert "without torch._dynamo.config.caching_precompile" in hit
+    assert run(tmp_path, PRECOMPILED.replace("True", "False")) == filled
+
+
 def test_a_folder_that_cannot_be_written_does_no_harm(filled, folder):
     block(folder / "cache" / "fastframes")
     fresh = run(folder, TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")

@@ -94,6 +94,7 @@ def call_under_compile(owner, name):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.has_faults  # Some callbacks read an argument, and find None.
 def test_a_call_inside_a_compiled_function(target):
     plain, ours = both_ways(call_under_compile, target)
     assert ours == plain
