@@ -23,25 +23,10 @@ from triton.runtime import interpreter
 # The interpreter has none of these functions, so NumPy computes them.
 LIBDEVICE = {
     **{
-        name: getattr(np, name)
-        for name in [
-            "sqrt",
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log1p",
-            "tan",
-            "tanh",
-            "sinh",
-            "cosh",
-            "floor",
-            "ceil",
-            "trunc",
-        ]
-        + ["isnan", "isinf", "signbit"]
+        name: getattr(np, name) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p")
     },
+    **{name: getattr(np, name) for name in ("tan", "tanh", "sinh", "cosh", "floor", "ceil")},
+    **{name: getattr(np, name) for name in ("trunc", "isnan", "isinf", "signbit")},
     **{name: getattr(np, f"arc{name[1:]}") for name in ("atan", "asinh", "asin", "acos")},
     "rsqrt": lambda x: x**-0.5,
     "pow": np.power,
@@ -99,6 +84,7 @@ vars(libdevice).update({name: lifted(function) for name, function in LIBDEVICE.i
 builder = interpreter.interpreter_builder
 builder.options = interpreter.InterpreterOptions(debug=True, sanitize_overflow=False)
 builder.create_assert = check
+interpreter.InterpreterError = RuntimeError  # As a GPU's launcher raises.
 torch.utils._triton.triton_hash_with_backend = NoCompiler().hash
 # As defaults, which every thread sees.
 for setting, value in {"cpu_backend": "triton", "cpp.vec_isa_ok": False}.items():

@@ -4,6 +4,8 @@ It needs a CUDA build of torch. A launch only notes the kernel's name, and a CUD
 function that it would capture.
 """
 
+# ruff: noqa: E402
+
 import contextlib
 import os
 from types import SimpleNamespace
@@ -84,8 +86,11 @@ vars(torch.utils._triton).update(
     has_triton=returning(True), triton_hash_with_backend=returning("simulated")
 )
 vars(torch.cuda).update(
-    dict.fromkeys(("current_device", "_exchange_device", "_maybe_exchange_device"), returning(0)),
-    **dict.fromkeys(("set_device", "synchronize", "_lazy_init"), returning(None)),
+    {
+        name: returning(0)
+        for name in ("current_device", "_exchange_device", "_maybe_exchange_device")
+    },
+    **{name: returning(None) for name in ("set_device", "synchronize", "_lazy_init")},
     get_device_properties=returning(GPU),
     get_device_capability=returning((GPU.major, GPU.minor)),
     get_device_name=returning(GPU.name),

@@ -1,5 +1,6 @@
 """Errors of the compiler itself get the lines of whatever it was working on."""
 
+import contextlib
 import io
 import re
 from unittest import mock
@@ -71,10 +72,15 @@ def in_scheduling():
     return mock.patch.object(ComputedBuffer, "simplify_and_reorder", simplify)
 
 
+@contextlib.contextmanager
 def in_generating(erf=broken):
-    from torch._inductor.codegen.cpp import CppOverrides
+    from torch._inductor.codegen.cpp import CppOverrides, CppVecOverrides
 
-    return mock.patch.object(CppOverrides, "erf", staticmethod(erf))
+    with (
+        mock.patch.object(CppOverrides, "erf", staticmethod(erf)),
+        mock.patch.object(CppVecOverrides, "erf", staticmethod(erf)),
+    ):
+        yield
 
 
 def in_the_cpp_compiler():
@@ -217,7 +223,7 @@ class Masked(torch.nn.Module):
         ones = torch.ones(3, 3, dtype=torch.bool)  # ones
         mask = ones.tril()  # mask
         doubled = scores * 2  # doubled
-        return torch.where(mask, doubled, 0.0)  # where
+        return torch.where(mask, doubled, doubled)  # where
 
 
 @pytest.mark.parametrize(
