@@ -30,6 +30,7 @@ LIBDEVICE = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ("atan", "asinh", "asin", "acos")},
     "rsqrt": lambda x: x**-0.5,
     "pow": np.power,
+    "fmod": np.fmod,
     "erf": np.vectorize(math.erf),
     "erfc": np.vectorize(math.erfc),
 }

@@ -87,6 +87,8 @@ def _judge_generated(program: Program, name: str, source: str, stacks: list[Plac
     """Each line must be of a lane whose size the loops hold, and have its function in the code."""
     numbers = {int(number) for number in re.findall(r"\b\d+(?=L\b)|(?<=numel = )\d+", source)} - {0}
     looped = [t for rows, t in program.truths.items() if any(n % rows == 0 for n in numbers)]
+    if not looped and "r0_numel" in source:  # The steps of a split reduction have other sizes.
+        looped = list(program.truths.values())
     present = {function for function, spelt in _IN_KERNEL.items() if re.search(spelt, source)}
     truths = []
     for truth in program.truths.values():

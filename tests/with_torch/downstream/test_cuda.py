@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch._inductor.utils import fresh_cache
 from torch.nn.attention.flex_attention import flex_attention
 
 import fastframes.torch as fft
@@ -124,11 +125,11 @@ def test_autotuning_records_only_its_winner(split_wins, monkeypatch):
         "epilogue_fusion": False,
         "prologue_fusion": False,
         "triton.num_decompose_k_splits": 2,
-        "force_disable_caches": True,
         "test_configs.autotune_choice_name_regex": "^mm$|bmm|decompose",
     }
     depth = 4096 << split_wins
-    recording = record(function, on_gpu(16, depth), on_gpu(depth, 16), **options)
+    with fresh_cache():  # Or the winner of an earlier run would be taken untried.
+        recording = record(function, on_gpu(16, depth), on_gpu(depth, 16), **options)
     assert tags_by_kernel(recording) == [["sin"], *[["mm"]] * (1 + split_wins), ["relu"]]
 
 
