@@ -133,6 +133,26 @@ def test_autotuning_records_only_its_winner(split_wins, monkeypatch):
     assert tags_by_kernel(recording) == [["sin"], *[["mm"]] * (1 + split_wins), ["relu"]]
 
 
+def test_the_kernel_that_feeds_a_users_kernel_has_only_its_own_line():
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def double(pointer, SIZE: tl.constexpr):  # noqa: N803
+        places = pointer + tl.arange(0, SIZE)
+        tl.store(places, tl.load(places) * 2)
+
+    def function(x):
+        wave = x.sin()  # sin
+        double[(1,)](wave, 8)  # launch
+        return wave.cos()  # cos
+
+    with fft.record() as recording:
+        torch.compile(function)(on_gpu(8))
+    assert tags_by_kernel(recording) == [["sin"], ["launch"], ["cos"]]
+    assert tags_in(fft.explain(recording, "double")) == ["launch"]
+
+
 def normalized(x):
     return x.softmax(-1)  # softmax
 

@@ -1,5 +1,6 @@
 """Triton kernels that really run. Run with `-p interpreted_triton`."""
 
+import re
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 import architectures
 import fastframes.torch as fft
+from support import notes
 
 pytestmark = [
     pytest.mark.skipif("interpreted_triton" not in sys.modules, reason="it needs that plugin"),
@@ -41,6 +43,19 @@ def test_the_kernels_of_a_training_step_are_those_launched(launched):
     assert [kernel.phase for kernel in kernels] == phases
     assert 0 < forward < len(launched)
     assert all(kernel.stacks for kernel in recording.kernels)
+
+
+def test_a_kernel_that_does_not_compile(hooks, launched, monkeypatch):
+    from torch._inductor.codegen.triton import TritonOverrides
+
+    def function(x):
+        product = x.sin() @ x
+        return product.erf()
+
+    monkeypatch.setattr(TritonOverrides, "erf", staticmethod(lambda x: f"no such ({x})"))
+    with pytest.raises(RuntimeError, match="SyntaxError") as caught:
+        torch.compile(function)(torch.ones(4, 4))
+    assert re.findall(r"^    (.*)", notes(caught.value), re.M) == ["return product.erf()"]
 
 
 def test_equal_kernels_share_a_name_and_keep_their_lines(launched):
