@@ -1,7 +1,10 @@
 import sys
 
+import pytest
+import torch
 from playwright.sync_api import expect
 
+import fastframes.torch as fft
 from fastframes import Frame, Stack
 from fastframes._findings import Failure, Finding, Report
 from fastframes._provenance import made_at
@@ -89,3 +92,22 @@ def test_thirty_thousand_nodes_make_a_small_document(show):
 def test_an_empty_report_and_a_notebook_frame(show):
     page = show(_page.render_for_notebook(Report("empty", [])))
     expect(page.frame_locator("iframe").locator("#scope")).to_have_text("Nothing was traced.")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="kernels need this release")
+def test_the_search_takes_the_names_in_a_real_profile(show, tmp_path):
+    with fft.record() as recording:
+        options = {"cpp.enable_kernel_profile": True}
+        compiled = torch.compile(lambda x: x.sin() @ x, options=options)
+        compiled(x := torch.ones(3, 3))
+    with torch.profiler.profile() as profiler:
+        compiled(x)
+    (generated,) = (each.name for each in profiler.events() if each.name.startswith("graph_"))
+    recording.save_html(tmp_path / "r.html")
+    page = show((tmp_path / "r.html").read_text())
+    for name, kernel in {generated: "cpp_fused_sin_0", "aten::mm": "extern_kernels.mm"}.items():
+        assert name in {each.name for each in profiler.events()}
+        page.fill("#search", name)
+        page.keyboard.press("Enter")
+        expect(page.locator("#stack > h2")).to_have_text(f"forward kernel {kernel}")
+    expect(page.locator("#stack .message")).to_contain_text("-> float32[3, 3]")

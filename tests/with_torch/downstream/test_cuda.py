@@ -138,7 +138,7 @@ def test_the_kernel_that_feeds_a_users_kernel_has_only_its_own_line():
     import triton.language as tl
 
     @triton.jit
-    def double(pointer, SIZE: tl.constexpr):  # noqa: N803
+    def double(pointer, SIZE: tl.constexpr):
         places = pointer + tl.arange(0, SIZE)
         tl.store(places, tl.load(places) * 2)
 
