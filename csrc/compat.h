@@ -133,6 +133,33 @@ inline void locate(PyCodeObject* code, int offset, int* line, int*, int*, int*) 
 
 #ifdef Py_BUILD_CORE_MODULE
 
+#if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030B0000
+// Gives a frame's code and the offset of its instruction, or false if it does not run yet.
+//
+// This is `_PyFrame_IsIncomplete` and `_PyInterpreterFrame_LASTI` in one: they share a subtraction,
+// and a capture is little more than this, once for each frame.
+inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, Py_ssize_t& offset) {
+#if PY_VERSION_HEX >= 0x030E0000
+  if (frame->owner >= FRAME_OWNED_BY_INTERPRETER) return false;
+  code = _PyFrame_GetCode(frame);
+  const void *first = _PyFrame_GetBytecode(frame), *current = frame->instr_ptr;
+#elif PY_VERSION_HEX >= 0x030D0000
+  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
+  code = _PyFrame_GetCode(frame);
+  const void *first = _PyCode_CODE(code), *current = frame->instr_ptr;
+#else
+#if PY_VERSION_HEX >= 0x030C0000
+  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
+#endif
+  code = frame->f_code;
+  const void *first = _PyCode_CODE(code), *current = frame->prev_instr;
+#endif
+  offset = static_cast<const char*>(current) - static_cast<const char*>(first);
+  if (offset >= Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction) [[likely]] return true;
+  return frame->owner == FRAME_OWNED_BY_GENERATOR;
+}
+#endif
+
 // Calls `visit(code, offset)` on each running frame but the `skip` innermost, innermost first,
 // until it returns false. Allocates nothing.
 template <typename Visit>
@@ -152,23 +179,12 @@ inline void visit_interpreter_frames([[maybe_unused]] Py_ssize_t skip,
 #else
   _PyInterpreterFrame* frame = PyThreadState_Get()->cframe->current_frame;
 #endif
-  const auto is_running = [](_PyInterpreterFrame* candidate) {
-#if PY_MINOR_VERSION == 12
-    // Later versions count their shim frames as incomplete.
-    if (candidate->owner == FRAME_OWNED_BY_CSTACK) return false;
-#endif
-    return !_PyFrame_IsIncomplete(candidate);
-  };
+  PyCodeObject* code;
+  Py_ssize_t offset;
   // A loop of its own, so that the other has no count to check.
-  for (; frame && skip > 0; frame = frame->previous) skip -= is_running(frame);
+  for (; frame && skip > 0; frame = frame->previous) skip -= read_frame(frame, code, offset);
   for (; frame; frame = frame->previous) {
-    if (!is_running(frame)) continue;
-#if PY_VERSION_HEX >= 0x030D0000
-    PyCodeObject* code = _PyFrame_GetCode(frame);
-#else
-    PyCodeObject* code = frame->f_code;
-#endif
-    if (!visit(code, _PyInterpreterFrame_LASTI(frame) * kBytesPerInstruction)) return;
+    if (read_frame(frame, code, offset) && !visit(code, offset)) return;
   }
 #endif
 }

@@ -52,7 +52,8 @@ class Entries {
         end = data_ + capacity_;
       }
       *next++ = entry;
-      hash = (hash + (reinterpret_cast<uintptr_t>(entry.object) ^ entry.offset)) * kMultiplier;
+      // For code, the sum is the instruction's address but for a constant, and so is at hand.
+      hash = (hash + reinterpret_cast<uintptr_t>(entry.object) + entry.offset) * kMultiplier;
     });
     size_ = next - data_;
     hash_ = hash;

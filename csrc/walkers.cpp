@@ -25,7 +25,7 @@ bool visit_frame_objects(Py_ssize_t skip, Visit visit) {
 template <typename Keep>
 bool gather(Entries& out, Py_ssize_t skip, Keep keep) {
   const auto visitor = [&](auto push) {
-    return [=](PyCodeObject* code, int offset) mutable {
+    return [=](PyCodeObject* code, Py_ssize_t offset) mutable {
       return keep(Entry{reinterpret_cast<PyObject*>(code), offset}, push);
     };
   };
