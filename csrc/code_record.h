@@ -53,9 +53,7 @@ inline Entry without_code(Entry entry) {
 }
 
 inline void drop_code(std::span<const Entry> entries, Entries& out) {
-  out.fill([&](auto push) {
-    for (Entry entry : entries) push(without_code(entry));
-  });
+  for (Entry entry : entries) out.push(without_code(entry));
 }
 
 // `find(code)` gives the file that running code counts as, or None if it does not run.

@@ -160,34 +160,40 @@ inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, Py_ssize
 }
 #endif
 
-// Calls `visit(code, offset)` on each running frame but the `skip` innermost, innermost first,
-// until it returns false. Allocates nothing.
-template <typename Visit>
-inline void visit_interpreter_frames([[maybe_unused]] Py_ssize_t skip,
-                                     [[maybe_unused]] Visit visit) {
+// Reads this thread's running frames, innermost first. Allocates nothing.
+class InterpreterFrames {
+ public:
 #if !FASTFRAMES_TESTED_PYTHON
-  Py_UNREACHABLE();
+  bool next(PyCodeObject*&, Py_ssize_t&) { Py_UNREACHABLE(); }
 #elif PY_VERSION_HEX < 0x030B0000
-  PyFrameObject* frame = PyThreadState_Get()->frame;
-  for (; frame && skip > 0; frame = frame->f_back) --skip;
-  for (; frame; frame = frame->f_back) {
-    if (!visit(frame->f_code, offset_of(frame))) return;
+  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+    if (!frame_) return false;
+    code = frame_->f_code;
+    offset = offset_of(frame_);
+    frame_ = frame_->f_back;
+    return true;
   }
+
+ private:
+  PyFrameObject* frame_ = PyThreadState_Get()->frame;
 #else
+  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+    while (frame_) {
+      const bool runs = read_frame(frame_, code, offset);
+      frame_ = frame_->previous;
+      if (runs) [[likely]] return true;
+    }
+    return false;
+  }
+
+ private:
 #if PY_VERSION_HEX >= 0x030D0000
-  _PyInterpreterFrame* frame = PyThreadState_Get()->current_frame;
+  _PyInterpreterFrame* frame_ = PyThreadState_Get()->current_frame;
 #else
-  _PyInterpreterFrame* frame = PyThreadState_Get()->cframe->current_frame;
+  _PyInterpreterFrame* frame_ = PyThreadState_Get()->cframe->current_frame;
 #endif
-  PyCodeObject* code;
-  Py_ssize_t offset;
-  // A loop of its own, so that the other has no count to check.
-  for (; frame && skip > 0; frame = frame->previous) skip -= read_frame(frame, code, offset);
-  for (; frame; frame = frame->previous) {
-    if (read_frame(frame, code, offset) && !visit(code, offset)) return;
-  }
 #endif
-}
+};
 
 #endif  // Py_BUILD_CORE_MODULE
 

@@ -40,27 +40,35 @@ class Entries {
   Entries(const Entries&) = delete;
   Entries& operator=(const Entries&) = delete;
 
-  // Hands `push` to `produce`. The loop's state stays in registers that way.
-  template <typename Produce>
-  void fill(Produce produce) {
-    Entry* next = data_ + size_;
-    Entry* end = data_ + capacity_;
-    uint64_t hash = hash_;
-    produce([&](Entry entry) {
-      if (next == end) [[unlikely]] {
-        next = grow();
-        end = data_ + capacity_;
+  // Appends entries for as long as `read(entry)` gives one.
+  //
+  // A capture is little more than this loop. Its state stays in registers, and it makes room for a
+  // batch at a time, so that the compiler can unroll a batch into straight code.
+  template <typename Read>
+  void fill(Read read) {
+    for (uint64_t hash = hash_;; size_ += kBatch) {
+      if (capacity_ - size_ < kBatch) [[unlikely]] grow();
+      Entry* const batch = data_ + size_;
+#ifdef __GNUC__
+#pragma GCC unroll 8
+#endif
+      for (size_t i = 0; i < kBatch; ++i) {
+        Entry entry;
+        if (!read(entry)) [[unlikely]] {
+          size_ += i;
+          hash_ = hash;
+          return;
+        }
+        batch[i] = entry;
+        hash = mixed(hash, entry);
       }
-      *next++ = entry;
-      // For code, the sum is the instruction's address but for a constant, and so is at hand.
-      hash = (hash + reinterpret_cast<uintptr_t>(entry.object) + entry.offset) * kMultiplier;
-    });
-    size_ = next - data_;
-    hash_ = hash;
+    }
   }
 
   void push(Entry entry) {
-    fill([&](auto add) { add(entry); });
+    if (size_ == capacity_) grow();
+    data_[size_++] = entry;
+    hash_ = mixed(hash_, entry);
   }
 
   std::span<const Entry> view() const { return {data_, size_}; }
@@ -69,15 +77,18 @@ class Entries {
 
  private:
   static constexpr size_t kInlineCapacity = 256;
+  static constexpr size_t kBatch = 8;
 
-  Entry* grow() {
-    const size_t used = capacity_;
-    std::unique_ptr<Entry[]> larger(new Entry[used * 4]);
-    std::copy_n(data_, used, larger.get());
+  static uint64_t mixed(uint64_t hash, Entry entry) {
+    return (hash + reinterpret_cast<uintptr_t>(entry.object) + entry.offset) * kMultiplier;
+  }
+
+  void grow() {
+    std::unique_ptr<Entry[]> larger(new Entry[capacity_ * 4]);
+    std::copy_n(data_, size_, larger.get());
     heap_ = std::move(larger);
     data_ = heap_.get();
-    capacity_ = used * 4;
-    return data_ + used;
+    capacity_ *= 4;
   }
 
   Entry inline_[kInlineCapacity];

@@ -9,6 +9,7 @@ namespace {
 struct Names {
   PyObject* graph = interned("graph");
   PyObject* record_stack_traces = interned("record_stack_traces");
+  PyObject* create_node = interned("create_node");
   PyObject* op = interned("op");
   PyObject* placeholder = interned("placeholder");
   PyObject* output = interned("output");
@@ -27,11 +28,6 @@ py::object attribute(PyObject* object, PyObject* name) {
 
 py::object call(py::handle function, PyObject* argument) {
   return checked(run_python([&] { return PyObject_CallOneArg(function.ptr(), argument); }));
-}
-
-bool is_true(int result) {
-  if (result < 0) throw py::error_already_set();
-  return result;
 }
 
 bool is_input_or_output(PyObject* node) {
@@ -62,6 +58,17 @@ void restore_recording(PyObject* state) {
   PyObject* tracer = PyTuple_GetItem(state, 1);
   if (!tracer) throw py::error_already_set();
   if (tracer != Py_None) set_recording(tracer, Py_True);
+}
+
+// `super(mixin, tracer).create_node(*args)`, where `args` start with the tracer.
+PyObject* create_in_next_base(py::handle mixin, PyObject* const* args, Py_ssize_t count,
+                              PyObject* keywords) {
+  PyObject* const pair[] = {mixin.ptr(), args[0]};
+  auto* const super = reinterpret_cast<PyObject*>(&PySuper_Type);
+  const auto bases = py::reinterpret_steal<py::object>(PyObject_Vectorcall(super, pair, 2, nullptr));
+  const auto create = py::reinterpret_steal<py::object>(
+      bases ? PyObject_GetAttr(bases.ptr(), names().create_node) : nullptr);
+  return create ? PyObject_Vectorcall(create.ptr(), args + 1, count - 1, keywords) : nullptr;
 }
 
 }  // namespace
@@ -96,7 +103,7 @@ py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
     if (label == Py_None) return py::none();
     const bool silences =
         PyTuple_GET_ITEM(trace.ptr(), 2) == Py_True &&
-        is_true(PyObject_IsTrue(attribute(tracer, names().record_stack_traces).ptr()));
+        is_true(attribute(tracer, names().record_stack_traces));
     py::object state = checked(PyTuple_Pack(2, label, silences ? tracer : Py_None));
     if (silences) set_recording(tracer, Py_False);
     return state;
@@ -111,6 +118,30 @@ py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
     return py::none();
   };
   return py::make_tuple(raw_function<1>(before), raw_function<2>(after), raw_function<2>(failed));
+}
+
+py::object make_mixins_create_node(py::type mixin, py::dict traces, py::object start_trace) {
+  const auto create_node = [=](PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+    if (count < 1) throw py::type_error("create_node() needs a tracer");
+    PyObject* tracer = args[0];
+    const py::object trace = trace_of(tracer, traces, start_trace);
+    const py::object label = checked(PySequence_GetItem(trace.ptr(), 3));
+    const bool silences = is_true(attribute(tracer, names().record_stack_traces));
+    if (silences) set_recording(tracer, Py_False);  // Or torch would capture too, and first.
+    py::object node;
+    try {
+      node = checked(run_python([&] { return create_in_next_base(mixin, args, count, keywords); }));
+    } catch (const py::error_already_set&) {
+      if (silences) set_recording(tracer, Py_True);
+      throw;
+    }
+    if (silences) set_recording(tracer, Py_True);
+    if (!label.is_none()) call(label, node.ptr());
+    return node;
+  };
+  return variadic_function(create_node, "create_node",
+                           "create_node(tracer, /, *args, **kwargs)\n--\n\n"
+                           "Make a node as the next base does, and give it the user's frames.");
 }
 
 }  // namespace fastframes

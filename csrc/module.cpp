@@ -43,6 +43,7 @@ void define(py::module_& module) {
   module.attr("Frame") = init_frame_type();
   module.attr("Stack") = init_stack_type();
   module.attr("Wrapper") = init_wrapper_type();
+  module.attr("ForCaller") = init_for_caller_type();
   module.attr("extract") = make_extract(py::str("fastframes"));
   module.attr("NO_SOURCE") = kNoSource;
   module.attr("HIDDEN") = static_cast<long>(kHidden);
@@ -60,9 +61,11 @@ void define(py::module_& module) {
   module.def("set_source_readers", set_source_readers, locked);
   module.def("set_owner_finder", set_owner_finder, locked);
   module.def("redirect", redirect, locked);
+  module.def("only_if", only_if);
   module.def("frame_at", frame_at_offset, locked);
   module.def("node_text", node_text_of, py::arg("stack"), py::arg("stripped") = true, locked);
   module.def("node_callbacks", make_node_callbacks);
+  module.def("mixins_create_node", make_mixins_create_node);
   module.def("stack_for_node_text", stack_for_node_text, locked);
 
   py::class_<Selector>(module, "Selector")
@@ -70,6 +73,7 @@ void define(py::module_& module) {
       .def("select", &Selector::select)
       .def("frames", &Selector::frames)
       .def("capture_function", &Selector::capture_function)
+      .def("holder_function", &Selector::holder_function)
       .def("label_function", make_label_function);
   py::class_<SourceLines, std::shared_ptr<SourceLines>>(module, "SourceLines")
       .def(py::init<const py::list&>());

@@ -137,4 +137,24 @@ py::object Selector::capture_function() const {
   });
 }
 
+py::object Selector::holder_function(py::type holder_type, py::object declines,
+                                     py::object capture_slowly) const {
+  static PyObject* const name = interned("captured");
+  const auto result_of = [](py::handle function) {
+    return checked(run_python([&] { return PyObject_CallNoArgs(function.ptr()); }));
+  };
+  return raw_function<0>([=, selector = *this](PyObject* const*) -> py::object {
+    if (is_true(result_of(declines))) return borrowed(Py_NotImplemented);
+    Entries running, captured;
+    if (!walk({}, running)) throw py::error_already_set();
+    bool is_direct = true;
+    for (Entry entry : running.view()) is_direct &= selector.judge(entry) != kIndirect;
+    if (is_direct) drop_code(running.view(), captured);
+    const py::object stack = is_direct ? intern_stack(captured) : result_of(capture_slowly);
+    py::object holder = result_of(holder_type);
+    is_true(PyObject_SetAttr(holder.ptr(), name, stack.ptr()));
+    return holder;
+  });
+}
+
 }  // namespace fastframes

@@ -35,6 +35,12 @@ class Selector {
   // code, and the depths of the indirect ones as `sys._getframe` counts them, innermost first.
   py::object capture_function() const;
 
+  // Makes a function that gives a new `holder_type`, with the running frames as its `captured`.
+  // They have no code, and come from `capture_slowly()` if one of them is indirect. While
+  // `declines()` is true, it gives NotImplemented.
+  py::object holder_function(py::type holder_type, py::object declines,
+                             py::object capture_slowly) const;
+
  private:
   Verdict judge(Entry entry) const;
   Verdict judge_by_owner(Entry entry) const;

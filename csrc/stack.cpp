@@ -111,7 +111,7 @@ void stack_dealloc(PyObject* self) {
     forget_stack(stack);
   }
   for (const Entry& entry : stack->entries()) Py_DECREF(entry.object);
-  free_instance(self);
+  free_stack(stack);
 }
 
 PyObject* stack_cleanup(PyObject* self, PyObject*) {

@@ -1,6 +1,6 @@
 #include "stack_table.h"
 
-#include <cstring>
+#include <array>
 
 #include "chains.h"
 
@@ -12,9 +12,21 @@ uint64_t hash_of(const Stack* stack) { return stack->identity_hash; }
 // Never destroyed: stacks may die after static objects.
 auto& g_stacks = *new Chains<Stack, &Stack::next_in_bucket, hash_of>;
 
+// The memory of the last stack of each depth that died, with nothing in it. From a depth of 30,
+// a stack is too large for Python's allocator, and `malloc` would add a seventh to a capture.
+std::array<Stack*, 128> g_spare_memory{};
+
+Stack** spare_memory_for(PyTypeObject* type, size_t size) {
+  return type == stack_type && size < g_spare_memory.size() ? &g_spare_memory[size] : nullptr;
+}
+
 Stack* allocate(PyTypeObject* type, size_t size) {
-  // Only subclasses need the generic path, which clears every entry first.
   const auto length = static_cast<Py_ssize_t>(size);
+  if (Stack** spare = spare_memory_for(type, size); spare && *spare) {
+    PyObject_InitVar(&(*spare)->ob_base, type, length);
+    return std::exchange(*spare, nullptr);
+  }
+  // Only subclasses need the generic path, which clears every entry first.
   Stack* stack = type == stack_type ? PyObject_NewVar(Stack, type, length)
                                     : as_stack(type->tp_alloc(type, length));
   if (!stack) throw py::error_already_set();
@@ -34,8 +46,11 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
 
   g_stacks.make_room();
   Stack* stack = allocate(type, wanted.size());
-  std::memcpy(stack->entries().data(), wanted.data(), wanted.size_bytes());
-  for (const Entry& entry : wanted) Py_INCREF(entry.object);
+  Entry* copy = stack->entries().data();
+  for (const Entry entry : wanted) {
+    Py_INCREF(entry.object);
+    *copy++ = entry;
+  }
   stack->identity_hash = hash;
   stack->value_hash = -1;
   stack->in_table = type->tp_dictoffset == 0;
@@ -48,6 +63,14 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
 
 void forget_stack(Stack* stack) {
   if (std::exchange(stack->in_table, false)) g_stacks.remove(stack);
+}
+
+void free_stack(Stack* stack) {
+  compat::Lock lock;
+  Stack** spare = spare_memory_for(Py_TYPE(stack->object()), stack->entries().size());
+  if (!spare || *spare) return free_instance(stack->object());
+  *spare = stack;
+  Py_DECREF(stack_type);
 }
 
 }  // namespace fastframes

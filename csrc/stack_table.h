@@ -9,5 +9,7 @@ namespace fastframes {
 
 py::object intern_stack(const Entries& entries, PyTypeObject* type = stack_type);
 void forget_stack(Stack* stack);
+// For a dead stack that has left the table and released its entries.
+void free_stack(Stack* stack);
 
 }  // namespace fastframes

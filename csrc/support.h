@@ -92,23 +92,41 @@ PyCFunction method(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
 }
 
-// A builtin that calls `body(args)` with at least `kArguments` of them, and ignores any others.
+// A builtin that calls `body(args, count, keywords)`, as a vectorcall has them.
 // It is for hot paths, where pybind11's dispatch would cost as much as the work.
-template <Py_ssize_t kArguments, typename Body>
-py::object raw_function(Body body) {
+template <typename Body>
+py::object variadic_function(Body body, const char* name = "raw_function",
+                             const char* doc = nullptr) {
   static constexpr auto run = [](PyObject* owner, PyObject* const* args, Py_ssize_t count,
-                                 PyObject*) {
+                                 PyObject* keywords) {
     return entry_point([&] {
-      if (count < kArguments) throw py::type_error("too few positional arguments");
-      return (*static_cast<Body*>(PyCapsule_GetPointer(owner, nullptr)))(args);
+      return (*static_cast<Body*>(PyCapsule_GetPointer(owner, nullptr)))(args, count, keywords);
     });
   };
-  static PyMethodDef definition = {"raw_function", method(+run), METH_FASTCALL | METH_KEYWORDS,
-                                   nullptr};
+  static PyMethodDef definition = {name, method(+run), METH_FASTCALL | METH_KEYWORDS, doc};
   auto owned = std::make_unique<Body>(std::move(body));
   const py::capsule owner(owned.get(), [](void* pointer) { delete static_cast<Body*>(pointer); });
   owned.release();
   return checked(PyCFunction_New(&definition, owner.ptr()));
+}
+
+// The same for `body(args)` with at least `kArguments` of them. It ignores any others.
+template <Py_ssize_t kArguments, typename Body>
+py::object raw_function(Body body) {
+  return variadic_function([body](PyObject* const* args, Py_ssize_t count, PyObject*) {
+    if (count < kArguments) throw py::type_error("too few positional arguments");
+    return body(args);
+  });
+}
+
+inline bool is_true(int result) {
+  if (result < 0) throw py::error_already_set();
+  return result;
+}
+
+// For the result of a call, which is null if that failed.
+inline bool is_true(const py::object& value) {
+  return is_true(value ? PyObject_IsTrue(value.ptr()) : -1);
 }
 
 // The type is never released: instances may outlive the module at exit.

@@ -8,34 +8,47 @@ namespace {
 
 std::atomic<Walker> g_walker = compat::kTestedPython ? Walker::kInterpreter : Walker::kPublic;
 
-template <typename Visit>
-bool visit_frame_objects(Py_ssize_t skip, Visit visit) {
-  using Owned = std::unique_ptr<PyFrameObject, decltype([](PyFrameObject* f) { Py_DECREF(f); })>;
-  Owned frame(PyThreadState_GetFrame(PyThreadState_Get()));
-  for (; frame; frame.reset(PyFrame_GetBack(frame.get()))) {
-    if (skip-- > 0) continue;
-    PyCodeObject* code = PyFrame_GetCode(frame.get());
+// Reads frame objects through the public API, as `compat::InterpreterFrames` reads CPython's own.
+class FrameObjects {
+ public:
+  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+    if (!frame_) return false;
+    code = PyFrame_GetCode(frame_.get());
     Py_DECREF(code);
-    if (!visit(code, compat::offset_of(frame.get()))) return true;
-  }
-  return !PyErr_Occurred();
-}
-
-// `keep(entry, push)` returns false to end the walk.
-template <typename Keep>
-bool gather(Entries& out, Py_ssize_t skip, Keep keep) {
-  const auto visitor = [&](auto push) {
-    return [=](PyCodeObject* code, Py_ssize_t offset) mutable {
-      return keep(Entry{reinterpret_cast<PyObject*>(code), offset}, push);
-    };
-  };
-  if (current_walker() == Walker::kInterpreter) {
-    out.fill([&](auto push) { compat::visit_interpreter_frames(skip, visitor(push)); });
+    offset = compat::offset_of(frame_.get());
+    frame_.reset(PyFrame_GetBack(frame_.get()));
     return true;
   }
-  bool succeeded = false;
-  out.fill([&](auto push) { succeeded = visit_frame_objects(skip, visitor(push)); });
-  return succeeded;
+
+ private:
+  struct Release {
+    void operator()(PyFrameObject* frame) const { Py_DECREF(frame); }
+  };
+  std::unique_ptr<PyFrameObject, Release> frame_{PyThreadState_GetFrame(PyThreadState_Get())};
+};
+
+template <typename Frames, typename Keeps>
+void gather_from(Entries& out, Py_ssize_t skip, Keeps keeps) {
+  Frames frames;
+  const auto read = [&frames](Entry& entry) {
+    PyCodeObject* code;
+    if (!frames.next(code, entry.offset)) return false;
+    entry.object = reinterpret_cast<PyObject*>(code);
+    return true;
+  };
+  for (Entry skipped; skip > 0 && read(skipped);) --skip;
+  out.fill([&](Entry& entry) { return read(entry) && keeps(entry); });
+}
+
+// The walk ends at the first entry for which `keeps` is false.
+template <typename Keeps>
+bool gather(Entries& out, Py_ssize_t skip, Keeps keeps) {
+  if (current_walker() == Walker::kInterpreter) {
+    gather_from<compat::InterpreterFrames>(out, skip, keeps);
+    return true;
+  }
+  gather_from<FrameObjects>(out, skip, keeps);
+  return !PyErr_Occurred();
 }
 
 }  // namespace
@@ -44,24 +57,13 @@ Walker current_walker() { return g_walker.load(std::memory_order_relaxed); }
 void set_walker(Walker walker) { g_walker.store(walker, std::memory_order_relaxed); }
 
 bool walk(WalkRange range, Entries& out) {
-  if (range.limit == PY_SSIZE_T_MAX) {
-    return gather(out, range.skip, [](Entry entry, auto push) {
-      push(entry);
-      return true;
-    });
-  }
-  return gather(out, range.skip, [limit = range.limit](Entry entry, auto push) mutable {
-    if (limit-- == 0) return false;
-    push(entry);
-    return true;
-  });
+  if (range.limit == PY_SSIZE_T_MAX) return gather(out, range.skip, [](Entry) { return true; });
+  return gather(out, range.skip, [&range](Entry) { return range.limit-- > 0; });
 }
 
 bool walk_to(std::span<PyObject* const> roots, Entries& out) {
-  return gather(out, 0, [roots](Entry entry, auto push) {
-    if (std::find(roots.begin(), roots.end(), entry.object) != roots.end()) return false;
-    push(entry);
-    return true;
+  return gather(out, 0, [roots](Entry entry) {
+    return std::find(roots.begin(), roots.end(), entry.object) == roots.end();
   });
 }
 

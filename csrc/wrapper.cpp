@@ -138,10 +138,24 @@ class Call {
   py::object state_;
 };
 
+PyObject* g_for_caller = nullptr;
+
+// Puts the error that a `ForCaller` carries in its place.
+void deliver_error() {
+  if (!PyErr_ExceptionMatches(g_for_caller)) return;
+  const py::object carrier = steal(compat::take_exception());
+  const py::object arguments = steal(PyObject_GetAttrString(carrier.ptr(), "args"));
+  if (PyObject* error = arguments ? PyTuple_GetItem(arguments.ptr(), 0) : nullptr) {
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
+  }
+}
+
 PyObject* wrapper_call(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
   // Uninstalling during the call drops the reference that the caller borrowed.
   const py::object keep_alive = borrowed(self);
-  return Call(self, args, count, keywords).run().release().ptr();
+  py::object result = Call(self, args, count, keywords).run();
+  if (!result) deliver_error();
+  return result.release().ptr();
 }
 
 PyObject* wrapper_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
@@ -262,6 +276,23 @@ py::object init_wrapper_type() {
                                 Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
                             slots});
   return borrowed(wrapper_type);
+}
+
+py::object init_for_caller_type() {
+  // No Exception, so that it passes the shield as an interrupt does.
+  const py::object type = checked(PyErr_NewExceptionWithDoc(
+      "fastframes._core.ForCaller",
+      "Carries an error that a wrapper's callback means the caller to get, and so is no fault.",
+      PyExc_BaseException, nullptr));
+  g_for_caller = Py_NewRef(type.ptr());
+  return type;
+}
+
+py::object only_if(py::object condition, py::object callback) {
+  return variadic_function([=](PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+    if (!is_true(call(condition.ptr(), nullptr, 0))) return py::object(py::none());
+    return checked(call(callback.ptr(), args, count, keywords).release().ptr());
+  });
 }
 
 void redirect(py::handle wrapper, py::object function) {

@@ -10,6 +10,10 @@
 namespace fastframes {
 
 py::object init_wrapper_type();
+py::object init_for_caller_type();
+
+// Makes a callback that gives None, and runs no Python code, unless `condition()` is true.
+py::object only_if(py::object condition, py::object callback);
 
 // Makes `wrapper` call `function` from now on. Calls that are under way end as they began.
 void redirect(py::handle wrapper, py::object function);

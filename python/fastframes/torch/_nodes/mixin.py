@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.fx
 from torch.fx.proxy import TracerBase
 
+from ..._core import Wrapper, mixins_create_node
 from ..._filter import FrameFilter, checked_filter
 from .. import _settings
 from .._internals import fx
@@ -31,23 +32,9 @@ class StackTraceMixin:
         if TracerBase in order and order.index(TracerBase) < order.index(StackTraceMixin):
             raise TypeError(f"{cls.__name__} must list StackTraceMixin before its tracer base")
 
-    def create_node(self, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        # `traces.of`, spelt out: each Python call here adds half a percent to a trace.
-        trace = traces.by_tracer_id.get(id(self))
-        if trace is None or trace.graph() is not self.graph:
-            trace = _start_trace(self)
-        create: Callable[..., torch.fx.Node] = super().create_node  # type: ignore[misc]
-        if self.record_stack_traces:
-            self.record_stack_traces = False  # Or torch would capture too, and first.
-            try:
-                node = create(*args, **kwargs)
-            finally:
-                self.record_stack_traces = True
-        else:
-            node = create(*args, **kwargs)
-        if label := trace.mixins_label:
-            label(node)
-        return node
+    if TYPE_CHECKING:
+
+        def create_node(self, *args: Any, **kwargs: Any) -> torch.fx.Node: ...
 
 
 def _start_trace(tracer: Any) -> traces.Trace:
@@ -59,6 +46,11 @@ def _start_trace(tracer: Any) -> traces.Trace:
         return traces.start(tracer)
     labeller = Labeller(tracer, checked_filter(chosen), asked=True)
     return traces.start(tracer, mixins_label=labeller.label_function(), captures=True)
+
+
+# In C++, since a method in Python would add a hundredth to a trace. The wrapper makes it bind.
+_create_node = mixins_create_node(StackTraceMixin, traces.by_tracer_id, _start_trace)
+StackTraceMixin.create_node = Wrapper(_create_node, print)  # type: ignore[method-assign]
 
 
 def _class_to_save(tracer_class: type) -> Any:

@@ -17,7 +17,7 @@ Label = Callable[[Node], None]
 class Trace(NamedTuple):
     """How the nodes of one trace are labelled."""
 
-    # `node_callbacks` in the extension reads the first three.
+    # The extension reads the first four.
     graph: "weakref.ref[Graph]"
     hooks_label: Label | None
     replaces_torch: bool  # Whether torch's own capture is switched off.
