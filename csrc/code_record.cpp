@@ -55,7 +55,7 @@ CodeRecord* record_of(PyCodeObject* code) {
 
 Frame* frame_of_instruction(Entry entry) {
   CodeRecord* record = record_of(entry);
-  const int offset = static_cast<int>(entry.offset);
+  const int offset = entry.offset();
   if (!record->first_frame) record->first_offset = offset;
   py::object& frame =
       offset == record->first_offset ? record->first_frame : record->other_frames[offset];

@@ -43,13 +43,13 @@ inline Frame* frame_of(Entry entry) {
   return entry.resolved() ? as_frame(entry.object) : frame_of_instruction(entry);
 }
 
-inline Entry entry_for(Frame* frame) { return {&frame->ob_base, Entry::kResolved}; }
+inline Entry entry_for(Frame* frame) { return Entry::resolved_to(&frame->ob_base); }
 
 // Borrows from `entry`. Where we cannot read line tables, the line must be looked up now.
 inline Entry without_code(Entry entry) {
   if (!entry.holds_code()) return entry;
   if constexpr (!compat::kTestedPython) return entry_for(frame_of(entry));
-  return {&record_of(entry.code())->ob_base, entry.offset};
+  return Entry::at(&record_of(entry.code())->ob_base, entry.offset());
 }
 
 inline void drop_code(std::span<const Entry> entries, Entries& out) {

@@ -5,6 +5,8 @@
 #include <frameobject.h>
 #include <structmember.h>
 
+#include <cstdint>
+
 // Frame layouts and line tables are private to CPython, so we read them only where we test them.
 #if PY_VERSION_HEX < 0x03100000 && PY_RELEASE_LEVEL == PY_RELEASE_LEVEL_FINAL && \
     !(defined(Py_GIL_DISABLED) && PY_MINOR_VERSION != 14) && !defined(FASTFRAMES_PUBLIC_API_ONLY)
@@ -131,31 +133,41 @@ inline void locate(PyCodeObject* code, int offset, int* line, int*, int*, int*) 
 }
 #endif
 
+// Where the instruction at `offset` lies in a code object that holds its instructions itself.
+inline uintptr_t instruction_address(const void* code, Py_ssize_t offset) {
+#if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030B0000
+  constexpr size_t kFirst = offsetof(PyCodeObject, co_code_adaptive);
+#else
+  constexpr size_t kFirst = sizeof(PyVarObject);
+#endif
+  return reinterpret_cast<uintptr_t>(code) + kFirst + offset;
+}
+
 #ifdef Py_BUILD_CORE_MODULE
 
 #if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030B0000
-// Gives a frame's code and the offset of its instruction, or false if it does not run yet.
+// Gives a frame's code and its `instruction_address`, or false if it does not run yet.
 //
-// This is `_PyFrame_IsIncomplete` and `_PyInterpreterFrame_LASTI` in one: they share a subtraction,
-// and a capture is little more than this, once for each frame.
-inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, Py_ssize_t& offset) {
+// This is `_PyFrame_IsIncomplete` with the common case first, since a capture is little more than
+// this, once for each frame.
+inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, uintptr_t& address) {
 #if PY_VERSION_HEX >= 0x030E0000
   if (frame->owner >= FRAME_OWNED_BY_INTERPRETER) return false;
+#elif PY_VERSION_HEX >= 0x030C0000
+  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
+#endif
+#ifdef Py_GIL_DISABLED  // Each thread runs a copy of the instructions.
   code = _PyFrame_GetCode(frame);
-  const void *first = _PyFrame_GetBytecode(frame), *current = frame->instr_ptr;
+  address = instruction_address(code, _PyInterpreterFrame_LASTI(frame) * kBytesPerInstruction);
 #elif PY_VERSION_HEX >= 0x030D0000
-  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
   code = _PyFrame_GetCode(frame);
-  const void *first = _PyCode_CODE(code), *current = frame->instr_ptr;
+  address = reinterpret_cast<uintptr_t>(frame->instr_ptr);
 #else
-#if PY_VERSION_HEX >= 0x030C0000
-  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
-#endif
   code = frame->f_code;
-  const void *first = _PyCode_CODE(code), *current = frame->prev_instr;
+  address = reinterpret_cast<uintptr_t>(frame->prev_instr);
 #endif
-  offset = static_cast<const char*>(current) - static_cast<const char*>(first);
-  if (offset >= Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction) [[likely]] return true;
+  const Py_ssize_t first = Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction;
+  if (address >= instruction_address(code, first)) [[likely]] return true;
   return frame->owner == FRAME_OWNED_BY_GENERATOR;
 }
 #endif
@@ -164,12 +176,12 @@ inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, Py_ssize
 class InterpreterFrames {
  public:
 #if !FASTFRAMES_TESTED_PYTHON
-  bool next(PyCodeObject*&, Py_ssize_t&) { Py_UNREACHABLE(); }
+  bool next(PyCodeObject*&, uintptr_t&) { Py_UNREACHABLE(); }
 #elif PY_VERSION_HEX < 0x030B0000
-  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+  bool next(PyCodeObject*& code, uintptr_t& address) {
     if (!frame_) return false;
     code = frame_->f_code;
-    offset = offset_of(frame_);
+    address = instruction_address(code, offset_of(frame_));
     frame_ = frame_->f_back;
     return true;
   }
@@ -177,9 +189,9 @@ class InterpreterFrames {
  private:
   PyFrameObject* frame_ = PyThreadState_Get()->frame;
 #else
-  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+  bool next(PyCodeObject*& code, uintptr_t& address) {
     while (frame_) {
-      const bool runs = read_frame(frame_, code, offset);
+      const bool runs = read_frame(frame_, code, address);
       frame_ = frame_->previous;
       if (runs) [[likely]] return true;
     }

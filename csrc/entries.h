@@ -11,14 +11,20 @@
 
 namespace fastframes {
 
-// An instruction offset with its code object or that code's record, or else a Frame.
+// An instruction of a code object or of that code's record, or else a Frame.
 struct Entry {
-  static constexpr Py_ssize_t kResolved = PY_SSIZE_T_MIN;
-
   PyObject* object;
-  Py_ssize_t offset;  // Pointer-sized, so that entries have no padding and compare as bytes.
+  // In code, the instruction's address as CPython keeps it, so that a capture has nothing to work
+  // out. It is as far from a record, and for a Frame it is the Frame's own. It is never followed.
+  uintptr_t address;
 
-  bool resolved() const { return offset == kResolved; }
+  static Entry at(PyObject* object, Py_ssize_t offset) {
+    return {object, compat::instruction_address(object, offset)};
+  }
+  static Entry resolved_to(PyObject* frame) { return {frame, reinterpret_cast<uintptr_t>(frame)}; }
+
+  int offset() const { return static_cast<int>(address - compat::instruction_address(object, 0)); }
+  bool resolved() const { return address == reinterpret_cast<uintptr_t>(object); }
   bool holds_code() const { return PyCode_Check(object); }
   PyCodeObject* code() const { return reinterpret_cast<PyCodeObject*>(object); }
 };
@@ -46,16 +52,22 @@ class Entries {
   // batch at a time, so that the compiler can unroll a batch into straight code.
   template <typename Read>
   void fill(Read read) {
-    for (uint64_t hash = hash_;; size_ += kBatch) {
-      if (capacity_ - size_ < kBatch) [[unlikely]] grow();
-      Entry* const batch = data_ + size_;
+    uint64_t hash = hash_;
+    Entry *batch = data_ + size_, *end = data_ + capacity_;
+    for (;; batch += kBatch) {
+      if (end - batch < std::ptrdiff_t{kBatch}) [[unlikely]] {
+        size_ = batch - data_;
+        grow();
+        batch = data_ + size_;
+        end = data_ + capacity_;
+      }
 #ifdef __GNUC__
 #pragma GCC unroll 8
 #endif
       for (size_t i = 0; i < kBatch; ++i) {
         Entry entry;
         if (!read(entry)) [[unlikely]] {
-          size_ += i;
+          size_ = batch - data_ + i;
           hash_ = hash;
           return;
         }
@@ -73,15 +85,14 @@ class Entries {
 
   std::span<const Entry> view() const { return {data_, size_}; }
   // Of addresses, not of values.
-  uint64_t identity_hash() const { return hash_ ^ (hash_ >> 32); }
+  uint64_t identity_hash() const { return hash_ * kMultiplier >> 32; }
 
  private:
   static constexpr size_t kInlineCapacity = 256;
   static constexpr size_t kBatch = 8;
 
-  static uint64_t mixed(uint64_t hash, Entry entry) {
-    return (hash + reinterpret_cast<uintptr_t>(entry.object) + entry.offset) * kMultiplier;
-  }
+  // The factor fits into the instruction that multiplies by it.
+  static uint64_t mixed(uint64_t hash, Entry entry) { return hash * 0x61C88647 + entry.address; }
 
   void grow() {
     std::unique_ptr<Entry[]> larger(new Entry[capacity_ * 4]);

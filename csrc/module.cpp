@@ -29,7 +29,7 @@ void use_walker(const std::string& name) {
 
 py::object frame_at_offset(py::handle code, int offset) {
   if (!PyCode_Check(code.ptr())) throw py::type_error("expected a code object");
-  return borrowed(frame_of({code.ptr(), offset}));
+  return borrowed(frame_of(Entry::at(code.ptr(), offset)));
 }
 
 py::object node_text_of(py::handle stack, bool stripped) {

@@ -1,6 +1,7 @@
 #include "stack_table.h"
 
 #include <array>
+#include <cstring>
 
 #include "chains.h"
 
@@ -46,11 +47,8 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
 
   g_stacks.make_room();
   Stack* stack = allocate(type, wanted.size());
-  Entry* copy = stack->entries().data();
-  for (const Entry entry : wanted) {
-    Py_INCREF(entry.object);
-    *copy++ = entry;
-  }
+  std::memcpy(stack->entries().data(), wanted.data(), wanted.size_bytes());
+  for (const Entry& entry : wanted) Py_INCREF(entry.object);
   stack->identity_hash = hash;
   stack->value_hash = -1;
   stack->in_table = type->tp_dictoffset == 0;

@@ -163,7 +163,7 @@ py::object Formatter::for_node(std::span<const Entry> entries, bool stripped) {
     }
     CodeRecord* record = record_of(entries[i]);
     const Place place{record->filename.ptr(), record->name.ptr(),
-                      record->line_table.find(static_cast<int>(entries[i].offset)).line};
+                      record->line_table.find(entries[i].offset()).line};
     if (!repeats.shows(place)) continue;
     const std::string_view source =
         lines_of(*record->source, place.filename, record->qualname.ptr()).line(place.line);

@@ -11,11 +11,11 @@ std::atomic<Walker> g_walker = compat::kTestedPython ? Walker::kInterpreter : Wa
 // Reads frame objects through the public API, as `compat::InterpreterFrames` reads CPython's own.
 class FrameObjects {
  public:
-  bool next(PyCodeObject*& code, Py_ssize_t& offset) {
+  bool next(PyCodeObject*& code, uintptr_t& address) {
     if (!frame_) return false;
     code = PyFrame_GetCode(frame_.get());
     Py_DECREF(code);
-    offset = compat::offset_of(frame_.get());
+    address = compat::instruction_address(code, compat::offset_of(frame_.get()));
     frame_.reset(PyFrame_GetBack(frame_.get()));
     return true;
   }
@@ -32,7 +32,7 @@ void gather_from(Entries& out, Py_ssize_t skip, Keeps keeps) {
   Frames frames;
   const auto read = [&frames](Entry& entry) {
     PyCodeObject* code;
-    if (!frames.next(code, entry.offset)) return false;
+    if (!frames.next(code, entry.address)) return false;
     entry.object = reinterpret_cast<PyObject*>(code);
     return true;
   };
