@@ -15,10 +15,9 @@ from .._findings import Compile, Kernel
 from ._explain import explain
 from ._hooks.registry import enabled, install, record, status, uninstall
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
-from ._origins import Origin, nodes_without_stack, origins
+from ._origins import Origin, nodes_without_stack, origins, stack_of, stacks_of
 from ._recorder.recording import Recording
 from ._redact import redact
-from ._stacks.node_text import stack_of, stacks_of
 
 __all__ = [
     "Compile",

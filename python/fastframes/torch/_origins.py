@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
+import torch
 from torch.fx import Node
 
 from .._core import Stack
 from .._findings import Finding
 from .._findings import Origin as Origin
 from .._kinds import KINDS
+from .._provenance import Provenance
 from . import _graphs
-from ._internals import export, onnx, shapes
+from ._autograd.places import place_of
+from ._internals import backward_graph, export, onnx, shapes
 from ._stacks.node_text import provenance_of, read
 from ._stacks.shape_env import provenance_of_captured, provenance_of_location
 
@@ -21,6 +24,28 @@ def origins(obj: object) -> list[Origin]:
     stacks, so one without a stack is left out.
     """
     return list(as_origins(each for each in findings_in(obj) if each.where or each.kind != "node"))
+
+
+def stack_of(node: Node | torch.autograd.graph.Node) -> Stack:
+    """The user's frames that made a node, innermost last; empty if it has none.
+
+    It is the first of `stacks_of`. It also reads nodes that plain torch recorded, leaving out
+    torch's own frames. A tensor's `grad_fn` has a stack if it was made in anomaly mode.
+    """
+    return _provenance_of_any(node).stack
+
+
+def stacks_of(node: Node | torch.autograd.graph.Node) -> list[Stack]:
+    """All the stacks of a node: one as a rule, and several if it stands for several nodes."""
+    return list(_provenance_of_any(node).stacks)
+
+
+def _provenance_of_any(node: object) -> Provenance:
+    if isinstance(node, Node):
+        return provenance_of(node)
+    if backward_graph.is_function(node):
+        return place_of(node).where
+    raise TypeError(f"expected a torch.fx.Node or a grad_fn, not {type(node).__name__}")
 
 
 def nodes_without_stack(obj: object) -> list[Node]:

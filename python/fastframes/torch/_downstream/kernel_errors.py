@@ -11,6 +11,11 @@ from .._reading import message_of
 from .compiled import rows_of, why_unknown
 from .rows import Row, names_in, provenance_in
 
+_NAN_ASSERT = (
+    "This check does not tell which operation made the value, since others may have passed it on. "
+    "To find that line, run under `fastframes.torch.find_nans()`, without `nan_asserts`."
+)
+
 
 def note_failed_call(
     error: BaseException, compiled: object, /, *args: object, **kw: object
@@ -18,7 +23,9 @@ def note_failed_call(
     if not isinstance(error, Exception) or notes_on(error):
         return
     running = wrapper_code.statements_run_by(compiled, traceback.walk_tb(error.__traceback__))
-    if (rows := rows_of(compiled)) is None:
+    if running and wrapper_code.checks_for_nans(running[-1]):
+        note: str | None = _NAN_ASSERT
+    elif (rows := rows_of(compiled)) is None:
         note = why_unknown(compiled) if running or devices.is_raised_late(error) else None
     else:
         note = _note_by_statement(error, running, rows) or note_by_message(error, rows)

@@ -11,6 +11,7 @@ from types import ModuleType
 from ... import _on_import
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
+from .._autograd import tracebacks
 from .._internals import dynamo
 from .._locks import fork_safe_lock
 from .._nodes import fx_tracers
@@ -26,6 +27,12 @@ HOOKS = tuple(name for name in TABLES if name != "recorder")
 _USUAL = tuple(name for name in HOOKS if not TABLES[name].core.is_too_new)
 _ON_FOR_RECORDING = ("shapes", "fx", "dynamo", "inductor")
 _NEEDED_BY_THE_GATE = ("shapes", "fx", "dynamo", "recorder")
+# Besides the callbacks, Dynamo must leave these alone.
+_CALLED_FROM_OUTSIDE = (
+    *_on_import.CALLED_BY_IMPORTS,
+    *fx_tracers.CALLED_NATIVELY,
+    *tracebacks.CALLED_NATIVELY,
+)
 
 
 @dataclass(eq=False)
@@ -187,7 +194,7 @@ def _follow(claims: list[_Claim], just_imported: str | None) -> None:
 def _load(hook: str) -> LoadedHook:
     loaded = LoadedHook(TABLES[hook])
     if not loaded.why_unavailable:
-        for function in (*_on_import.CALLED_BY_IMPORTS, *fx_tracers.CALLED_NATIVELY):
+        for function in _CALLED_FROM_OUTSIDE:
             dynamo.hide(function.__code__)
     return loaded
 

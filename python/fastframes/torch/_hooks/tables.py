@@ -1,4 +1,4 @@
-"""The patches that each hook makes in torch. The recorder's have a file of their own."""
+"""The patches that each hook makes in torch. Two hooks have files of their own."""
 
 from .._downstream import builds, codegen, compile_errors, compiled, kernel_errors, packages, skips
 from .._downstream import onnx as onnx_export
@@ -38,7 +38,7 @@ from .._nodes import (
 from .._recompiles import versions
 from .._saving import folder, pickling
 from .._stacks import derivatives, float_guards, input_guards, node_text, shape_env, stand_ins
-from . import recorder_table
+from . import autograd_table, recorder_table
 from .loading import Hook, Part
 from .patching import Patch
 from .targets import (
@@ -387,5 +387,6 @@ TABLES = {
     "passes": Hook(_PASSES, (_UNFLATTENING, _RUN_TIME_ERRORS)),
     "inductor": Hook(_INDUCTOR, (_PARTITIONS, _PACKAGES)),
     "onnx": Hook(_ONNX),
+    "autograd": autograd_table.AUTOGRAD,
     "recorder": recorder_table.RECORDER,
 }

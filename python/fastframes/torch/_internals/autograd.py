@@ -68,20 +68,26 @@ def share_storage(first: object, second: object) -> bool:
         return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
 
 
-def changed_inputs_of_backward(ctx: Any) -> list[Node]:
-    """The inputs of a compiled backward graph whose tensors changed after they were saved."""
+def saved_inputs_of_backward(ctx: Any) -> list[Node]:
+    """The inputs of a compiled backward graph, from its first saved tensor. A cache keeps none."""
     lazy = getattr(getattr(ctx, "_forward_cls", None), "_lazy_backward_info", None)
     graph = graph_of(getattr(lazy, "bw_module", None))
-    if graph is None:
-        return []
-    inputs = graph.find_nodes(op="placeholder")[len(ctx.symints) :]
-    saved = zip(inputs, ctx._raw_saved_tensors, strict=False)
-    return [node for node, tensor in saved if _was_changed(tensor)]
+    return [] if graph is None else graph.find_nodes(op="placeholder")[len(ctx.symints) :]
 
 
-def _was_changed(saved_tensor: Any) -> bool:
+def changed_inputs_of_backward(ctx: Any) -> list[Node]:
+    """The inputs of a compiled backward graph whose tensors changed after they were saved."""
+    inputs = saved_inputs_of_backward(ctx)
+    saved = zip(inputs, ctx._raw_saved_tensors if inputs else (), strict=False)
+    return [node for node, tensor in saved if was_changed(tensor)]
+
+
+def was_changed(saved_tensor: Any) -> bool:
+    # Torch 2.9 has no way to ask. A hook is the user's code, and turns torch's check off.
+    if not hasattr(saved_tensor, "unpack") or saved_tensor.unpack_hook is not None:
+        return False
     try:
-        getattr(saved_tensor, "unpack", lambda: None)()  # Torch 2.9 has no way to ask.
+        saved_tensor.unpack()
     except RuntimeError as error:
         return says_saved_tensor_changed(error)
     return False

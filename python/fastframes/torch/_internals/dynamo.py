@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 
 from ..._core import Frame
+from ..._filter import GENERATED_BY_FX
 from . import files
 from .assumptions import MissingInTorchError, assume
 
@@ -33,7 +34,7 @@ BODIES = (
         *("Input mutation detected", "-to-output aliasing detected at nodes "),
     ),
 )
-RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope"),)
+RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope", "self.root_tx"),)
 RECORDING = (
     assume("torch._dynamo.exc:RestartAnalysis"),
     assume("torch._dynamo.symbolic_convert:InstructionTranslatorBase", "one_graph", "should_exit"),
@@ -46,6 +47,7 @@ GUARDS = (
 
 # `OutputGraph.compile_and_call_fx_graph` leaves stacks in these, and they are saved with a module.
 ATTRIBUTES_WITH_STACKS = frozenset({"_source_to_user_stacks", "compile_subgraph_reason"})
+_RUNS_COMPILED = (*GENERATED_BY_FX, files.AOT_AUTOGRAD)
 
 
 def check_can_hide() -> None:
@@ -82,6 +84,28 @@ def running_translator(context: Any) -> Any:
 
 def calls_backend(frame: Frame) -> bool:
     return frame.name == "call_user_compiler" and frame.filename.startswith(files.TORCH)
+
+
+def compiled_code(output_graph: Any) -> CodeType:
+    code: CodeType = output_graph.root_tx.f_code
+    return code
+
+
+def calls_graph(callees: Sequence[Frame]) -> bool:
+    """Whether a frame under which these run is Dynamo's own code, at the call of its graph."""
+    if not callees or callees[0].filename != files.COMPILED_CALL or callees[0].name != "_fn":
+        return False
+    # `torch.compiler.disable` has the same wrapper, around a function of the user's.
+    return any(each.filename.startswith(_RUNS_COMPILED) for each in callees[1:])
+
+
+def is_resumed(name: str) -> bool:
+    """Whether Dynamo made this function, to go on with its caller after a graph break."""
+    return original_name(name) != name
+
+
+def original_name(name: str) -> str:
+    return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", name)
 
 
 def caller_of(translator: Any) -> Any:

@@ -17,13 +17,14 @@ COMPILED_CALL = _in_torch("_dynamo/eval_frame.py")
 DYNAMO_TRANSLATOR = _in_torch("_dynamo/symbolic_convert.py")
 HIGHER_ORDER_OPS = _in_torch("_higher_order_ops/")
 AUTOGRAD_ENGINE = _in_torch("autograd/graph.py")
+AOT_AUTOGRAD = _in_torch("_functorch/aot_autograd.py")
 SHAPE_ENV = _in_torch("fx/experimental/symbolic_shapes.py")
 EXPORT_UTILS = _in_torch("_export/utils.py")
 
 # What runs inside these is part of a trace, also before and after the tracer itself runs.
 FRONT_ENDS = (
     *(DYNAMO_ENTRY, _in_torch("export/"), _in_torch("_export/serde/")),
-    *(_in_torch("_functorch/aot_autograd.py"), _in_torch("_inductor/compile_fx.py")),
+    *(AOT_AUTOGRAD, _in_torch("_inductor/compile_fx.py")),
 )
 # These trace patterns, lowerings and replacements. The user's running line did not make those.
 INTERNAL_TRACES = (

@@ -66,6 +66,11 @@ def checks_a_result(statement: str) -> bool:
     return statement.startswith(("assert_size_stride(", "assert_alignment("))
 
 
+def checks_for_nans(statement: str) -> bool:
+    """Whether `config.nan_asserts` has added it, for some input or result."""
+    return bool(re.match(r"assert not \w+\.is(nan|inf)\(", statement))
+
+
 def kernel_defined_by(line: str) -> str | None:
     definition = _KERNEL_DEFINITION.match(line)
     return definition[1] if definition else None

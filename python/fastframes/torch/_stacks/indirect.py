@@ -27,8 +27,9 @@ def _verdict_for_capture(filename: str) -> int:
     return INDIRECT if filename.startswith(_RUNS_GRAPH) else HIDDEN
 
 
+capturing = Selector(Verdicts(_verdict_for_capture), (), ())
 # Gives the running frames, and the depths of those that run a graph.
-capture_with_depths = Selector(Verdicts(_verdict_for_capture), (), ()).capture_function()
+capture_with_depths = capturing.capture_function()
 
 
 class Behind(NamedTuple):

@@ -90,20 +90,8 @@ def read(text: object) -> Provenance:
 
 
 def provenance_of(node: Node) -> Provenance:
-    if not isinstance(node, Node):
-        raise TypeError(f"expected a torch.fx.Node, not {type(node).__name__}")
     return read(node.meta.get("stack_trace"))
 
 
-def stacks_of(node: Node) -> list[Stack]:
-    """All the stacks of a node: one as a rule, and several if it stands for several nodes."""
-    return list(provenance_of(node).stacks)
-
-
 def stack_of(node: Node) -> Stack:
-    """The user's frames that made a node, innermost last; empty if it has none.
-
-    It is the first of `stacks_of`. It also reads nodes that plain torch recorded, leaving out
-    torch's own frames.
-    """
     return provenance_of(node).stack

@@ -1,0 +1,1 @@
+"""The `autograd` hook: the forward lines of derivatives, and notes on a backward pass's errors."""

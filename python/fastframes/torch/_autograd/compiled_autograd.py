@@ -1,0 +1,38 @@
+"""Gives the nodes that compiled autograd traces their forward lines, or the pass's own call."""
+
+from typing import Any
+
+import torch
+
+from ..._provenance import traced_from
+from .._internals import autograd, backward_graph
+from .._internals.backward_graph import Function
+from .._side_table import SideTable
+from .._stacks import current
+from .._stacks.node_text import text_of
+from .._stacks.source_map import running_frames
+from .places import place_of
+
+# A compiler serves one pass. The list is emptied at its end, since it would keep the graph alive.
+_functions_by_compiler: SideTable[list[Function]] = SideTable()
+
+
+def after_new_origin(_: None, compiler: Any, node_name: str, index: int, *args: object) -> None:
+    """Torch gives only the function's name and number, and its own line as the stack."""
+    functions = _functions_by_compiler.get_or_make(compiler, _running_functions)
+    function = functions[index] if index < len(functions) else None
+    if function is not None and function.name() != node_name:  # Torch has counted otherwise.
+        functions.clear()
+        function = None
+    where = place_of(function).where if function else None
+    if text := text_of(where or traced_from(current.calling_frames())):
+        torchs = torch.fx.traceback.get_current_meta().get("stack_trace", "")
+        torch.fx.traceback.set_stack_trace([text, "\n", torchs])
+    if index == len(functions) - 1:
+        functions.clear()
+
+
+def _running_functions() -> list[Function | None]:
+    engine = next((f for f in running_frames() if f.f_code is autograd.engine_code()), None)
+    # The engine puts a root of its own first.
+    return [None, *backward_graph.functions_run_by(engine)] if engine else []

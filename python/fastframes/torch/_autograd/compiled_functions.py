@@ -1,0 +1,73 @@
+"""Says which compiled function a backward belongs to, with no need for anomaly mode."""
+
+from typing import Any, NamedTuple
+
+from torch.fx import GraphModule
+
+from ..._core import Frame, enter_scope, innermost_scope
+from ..._provenance import Provenance, made_at, merged
+from .._errors.notes import add_note, located
+from .._internals import backward_graph, dynamo
+from .._internals.backward_graph import Function
+from .._side_table import SideTable
+from .._stacks import current
+from .._stacks.node_text import read
+from .places import name_of_compiled, place_of
+
+_MAX_LINES_LISTED = 3
+
+
+class _Compile(NamedTuple):
+    """One graph of Dynamo's, without its nodes."""
+
+    function: Frame
+    first_call: Provenance
+    texts: list[str]  # Of its operations, in order.
+
+
+_compiles_by_class: SideTable[_Compile] = SideTable()
+
+
+def before_backend(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> object:
+    code = dynamo.compiled_code(output_graph)
+    function = Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    texts = (node.stack_trace for node in gm.graph.nodes if node.op.startswith("call_"))
+    call = made_at(current.calling_frames())
+    return enter_scope(_Compile(function, call, list(dict.fromkeys(filter(None, texts)))))
+
+
+def after_new_class(_: None, cls: type, *args: object, **kwargs: object) -> None:
+    """AOTAutograd makes an `autograd.Function` for each graph, also when it hits a cache."""
+    if compile := innermost_scope(_Compile):
+        _compiles_by_class[cls] = compile
+
+
+def note_failed_backward(error: BaseException, ctx: Any, /, *args: object, **kw: object) -> None:
+    if isinstance(error, Exception) and (note := note_about(ctx)):
+        add_note(error, note)
+
+
+def note_about(function: Function) -> str | None:
+    """Names the compiled function and its call, if this is the backward of one."""
+    cls = backward_graph.compiled_class_of(function)
+    place = place_of(function) if cls else None
+    compile = _compiles_by_class.get(cls)
+    frame = compile.function if compile else place and place.compiled
+    if not place or not frame:
+        return None
+    what = f"The failing backward is that of {name_of_compiled(frame)}, which was"
+    if compile and not place.where:
+        parts = [located(f"{what} compiled for the call", compile.first_call)]
+    else:
+        parts = [located(f"{what} called", place.where)]
+    if lines := lines_of(function):
+        parts.append(located("Its graph was made", lines))
+    return "\n".join(parts)
+
+
+def lines_of(function: Function) -> Provenance:
+    """All the lines of a compiled backward's forward graph, if they are few enough to tell much."""
+    compile = _compiles_by_class.get(backward_graph.compiled_class_of(function))
+    stacks = merged(map(read, compile.texts if compile else ())).makers
+    by_line = {str(stack): stack for stack in stacks}
+    return made_at(*by_line.values()) if len(by_line) <= _MAX_LINES_LISTED else made_at()

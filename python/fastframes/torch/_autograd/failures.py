@@ -1,0 +1,63 @@
+"""Notes for an error in a backward pass."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..._core import Stack
+from .. import _settings
+from .._errors.notes import Note, add_note
+from .._internals import autograd, backward_graph
+from .._internals.backward_graph import Function
+from . import checkpoints, compiled_functions, in_place
+from .places import place_of
+from .tracebacks import Traceback
+
+# On the exception, which also ends each pass around the one that failed.
+_IS_EXPLAINED = "_origin_is_explained"
+
+
+def note_failed_pass(error: BaseException, t_outputs: Iterable[Any], *a: object, **k: object) -> None:
+    if not isinstance(error, Exception):
+        return
+    graph = backward_graph.reachable_from(backward_graph.functions_of(t_outputs))
+    failing = _take_failing_function(graph)
+    if _IS_EXPLAINED in vars(error):
+        return
+    notes = list(checkpoints.notes_about(error, graph))
+    if failing is not None and not notes:  # Any function of a checkpoint may start its second run.
+        notes += _notes_about(failing, error, graph)
+    for note in notes:
+        add_note(error, note)
+        vars(error)[_IS_EXPLAINED] = True
+
+
+def _take_failing_function(graph: list[Function]) -> Function | None:
+    """The first function whose traceback the engine has read. After it come its parents."""
+    by_failure = {}
+    for function in graph:
+        link = function
+        while link is not None:
+            kept = backward_graph.traceback_of(link)
+            if type(kept) is not Traceback or not hasattr(kept, "failure"):
+                break
+            by_failure[kept.failure] = link
+            del kept.failure  # The graph may be run again.
+            link = backward_graph.parent_of(link)
+    return by_failure[min(by_failure)] if by_failure else None
+
+
+def _notes_about(failing: Function, error: Exception, graph: list[Function]) -> Iterator[str]:
+    if note := compiled_functions.note_about(failing):
+        yield note
+    elif (place := place_of(failing)).where:
+        note = Note(place.told(f"The failing derivative, {failing.name()}, is for the operation"))
+        if not _was_raised_by_user(error):
+            note.blames = place.where
+        yield note
+    if autograd.says_saved_tensor_changed(error):
+        yield from in_place.notes_about(failing, graph)
+
+
+def _was_raised_by_user(error: Exception) -> bool:
+    """Whether a custom `backward` or a hook has failed, which has a line of its own."""
+    return bool(Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter))

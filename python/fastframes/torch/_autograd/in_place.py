@@ -1,0 +1,81 @@
+"""Finds the operations that changed a tensor after a derivative had saved it."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+
+import torch
+
+from ..._core import Frame
+from .._internals import autograd, backward_graph
+from .._internals.backward_graph import Function, number_of
+from .places import place_of
+from .tracebacks import Traceback, raw_frames
+
+_UNKNOWN = (
+    "The line that changed the tensor is not known. Autograd keeps no trace of an optimizer's "
+    "step, nor of any change under no_grad, through detach() or to a tensor without a gradient."
+)
+
+
+def notes_about(failing: Function, graph: list[Function]) -> list[str]:
+    writes = {
+        write: None
+        for saved in backward_graph.saved_by(failing)
+        if autograd.was_changed(saved)
+        for write in _writes_to(backward_graph.stored_in(saved), failing, graph)
+    }
+    places = dict.fromkeys(map(place_of, sorted(writes, key=number_of)))
+    known = [place.told("The tensor was changed") for place in places if place.where]
+    return known or [_UNKNOWN]
+
+
+def _writes_to(tensor: object, saver: Function, graph: list[Function]) -> Iterator[Function]:
+    write = backward_graph.last_write_to(tensor) if isinstance(tensor, torch.Tensor) else None
+    if write is None and backward_graph.may_be_result(tensor):
+        # A function's own result is saved without its history. All that uses the result after a
+        # write goes through that write, so only its newest user can be one.
+        users = (each for each in graph if _first_input_of(each) is saver)
+        newest = max(users, key=number_of, default=None)
+        if newest is not None and _is_written_in_place(newest):
+            yield newest
+    while write is not None and _is_newer(write, saver):
+        yield write
+        write = _first_input_of(write)
+
+
+def _first_input_of(function: Function) -> Function | None:
+    """For a write, this is the history of the tensor before it."""
+    return next((each for each, _ in function.next_functions), None)
+
+
+def _is_newer(function: Function, other: Function) -> bool:
+    is_leaf = not function.next_functions  # These all have the highest number.
+    return not is_leaf and number_of(function) > number_of(other)
+
+
+def _is_written_in_place(function: Function) -> bool:
+    """`add` and `add_` have the same derivative, so only the source can tell them apart."""
+    kept = backward_graph.traceback_of(function)
+    frames = raw_frames(kept.captured) if type(kept) is Traceback else None
+    match _syntax_at(frames[-1]) if frames else None:
+        case ast.AugAssign():
+            return True
+        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name.endswith("_"):
+            return not name.endswith("__")
+        case ast.Subscript() if backward_graph.assigns_items(function):
+            return True
+    return backward_graph.only_writes(function)
+
+
+def _syntax_at(frame: Frame) -> ast.AST | None:
+    """The expression or statement that a frame runs. Without columns, that of its whole line."""
+    first = frame.lineno or 0
+    lines = linecache.getlines(frame.filename)[first - 1 : frame.end_lineno or first]
+    source = b"".join(line.encode() for line in lines)
+    end = len(source) - len(lines[-1].encode()) + frame.end_colno if lines and frame.end_colno else None
+    try:
+        statement = ast.parse(source[frame.colno : end].strip()).body[0]
+    except (SyntaxError, IndexError):
+        return None
+    return statement.value if isinstance(statement, ast.Expr | ast.Assign) else statement

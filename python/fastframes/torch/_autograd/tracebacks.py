@@ -1,0 +1,77 @@
+"""What anomaly mode keeps for each of autograd's functions: a capture, formatted on first use."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ... import _cli
+from ..._core import Stack
+from .._internals import backward_graph
+from .._stacks import current, indirect
+from .._stacks.stand_ins import SplicedStack
+
+_RUNS_PROGRAM = os.path.join(os.path.dirname(_cli.__file__), "_program.py")
+_failures = itertools.count()
+
+
+class Traceback(list[str]):
+    """The list that `torch.fx.traceback.format_stack` returns. It is empty until it is used."""
+
+    # The extension sets the first, and leaves the others unset.
+    __slots__ = ("_is_filled", "captured", "failure")
+    captured: Stack
+    failure: int  # Set when the engine reads it, which is for an error. Earlier ones are lower.
+
+    def fill(self) -> None:
+        if not hasattr(self, "_is_filled"):
+            frames = Stack(raw_frames(self.captured))
+            ours = (n for n, frame in enumerate(frames, 1) if frame.filename == _RUNS_PROGRAM)
+            list.__init__(self, frames[max(ours, default=0) :].format())
+            self._is_filled = True
+
+    def __iter__(self) -> Iterator[str]:
+        if backward_graph.is_engine(sys._getframe().f_back):
+            self.failure = next(_failures)
+        self.fill()
+        return super().__iter__()
+
+    def __radd__(self, other: list[str]) -> list[str]:
+        return other + self.copy()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return list, (self.copy(),)
+
+
+def _filling_first(method: Callable[..., Any]) -> Callable[..., Any]:
+    def filled(*args: Any, **kwargs: Any) -> Any:
+        for each in args:
+            if type(each) is Traceback:
+                each.fill()
+        return method(*args, **kwargs)
+
+    return filled
+
+
+_NEED_NO_ITEMS = ("__new__", "__init__", "__getattribute__", "__class_getitem__", "__sizeof__")
+for _name, _method in vars(list).items():
+    if callable(_method) and _name not in (*vars(Traceback), *_NEED_NO_ITEMS):
+        setattr(Traceback, _name, _filling_first(_method))
+
+
+def raw_frames(captured: Stack) -> Stack:
+    """The frames that really ran, with none spliced in."""
+    return captured.raw if isinstance(captured, SplicedStack) else captured
+
+
+def capture_through_graphs() -> Stack:
+    return current.capture(1, None)
+
+
+# Stands in for `format_stack`. It runs no Python code unless a graph or the engine is running.
+capture = indirect.capturing.holder_function(
+    Traceback, backward_graph.hands_down_text, capture_through_graphs
+)
+
+CALLED_NATIVELY = (capture_through_graphs, Traceback.__iter__)

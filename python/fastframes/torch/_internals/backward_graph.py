@@ -1,0 +1,145 @@
+"""The graph of autograd's functions: its order, its saved tensors and what anomaly mode adds."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from . import autograd
+from .assumptions import assume
+
+ANOMALY_MODE = (
+    assume("torch.fx.traceback:format_stack", "if should_preserve_node_meta:"),
+    assume("torch.autograd.graph:_engine_run_backward", "t_outputs", "_get_grad_fn_or_grad_acc"),
+)
+
+Function = Any  # A `grad_fn`. Their classes share no base.
+
+# While this is true, `format_stack` gives the text of the node that is being traced.
+hands_down_text = functools.partial(vars(torch.fx.traceback).get, "should_preserve_node_meta")
+
+
+def is_function(value: object) -> bool:
+    return issubclass(type(value), torch.autograd.graph.Node)
+
+
+def traceback_of(function: Function) -> object:
+    return function.metadata.get("traceback_")
+
+
+def parent_of(function: Function) -> Function | None:
+    """The function whose derivative was running when this one was made, in anomaly mode."""
+    return function.metadata.get("parent_")
+
+
+def number_of(function: Function) -> int:
+    return int(function._sequence_nr())
+
+
+def running_function() -> Function | None:
+    return torch._C._current_autograd_node()
+
+
+def is_engine(frame: FrameType | None) -> bool:
+    """Whether a call from this frame is the engine's own. A device's thread has no frames."""
+    return frame is None or frame.f_code is autograd.engine_code()
+
+
+def functions_of(tensors_or_edges: Iterable[Any]) -> list[Function]:
+    """The functions that take the gradients of these, leaving out what has none."""
+    edge = torch.autograd.graph.GradientEdge
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return [
+            torch.autograd.graph._get_grad_fn_or_grad_acc(each)
+            for each in tensors_or_edges
+            if isinstance(each, edge) or each.requires_grad
+        ]
+
+
+def next_of(function: Function) -> list[Function]:
+    return [each for each, _ in function.next_functions if each is not None]
+
+
+def reachable_from(roots: Iterable[Function]) -> list[Function]:
+    """The functions under these, each once and after all that pass a gradient to it.
+
+    This is the order in which compiled autograd numbers them.
+    """
+    roots = list(roots)
+    waiting: dict[Function, int] = {}
+    unseen = list(roots)
+    while unseen:
+        function = unseen.pop()
+        if function not in waiting:
+            unseen += next_of(function)
+        waiting[function] = waiting.get(function, 0) + 1
+    order, reached = [], list(roots)
+    ready: list[Function] = []
+    while True:
+        for function in reached:
+            waiting[function] -= 1
+            if not waiting[function]:
+                ready.append(function)
+        if not ready:
+            return order
+        order.append(ready.pop())
+        reached = next_of(order[-1])
+
+
+def functions_run_by(engine: FrameType) -> list[Function]:
+    """The functions that the pass in this frame needs, in the order of `reachable_from`."""
+    given = engine.f_locals
+    inputs = given["args"][3] if len(given["args"]) > 3 else given["kwargs"].get("inputs")
+    order = reachable_from(functions_of(given["t_outputs"]))
+    if not inputs:
+        return order
+    needed = set(functions_of(inputs))
+    for function in reversed(order):
+        if not needed.isdisjoint(next_of(function)):
+            needed.add(function)
+    return [function for function in order if function in needed]
+
+
+def saved_by(function: Function) -> Iterator[Any]:
+    """Yields the `SavedTensor`s that a function still holds."""
+    for name in dir(type(function)):
+        if name.startswith("_raw_saved_"):
+            try:
+                saved = getattr(function, name)
+            except RuntimeError:  # It has run, and freed them.
+                continue
+            yield from filter(None, saved if isinstance(saved, tuple | list) else [saved])
+
+
+def stored_in(saved: Any) -> object:
+    """The tensor as it is now, or what a hook has packed it into."""
+    return getattr(saved, "data", None)
+
+
+def may_be_result(stored: object) -> bool:
+    """Whether this may be the result of the function that saved it, which is stored detached."""
+    with torch._C.DisableTorchFunction():
+        return isinstance(stored, torch.Tensor) and not stored.requires_grad
+
+
+def last_write_to(tensor: torch.Tensor) -> Function | None:
+    """The newest function in the history of a tensor's memory."""
+    with torch._C.DisableTorchFunction():
+        return (tensor if tensor._base is None else tensor._base).grad_fn
+
+
+def only_writes(function: Function) -> bool:
+    """Whether no operation that makes a new tensor has this kind of function."""
+    return function.name() in ("torch::autograd::CopySlices", "torch::autograd::CopyBackwards")
+
+
+def assigns_items(function: Function) -> bool:
+    return bool(function.name().startswith("IndexPut"))
+
+
+def compiled_class_of(function: Function) -> type | None:
+    """The `autograd.Function` that AOTAutograd has made, if this is its backward."""
+    cls: type | None = vars(type(function)).get("_forward_cls")
+    return cls if cls and "_aot_id" in vars(cls) else None
