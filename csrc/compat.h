@@ -167,7 +167,8 @@ inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, uintptr_
   address = reinterpret_cast<uintptr_t>(frame->prev_instr);
 #endif
   const Py_ssize_t first = Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction;
-  if (address >= instruction_address(code, first)) [[likely]] return true;
+  if (address >= instruction_address(code, first)) [[likely]]
+    return true;
   return frame->owner == FRAME_OWNED_BY_GENERATOR;
 }
 #endif
@@ -193,7 +194,8 @@ class InterpreterFrames {
     while (frame_) {
       const bool runs = read_frame(frame_, code, address);
       frame_ = frame_->previous;
-      if (runs) [[likely]] return true;
+      if (runs) [[likely]]
+        return true;
     }
     return false;
   }

@@ -65,7 +65,8 @@ PyObject* create_in_next_base(py::handle mixin, PyObject* const* args, Py_ssize_
                               PyObject* keywords) {
   PyObject* const pair[] = {mixin.ptr(), args[0]};
   auto* const super = reinterpret_cast<PyObject*>(&PySuper_Type);
-  const auto bases = py::reinterpret_steal<py::object>(PyObject_Vectorcall(super, pair, 2, nullptr));
+  const auto bases =
+      py::reinterpret_steal<py::object>(PyObject_Vectorcall(super, pair, 2, nullptr));
   const auto create = py::reinterpret_steal<py::object>(
       bases ? PyObject_GetAttr(bases.ptr(), names().create_node) : nullptr);
   return create ? PyObject_Vectorcall(create.ptr(), args + 1, count - 1, keywords) : nullptr;
@@ -101,9 +102,8 @@ py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
     }
     PyObject* label = PyTuple_GET_ITEM(trace.ptr(), 1);
     if (label == Py_None) return py::none();
-    const bool silences =
-        PyTuple_GET_ITEM(trace.ptr(), 2) == Py_True &&
-        is_true(attribute(tracer, names().record_stack_traces));
+    const bool silences = PyTuple_GET_ITEM(trace.ptr(), 2) == Py_True &&
+                          is_true(attribute(tracer, names().record_stack_traces));
     py::object state = checked(PyTuple_Pack(2, label, silences ? tracer : Py_None));
     if (silences) set_recording(tracer, Py_False);
     return state;

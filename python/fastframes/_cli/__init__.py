@@ -79,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--include P] [--exclude P] [--redact] "
-        "[--fail-on KINDS] (SCRIPT | -m MODULE) [ARG ...]",
+        "[--fail-on KINDS] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
         "Under torchrun, each rank writes FILE with .rankN before its suffix.",
@@ -117,6 +117,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KINDS",
         help="exit with 1 if the script succeeds with any of: "
         + ",".join(limited_kinds().values()),
+    )
+    run.add_argument(
+        "--detect-anomaly",
+        action="store_true",
+        help="name the forward line of an error in a backward pass",
+    )
+    run.add_argument(
+        "--find-nans",
+        action="store_true",
+        help="stop when a NaN escapes, and name the line that made it",
     )
     diff = commands.add_parser(
         "diff",

@@ -32,7 +32,7 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
     except ValueError as error:
         raise UsageError(str(error)) from None
 
-    session = _Session(program, outputs, frame_filter, options.redact)
+    session = _Session(program, outputs, frame_filter, options)
     # Not before: a script may set the environment variables that torch reads on import.
     once_imported("torch", session.start_recording)
     # Registered first, so it runs last: after the script's threads and its own exit handlers.
@@ -48,20 +48,27 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
         session.fail_with(error)
         hide_our_frames()
         raise
+    finally:
+        session.stop_finding_nans()
     return session.judge(options.fail_on) if options.fail_on else 0
 
 
 class _Session:
     def __init__(
-        self, program: Program, outputs: Outputs, frame_filter: FrameFilter, redact: bool
+        self,
+        program: Program,
+        outputs: Outputs,
+        frame_filter: FrameFilter,
+        options: argparse.Namespace,
     ) -> None:
         self.failure: Failure | None = None
         self._program, self._outputs = program, outputs
-        self._frame_filter, self._redact = frame_filter, redact
+        self._frame_filter, self._options = frame_filter, options
         self._report: Report | None = None  # The last that was written.
         self._has_imported_torch = False
         self._recording: Recording | None = None
         self._open = contextlib.ExitStack()
+        self._finding: dict[int, contextlib.ExitStack] = {}  # By the thread that is watched.
         self._finishing = threading.RLock()
         self._process, self._is_finished = os.getpid(), False
         self._import_path = list(sys.path[0 if getattr(sys.flags, "safe_path", False) else 1 :])
@@ -70,13 +77,24 @@ class _Session:
         self._has_imported_torch = True
         try:
             # Not from the package, which may be the one that is importing torch.
-            from ..torch._hooks.registry import install, record
+            import torch
+
+            from ..torch._hooks.registry import find_nans, install, record
 
             install(frame_filter=self._frame_filter)
             self._recording = self._open.enter_context(record())
+            if self._options.detect_anomaly:
+                torch.set_anomaly_enabled(True, False)
+            if self._options.find_nans:
+                self._finding[threading.get_ident()] = finding = contextlib.ExitStack()
+                finding.enter_context(find_nans())
         except Exception:  # The script's `import torch` must not fail for our sake.
             print("fastframes: cannot record with this torch:", file=sys.stderr)
             traceback.print_exc()
+
+    def stop_finding_nans(self) -> None:
+        if finding := self._finding.pop(threading.get_ident(), None):
+            finding.close()
 
     def fail_with(self, error: BaseException) -> None:
         # Python is about to print it, so its own `__str__` may run.
@@ -133,7 +151,7 @@ class _Session:
             if report.failure and self.failure:
                 report.failure = report.failure._replace(message=self.failure.message)
         self._report = report = _build.completed(
-            report, redact=self._redact, script=self._program.script
+            report, redact=self._options.redact, script=self._program.script
         )
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # So that the table comes last where both streams meet.

@@ -27,9 +27,11 @@ def notes_about(error: BaseException, graph: list[Function]) -> Iterator[str]:
             positions.setdefault(_place_of(holder, graph), []).append(str(position))
         for place, (first, *others) in positions.items():
             if others:
-                yield place.told(f"The tensors at positions {first}, {', '.join(others)} were saved")
+                yield place.blaming(
+                    f"The tensors at positions {first}, {', '.join(others)} were saved"
+                )
             else:
-                yield place.told(f"The tensor at position {first} was saved")
+                yield place.blaming(f"The tensor at position {first} was saved")
         if (holder := checkpoints.first_unmatched_holder(link)) is not None:
             yield _place_of(holder, graph).told("The two runs part at or before the tensor saved")
 

@@ -26,6 +26,7 @@ class _Compile(NamedTuple):
 
 
 _compiles_by_class: SideTable[_Compile] = SideTable()
+_nan_notes_by_function: SideTable[list[str]] = SideTable()
 
 
 def before_backend(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> object:
@@ -63,6 +64,15 @@ def note_about(function: Function) -> str | None:
     if lines := lines_of(function):
         parts.append(located("Its graph was made", lines))
     return "\n".join(parts)
+
+
+def explain_nan(function: Function, notes: list[str]) -> None:
+    """Keeps notes for the error that torch's NaN check is about to raise."""
+    _nan_notes_by_function[function] = notes
+
+
+def notes_on_nan(function: Function) -> list[str]:
+    return _nan_notes_by_function.pop(function) or []
 
 
 def lines_of(function: Function) -> Provenance:

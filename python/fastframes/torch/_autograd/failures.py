@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._core import Stack
 from .. import _settings
-from .._errors.notes import Note, add_note
+from .._errors.notes import add_note
 from .._internals import autograd, backward_graph
 from .._internals.backward_graph import Function
 from . import checkpoints, compiled_functions, in_place
@@ -16,7 +16,9 @@ from .tracebacks import Traceback
 _IS_EXPLAINED = "_origin_is_explained"
 
 
-def note_failed_pass(error: BaseException, t_outputs: Iterable[Any], *a: object, **k: object) -> None:
+def note_failed_pass(
+    error: BaseException, t_outputs: Iterable[Any], *a: object, **k: object
+) -> None:
     if not isinstance(error, Exception):
         return
     graph = backward_graph.reachable_from(backward_graph.functions_of(t_outputs))
@@ -49,11 +51,13 @@ def _take_failing_function(graph: list[Function]) -> Function | None:
 def _notes_about(failing: Function, error: Exception, graph: list[Function]) -> Iterator[str]:
     if note := compiled_functions.note_about(failing):
         yield note
+        if autograd.says_gradient_is_nan(error):
+            yield from compiled_functions.notes_on_nan(failing)
     elif (place := place_of(failing)).where:
-        note = Note(place.told(f"The failing derivative, {failing.name()}, is for the operation"))
-        if not _was_raised_by_user(error):
-            note.blames = place.where
-        yield note
+        tell = place.told if _was_raised_by_user(error) else place.blaming
+        yield tell(
+            f"The failing derivative, {backward_graph.name_of(failing)}, is for the operation"
+        )
     if autograd.says_saved_tensor_changed(error):
         yield from in_place.notes_about(failing, graph)
 

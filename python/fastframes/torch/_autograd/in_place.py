@@ -73,7 +73,11 @@ def _syntax_at(frame: Frame) -> ast.AST | None:
     first = frame.lineno or 0
     lines = linecache.getlines(frame.filename)[first - 1 : frame.end_lineno or first]
     source = b"".join(line.encode() for line in lines)
-    end = len(source) - len(lines[-1].encode()) + frame.end_colno if lines and frame.end_colno else None
+    end = (
+        len(source) - len(lines[-1].encode()) + frame.end_colno
+        if lines and frame.end_colno
+        else None
+    )
     try:
         statement = ast.parse(source[frame.colno : end].strip()).body[0]
     except (SyntaxError, IndexError):

@@ -1,15 +1,16 @@
 """Where an operation of the running program stands in the user's code, compiled or not."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._core import Frame, Stack
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
 from .. import _settings
-from .._errors.notes import located
+from .._errors.notes import blaming, located
 from .._internals import backward_graph, dynamo, files
 from .._internals.backward_graph import Function
 from .._stacks.node_text import read
-from .tracebacks import Traceback, raw_frames
+from .tracebacks import Traceback
 
 
 class Place(NamedTuple):
@@ -18,40 +19,58 @@ class Place(NamedTuple):
     where: Provenance = NO_KNOWN_LINE
     compiled: Frame | None = None  # That of the compiled function whose graph hides it.
 
-    def told(self, what: str) -> str:
+    def told(self, what: str, *remarks: str) -> str:
         """A sentence that starts with `what`, as `located` makes one."""
-        if self.compiled is not None:
-            what = f"{what} in {name_of_compiled(self.compiled)}, which was called"
-        return located(what, self.where)
+        return "\n".join([located(self._with_function(what), self.where), *remarks])
+
+    def blaming(self, what: str, *remarks: str) -> str:
+        return blaming(self._with_function(what), self.where, *remarks)
+
+    def _with_function(self, what: str) -> str:
+        if self.compiled is None:
+            return what
+        return f"{what} in {name_of_compiled(self.compiled)}, which was called"
 
 
 def name_of_compiled(frame: Frame) -> str:
     return f"the compiled function {dynamo.original_name(frame.name)} of {frame.filename}"
 
 
-def place_in(captured: Stack) -> Place:
-    """Reads a capture. The frames of Dynamo's own code have the user's file, and no true line."""
+def place_in(captured: Stack, after: str | None = None) -> Place:
+    """Reads a capture: all of it, or what follows the last frame of the file `after`."""
     frames = list(captured)
-    is_users = set(map(id, Stack(frames).filter(_settings.frame_filter)))
+    if after is not None:
+        ends = (n for n, frame in enumerate(frames, 1) if frame.filename == after)
+        frames = frames[max(ends, default=len(frames)) :]
+    return _place_of_frames(frames, lambda index: dynamo.calls_graph(frames[index + 1 : index + 4]))
+
+
+def place_of_graph_call(captured: Stack) -> Place:
+    """Reads a capture that ends with Dynamo's code."""
+    frames = list(captured)
+    return _place_of_frames(frames, lambda index: index == len(frames) - 1)
+
+
+def _place_of_frames(frames: list[Frame], calls_graph: Callable[[int], bool]) -> Place:
+    """Leaves out Dynamo's code at the call of a graph. It has the user's file, but no true line."""
+    users = set(map(id, Stack(frames).filter(_settings.frame_filter)))
     kept: list[Frame] = []
     compiled = None
     for index, frame in enumerate(frames):
-        if id(frame) not in is_users:
-            continue
-        compiled = frame if dynamo.calls_graph(frames[index + 1 : index + 4]) else None
-        kept.append(frame)
-        if compiled:
-            while dynamo.is_resumed(kept.pop().name) and kept:
+        if id(frame) in users:
+            kept.append(frame)
+            compiled = frame if calls_graph(index) else None
+            while compiled and dynamo.is_resumed(kept.pop().name) and kept:
                 pass
     return Place(made_at(Stack(kept)), compiled)
 
 
-def place_of(function: Function) -> Place:
+def place_of(function: Function, after: str | None = None) -> Place:
     """The forward operation that a function belongs to, also if it is a derivative's derivative."""
     while True:
         kept = backward_graph.traceback_of(function)
         if type(kept) is Traceback:
-            place, frames = place_in(kept.captured), raw_frames(kept.captured)
+            place, frames = place_in(kept.captured, after), Stack(kept.captured)
         else:  # Torch has written it.
             text = "".join(kept) if type(kept) is list else ""
             place, frames = Place(read(text)), Stack.parse(text)

@@ -1,8 +1,9 @@
-"""The patches of the `autograd` hook."""
+"""The patches of the `autograd` hook, and those that `find_nans` adds."""
 
 from .._autograd import checkpoints, compiled_autograd, compiled_functions, failures, tracebacks
-from .._internals import autograd, backward_graph, dynamo
+from .._internals import autograd, backward_graph, compiled_calls, dynamo, operators
 from .._internals import checkpoints as checkpoint_facts
+from .._nans import compiled, finder
 from .loading import Hook, Part
 from .patching import Patch
 from .targets import OUTPUT_GRAPH, USER_FRAMES
@@ -46,5 +47,34 @@ _COMPILED_AUTOGRAD = Part(
     ),
     gives="lines for compiled autograd",
 )
+_NANS_IN_GRAPHS = Part(
+    (
+        Patch(f"{OUTPUT_GRAPH}.install_global_unsafe", after=compiled.watch_new_graph),
+        Patch(
+            "torch.autograd.function",
+            each=autograd.backward_methods,
+            before=compiled.look_away_from_backward,
+        ),
+        Patch(
+            "torch.autograd.function",
+            each=autograd.backward_methods,
+            before=compiled.before_backward,
+            after=compiled.after_backward,
+        ),
+    ),
+    (*dynamo.RUNNING, *compiled_calls.CALLS, *operators.MODES),
+    gives="the lines of NaNs in compiled code",
+)
+_ESCAPES = Part(
+    (
+        Patch(ENGINE, before=finder.before_pass, after=finder.after_pass),
+        Patch("torch._tensor:Tensor.tolist", after=finder.after_tolist),
+        Patch("torch.amp.grad_scaler:GradScaler.scale", after=finder.after_scaling),
+    ),
+    (*backward_graph.ANOMALY_MODE, *operators.MODES),
+)
 
-AUTOGRAD = Hook(_ANOMALY_MODE, (_COMPILED_FUNCTIONS, _CHECKPOINTS, _COMPILED_AUTOGRAD))
+AUTOGRAD = Hook(
+    _ANOMALY_MODE, (_COMPILED_FUNCTIONS, _CHECKPOINTS, _COMPILED_AUTOGRAD, _NANS_IN_GRAPHS)
+)
+NANS = Hook(_ESCAPES)

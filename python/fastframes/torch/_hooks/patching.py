@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
+from types import MethodDescriptorType, ModuleType
 from typing import Any
 
 from ..._core import Wrapper, redirect
 from ..._source import namespace_of
 from .._faults import Callback, shielded
 from .._internals.assumptions import MissingInTorchError, assume
+from .._reading import definition
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,13 @@ class Patch:
 Layers = dict[Patch, tuple[str, ...]]
 
 
+def _defined_in(owner: object, name: str) -> Any:
+    """An attribute as it is stored. For a class, a method of an extension's base type counts."""
+    inherited = definition(owner, name)[1] if isinstance(owner, type) else None
+    native = inherited if isinstance(inherited, MethodDescriptorType) else None
+    return getattr(owner, "__dict__", {}).get(name, native)
+
+
 def _locate(target: str) -> tuple[Any, str]:
     """The module or class that holds a target, and the attribute's name."""
     module, _, path = target.partition(":")
@@ -89,7 +97,7 @@ def _locate(target: str) -> tuple[Any, str]:
     owner: Any = sys.modules.get(module)
     for parent in parents:
         owner = getattr(owner, parent, None)
-    if not callable(getattr(owner, "__dict__", {}).get(name)):
+    if not callable(_defined_in(owner, name)):
         raise MissingInTorchError(f"{module}.{path} is missing")
     return owner, name
 
@@ -106,7 +114,8 @@ class _Site:
         self.layers: Layers | None = {}  # None during a change, which may be interrupted.
         self._module = sys.modules[target.partition(":")[0]]
         self._owner, self._name = _locate(target)
-        self._original = vars(self._owner)[self._name]
+        self._original = _defined_in(self._owner, self._name)
+        self._is_inherited = self._name not in vars(self._owner)
         is_static = isinstance(self._original, staticmethod)
         self._function = self._original.__func__ if is_static else self._original
         self._wrapper = Wrapper(self._function, print)  # With no callbacks, it has no faults.
@@ -124,7 +133,7 @@ class _Site:
 
     def is_current(self) -> bool:
         """Whether nobody has replaced the attribute, or has imported its module anew."""
-        present = vars(self._owner).get(self._name)
+        present = _defined_in(self._owner, self._name)
         is_ours = present is self._original or present is self._replacement
         return is_ours and sys.modules.get(self._target.partition(":")[0]) is self._module
 
@@ -136,8 +145,11 @@ class _Site:
         redirect(self._wrapper, function)
         old, new = (self._original, self._replacement)[:: 1 if layers else -1]
         # If someone has wrapped ours since, theirs stays.
-        if vars(self._owner).get(self._name) is old:
-            setattr(self._owner, self._name, new)
+        if _defined_in(self._owner, self._name) is old:
+            if self._is_inherited and not layers:
+                delattr(self._owner, self._name)
+            else:
+                setattr(self._owner, self._name, new)
         return old, new
 
 

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
 
+import torch
+
 from ... import _on_import
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
 from .._autograd import tracebacks
 from .._internals import dynamo
 from .._locks import fork_safe_lock
+from .._nans import compiled, finder
 from .._nodes import fx_tracers
 from .._recorder import clock
 from .._recorder.journal import Pages, journal
@@ -22,16 +25,20 @@ from . import patching
 from .loading import LoadedHook
 from .tables import TABLES
 
-HOOKS = tuple(name for name in TABLES if name != "recorder")
+_ONLY_FOR_BLOCKS = ("nans", "recorder")
+HOOKS = tuple(name for name in TABLES if name not in _ONLY_FOR_BLOCKS)
 # What `install()` turns on.
 _USUAL = tuple(name for name in HOOKS if not TABLES[name].core.is_too_new)
 _ON_FOR_RECORDING = ("shapes", "fx", "dynamo", "inductor")
+_ON_FOR_NANS = ("dynamo", "inductor", "autograd", "nans")
 _NEEDED_BY_THE_GATE = ("shapes", "fx", "dynamo", "recorder")
 # Besides the callbacks, Dynamo must leave these alone.
 _CALLED_FROM_OUTSIDE = (
     *_on_import.CALLED_BY_IMPORTS,
     *fx_tracers.CALLED_NATIVELY,
     *tracebacks.CALLED_NATIVELY,
+    *compiled.CALLED_NATIVELY,
+    finder.Finder.__torch_dispatch__,
 )
 
 
@@ -98,15 +105,30 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
             raise
 
 
+@contextlib.contextmanager
+def find_nans() -> Iterator[None]:
+    """Raise a FloatingPointError when a NaN escapes in the block, with the line that made it.
+
+    It escapes into a Python number, the start of a backward pass, a gradient or a parameter. The
+    block watches its own thread and the backward passes that this starts.
+    """
+    with _holding(_Claim(tuple(h for h in _ON_FOR_NANS if not TABLES[h].core.is_too_new))):
+        if not _settings.active_hooks.issuperset(("autograd", "nans")):
+            raise RuntimeError(f"find_nans cannot work with torch {torch.__version__}")
+        compiled.watch_existing_graphs()
+        with finder.finding():
+            yield
+
+
 def status() -> dict[str, str]:
     """For each hook: "active", "not installed", or "unavailable: " and the reason.
 
     For each part of an active hook that this torch cannot support, ", without " and that part
     follow. After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
-    "recorder" is listed while a recording is open, or if it has had a fault.
+    "recorder" is listed while a recording is open, and "nans" under `find_nans`, or after a fault.
     """
     with _lock:
-        statuses = {hook: _status_of(hook) for hook in (*HOOKS, "recorder")}
+        statuses = {hook: _status_of(hook) for hook in TABLES}
     return {hook: now for hook, now in statuses.items() if hook in _USUAL or now != "not installed"}
 
 

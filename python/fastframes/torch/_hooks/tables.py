@@ -388,5 +388,6 @@ TABLES = {
     "inductor": Hook(_INDUCTOR, (_PARTITIONS, _PACKAGES)),
     "onnx": Hook(_ONNX),
     "autograd": autograd_table.AUTOGRAD,
+    "nans": autograd_table.NANS,
     "recorder": recorder_table.RECORDER,
 }

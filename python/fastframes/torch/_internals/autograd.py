@@ -97,6 +97,10 @@ def says_saved_tensor_changed(error: BaseException) -> bool:
     return "has been modified by an inplace operation" in message_of(error)
 
 
+def says_gradient_is_nan(error: BaseException) -> bool:
+    return "returned nan values in its" in message_of(error)
+
+
 def tangent_outputs(joint: GraphModule, metadata: Any) -> list[list[Node]]:
     """Lists the output nodes of each tangent. A tensor subclass has one for each of its parts."""
     output = joint.graph.output_node()

@@ -34,6 +34,10 @@ def parent_of(function: Function) -> Function | None:
     return function.metadata.get("parent_")
 
 
+def name_of(function: Function) -> str:
+    return str(function.name()).removeprefix("torch::autograd::")
+
+
 def number_of(function: Function) -> int:
     return int(function._sequence_nr())
 
@@ -88,6 +92,11 @@ def reachable_from(roots: Iterable[Function]) -> list[Function]:
         reached = next_of(order[-1])
 
 
+def leaves_under(outputs: Iterable[Any]) -> list[torch.Tensor]:
+    functions = reachable_from(functions_of(outputs))
+    return [each.variable for each in functions if type(each).__name__ == "AccumulateGrad"]
+
+
 def functions_run_by(engine: FrameType) -> list[Function]:
     """The functions that the pass in this frame needs, in the order of `reachable_from`."""
     given = engine.f_locals
@@ -139,7 +148,7 @@ def assigns_items(function: Function) -> bool:
     return bool(function.name().startswith("IndexPut"))
 
 
-def compiled_class_of(function: Function) -> type | None:
+def compiled_class_of(function: Function | None) -> type | None:
     """The `autograd.Function` that AOTAutograd has made, if this is its backward."""
     cls: type | None = vars(type(function)).get("_forward_cls")
     return cls if cls and "_aot_id" in vars(cls) else None

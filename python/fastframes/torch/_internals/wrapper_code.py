@@ -19,6 +19,7 @@ TEXT = (
 
 _KERNEL_DEFINITION = re.compile(r"^(\w+) = async_compile\.", re.MULTILINE)
 _LIBRARY_CALL = re.compile(r"^ +(?:\w+ = )?((?:extern_kernels|torch\.ops)\.[\w.]+)\(", re.MULTILINE)
+_LAUNCH = re.compile(r"cpp_|triton_|multi_kernel_|extern_kernels\.|torch\.ops\.")
 _ENDS_AN_OPERATION = re.compile(r"def |return |partition\d+_args = ")
 # Inductor's own names for some variants of an operator.
 _VARIANT = re.compile(r"^bias_(?=addmm$)|(?<=mm)_dtype$")
@@ -64,6 +65,11 @@ def operator_called_as(name: str) -> str | None:
 
 def checks_a_result(statement: str) -> bool:
     return statement.startswith(("assert_size_stride(", "assert_alignment("))
+
+
+def launches(statement: str) -> bool:
+    """Whether it calls a generated kernel or a library's."""
+    return bool(_LAUNCH.match(function_called_by(statement)))
 
 
 def checks_for_nans(statement: str) -> bool:

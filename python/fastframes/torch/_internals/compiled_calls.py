@@ -1,0 +1,66 @@
+"""The functions through which Dynamo's code calls its graphs, and what running one again takes."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.nn.modules.module import _has_any_global_hook
+
+from .assumptions import assume
+from .autograd import version_of
+from .fx import value_of
+
+CALLS = (
+    assume("torch._functorch.aot_autograd:aot_module_simplified", ".zero_grad = mod.zero_grad"),
+    assume("torch._dynamo.utils:CleanupHook", "self.scope[self.name]", "CleanupManager.instance"),
+)
+
+_OWN_PACKAGES = ("torch", "_operator", "operator", "builtins", "math")
+
+
+def installed_graphs() -> Iterator[tuple[dict[str, Any], str]]:
+    """Yields each compiled graph that exists, as a namespace and the name that it has there."""
+    manager = getattr(sys.modules.get("torch._dynamo.utils"), "CleanupManager", None)
+    for cleanups in list(manager.instance.values.values()) if manager else ():
+        yield from ((c.scope, c.name) for c in cleanups if c.name.startswith("__compiled_fn"))
+
+
+def graph_behind(compiled: object) -> GraphModule | None:
+    """Dynamo's graph, if this is what a backend has made of it by way of AOTAutograd."""
+    module = getattr(getattr(compiled, "__dict__", {}).get("zero_grad"), "__self__", None)
+    return module if isinstance(module, GraphModule) else None
+
+
+def may_be_written(placeholder: Node) -> bool:
+    traced = value_of(placeholder)
+    return not isinstance(traced, torch.Tensor) or version_of(traced) != 0
+
+
+def is_torchs_own(node: Node) -> bool:
+    """Whether running a node runs no code of the user's."""
+    target = node.target
+    if node.op == "call_module" or _has_any_global_hook():
+        return False
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(target).startswith(("aten.", "prims."))
+    package = (getattr(target, "__module__", None) or "torch").partition(".")[0]
+    return isinstance(target, str) or package in _OWN_PACKAGES
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def graph_is_kept() -> bool:
+    """Whether the running backward pass lets its functions be run again."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def without_saving_hooks() -> contextlib.AbstractContextManager[object]:
+    """Keeps what is saved for a derivative from a checkpoint, which counts such tensors."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
+        return contextlib.nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, torch.Tensor.detach)

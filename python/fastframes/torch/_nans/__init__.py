@@ -1,0 +1,1 @@
+"""`find_nans`: follows each NaN from the operation that made it to where it escapes."""

@@ -1,0 +1,155 @@
+"""Follows NaNs through compiled graphs, which are run again, unfused, only if they give one.
+
+This serves `find_nans`, and torch's own NaN check, which only names the whole compiled backward.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..._core import enter_scope, innermost_scope, only_if
+from .. import _faults, _graphs, _settings
+from .._autograd import compiled_functions
+from .._internals import backward_graph, compiled_calls, dynamo, operators
+from .._side_table import SideTable
+from .._stacks import current
+from .finder import watching_finder
+from .reruns import Call, Gradient, Graph
+from .results import label_gradients, label_results
+from .tracker import Tracker, Unwatched, first_with_nan, tensors_in
+
+_HOOKS = ("autograd", "nans")
+
+
+class _Backward(NamedTuple):
+    call: Call
+    # For each output of the backward's function: that of the graph, and whether it only views it.
+    outputs: dict[int, tuple[int, bool]]
+
+
+class _RunningBackward(NamedTuple):
+    call: Call
+    function: backward_graph.Function
+    gradients: list[Gradient] | None  # None if one is for no output of the graph.
+
+
+_is_watched: SideTable[bool] = SideTable()  # By Dynamo's graph.
+_backwards: SideTable[_Backward] = SideTable()  # By their functions.
+
+
+def watch_new_graph(_: None, output_graph: Any, name: str, value: object) -> None:
+    if dynamo.is_compiled_graph(output_graph, name):
+        _watch(output_graph.global_scope, name)
+
+
+def watch_existing_graphs() -> None:
+    for namespace, name in compiled_calls.installed_graphs():
+        _watch(namespace, name)
+
+
+def _watch(namespace: dict[str, Any], name: str) -> None:
+    """A graph that is not AOTAutograd's is left alone. As a rule, a mode sees all that it runs."""
+    compiled = namespace.get(name)
+    module = compiled_calls.graph_behind(compiled)
+    if module is None or _is_watched.get(module):
+        return
+    graph = functools.cache(functools.partial(_described, module, compiled))
+    shielded = functools.partial(_faults.shielded, hooks=_HOOKS, target="a compiled graph")
+    before = only_if(torch.is_anomaly_enabled, functools.partial(_before_call, graph))
+    inner = shielded(compiled, before=only_if(torch.is_anomaly_enabled, _look_away))
+    namespace[name] = shielded(inner, before=before, after=_after_call)
+    _is_watched[module] = True
+
+
+def _described(module: Any, compiled: Any) -> Graph:
+    nodes = [node for _, node in _graphs.nodes_in(module)]
+    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+    return Graph(
+        module,
+        compiled,
+        written=tuple(n for n, node in inputs if compiled_calls.may_be_written(node)),
+        can_rerun=not any(operators.is_collective(node.target) for node in nodes),
+        is_torchs_own=all(map(compiled_calls.is_torchs_own, nodes)),
+    )
+
+
+def _look_away(*args: object) -> object:
+    return enter_scope(Unwatched()) if watching_finder() else None
+
+
+def _before_call(graph: Callable[[], Graph], *args: Any) -> tuple[Call, list[Any]] | None:
+    if _settings.active_hooks.isdisjoint(_HOOKS) or innermost_scope(Unwatched):
+        return None
+    if not watching_finder():
+        is_plain = all(type(t) in (torch.Tensor, torch.nn.Parameter) for t in tensors_in(args))
+        if not (_torch_checks_nans() and torch.is_grad_enabled() and is_plain):
+            return None
+        if not graph().is_torchs_own:
+            return None
+    return Call(graph(), args, current.capture(1, None)), [args[n] for n in graph().written]
+
+
+def _torch_checks_nans() -> bool:
+    """Whether we may help torch's check. Another mode would see all that we run for it."""
+    return torch.is_anomaly_check_nan_enabled() and not operators.active_mode(object)
+
+
+def _after_call(outputs: Sequence[Any], state: tuple[Call, list[Any]]) -> None:
+    call, written = state
+    call.has_ended()
+    _remember_backward(call, outputs)
+    if finder := watching_finder():
+        label_results(finder, [*outputs, *written], call)
+        finder.check_written(tensors_in(written))
+
+
+def _remember_backward(call: Call, outputs: Sequence[Any]) -> None:
+    for index, output in enumerate(outputs):
+        for tensor in tensors_in([output]):
+            base = compiled_calls.base_of(tensor)
+            own = tensor if backward_graph.compiled_class_of(tensor.grad_fn) else base
+            function = own.grad_fn
+            if backward_graph.compiled_class_of(function) and call.has_made(function):
+                backward = _backwards.get_or_make(function, lambda: _Backward(call, {}))
+                backward.outputs.setdefault(own.output_nr, (index, own is not tensor))
+
+
+def _before_backward(function: Any, *args: Any) -> _RunningBackward | None:
+    if (backward := _backwards.get(function)) is None:
+        return None
+    values = args[0] if len(args) == 1 and type(args[0]) is list else args  # They may be boxed.
+    given = {n: value for n, value in enumerate(values) if value is not None}
+    # Autograd fills in zeros for the outputs that have no gradient.
+    if any(given[n].any() for n in given.keys() - backward.outputs.keys()):
+        return _RunningBackward(backward.call, function, None)
+    # Copies, since compiled code may reuse their memory.
+    known = sorted(given.keys() & backward.outputs.keys())
+    gradients = [Gradient(*backward.outputs[n], given[n].detach().clone()) for n in known]
+    return _RunningBackward(backward.call, function, gradients)
+
+
+def _look_away_from_backward(function: Any, *args: object) -> object:
+    return _backwards.get(function) and _look_away()
+
+
+before_backward = only_if(torch.is_anomaly_enabled, _before_backward)
+look_away_from_backward = only_if(torch.is_anomaly_enabled, _look_away_from_backward)
+
+
+def after_backward(results: Any, running: _RunningBackward) -> None:
+    call, function, gradients = running
+    if not compiled_calls.graph_is_kept():
+        _backwards.pop(function)
+    results = results if isinstance(results, tuple) else (results,)
+    if finder := watching_finder():
+        label_gradients(finder, results, call, gradients)
+    elif _torch_checks_nans() and (failed := first_with_nan(tensors_in(results))) is not None:
+        with Tracker() as tracker:
+            label_gradients(tracker, results, call, gradients)
+        sources = tracker.sources_of_nans(failed, "a gradient")
+        compiled_functions.explain_nan(function, list(tracker.notes_about(sources)))
+
+
+CALLED_NATIVELY = (_before_call, _look_away, _before_backward, _look_away_from_backward)

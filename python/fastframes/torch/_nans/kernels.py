@@ -1,0 +1,59 @@
+"""Finds the first of Inductor's kernels to write a NaN, by stepping through their wrapper."""
+
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ..._core import Wrapper, enter_scope
+from .._autograd.places import Place
+from .._downstream.compiled import rows_of
+from .._downstream.rows import provenance_in
+from .._internals import wrapper_code
+from .._stacks.source_map import running_frames
+from .sources import Source
+from .tracker import Unwatched, first_with_nan, tensors_in
+
+
+def with_kernel(source: Source, run_compiled: Callable[[], object]) -> Source:
+    """The source with the kernel's name and lines, if running the code again shows them."""
+    stepper = _Stepper()
+    run = Wrapper(run_compiled, print, before=lambda: enter_scope(Unwatched()))
+    tracer = sys.gettrace()
+    try:
+        sys.settrace(stepper.on_call)
+        run()
+    except Exception:  # Compiled code may refuse copies of its inputs. The source still holds.
+        return source
+    finally:
+        sys.settrace(tracer)
+    if stepper.culprit is None:
+        return source
+    compiled, statement = stepper.culprit
+    name = wrapper_code.function_called_by(statement)
+    if where := provenance_in(rows_of(compiled) or (), "statement", statement):
+        return source._replace(operator=name, place=Place(where))
+    return source._replace(remark=f"The kernel is {name}. {source.remark}".strip())
+
+
+class _Stepper:
+    def __init__(self) -> None:
+        self.culprit: tuple[object, str] | None = None
+        self._statements: dict[FrameType, str] = {}  # The one that each wrapper has just run.
+
+    def on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        compiled = wrapper_code.running_graph(running_frames())
+        if not compiled or not wrapper_code.statements_run_by(compiled, [(frame, frame.f_lineno)]):
+            return None
+        return lambda frame, event, arg: self._on_step(compiled, frame)
+
+    def _on_step(self, compiled: object, frame: FrameType) -> Any:
+        finished = self._statements.pop(frame, "")
+        if self.culprit is None and wrapper_code.launches(finished):
+            named = map(frame.f_locals.get, re.findall(r"\bbuf\d+", finished))
+            if first_with_nan(tensors_in(named)) is not None:
+                self.culprit = compiled, finished
+        for statement in wrapper_code.statements_run_by(compiled, [(frame, frame.f_lineno)]):
+            self._statements[frame] = statement
+        return frame.f_trace
