@@ -55,3 +55,14 @@ def run_code(code, prelude="", **kwargs):
     result = python("-c", prelude + textwrap.dedent(code), **kwargs)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def last_lines(error):
+    """For each note of an exception, its first line of prose and its last line of source."""
+    texts = [note.split("\n") for note in error._origin_notes]
+    return [(text[0], [t.strip() for t in text if t.startswith("    ")][-1:]) for text in texts]
+
+
+def marks(error):
+    """For each note of an exception, the comment on its last line of source, or None."""
+    return [source[0].rpartition("# ")[2] if source else None for _, source in last_lines(error)]

@@ -79,7 +79,8 @@ def reachable_from(roots: Iterable[Function]) -> list[Function]:
         if function not in waiting:
             unseen += next_of(function)
         waiting[function] = waiting.get(function, 0) + 1
-    order, reached = [], list(roots)
+    reached = roots
+    order: list[Function] = []
     ready: list[Function] = []
     while True:
         for function in reached:

@@ -1,4 +1,4 @@
-"""Activation checkpoints: the holder that stands for each saved tensor, and which of them differ."""
+"""Activation checkpoints: the holder that stands for each saved tensor, and those that differ."""
 
 import traceback
 from collections.abc import Iterator
@@ -34,7 +34,8 @@ def differing_holders(error: BaseException) -> Iterator[tuple[int, object]]:
 def first_unmatched_holder(error: BaseException) -> object | None:
     """If the two runs saved unequal numbers of tensors: the first that differs or is missing."""
     check = _failed_check(error)
-    run, gid = check.get("target_frame", check.get("self")), check.get("gid")
+    run: Any = check.get("target_frame", check.get("self"))
+    gid = check.get("gid")
     if gid is None or "nb_meta_different" in check or not hasattr(run, "weak_holders"):
         return None
     for reference, saved in zip(run.weak_holders, run.x_metadatas, strict=False):

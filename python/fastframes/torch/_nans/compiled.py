@@ -51,7 +51,7 @@ def watch_existing_graphs() -> None:
 
 def _watch(namespace: dict[str, Any], name: str) -> None:
     """A graph that is not AOTAutograd's is left alone. As a rule, a mode sees all that it runs."""
-    compiled = namespace.get(name)
+    compiled: Any = namespace.get(name)
     module = compiled_calls.graph_behind(compiled)
     if module is None or _is_watched.get(module):
         return
@@ -80,7 +80,7 @@ def _look_away(*args: object) -> object:
 
 
 def _before_call(graph: Callable[[], Graph], *args: Any) -> tuple[Call, list[Any]] | None:
-    if _settings.active_hooks.isdisjoint(_HOOKS) or innermost_scope(Unwatched):
+    if _settings.active_hooks.isdisjoint(_HOOKS) or innermost_scope(Unwatched) is not None:
         return None
     if not watching_finder():
         is_plain = all(type(t) in (torch.Tensor, torch.nn.Parameter) for t in tensors_in(args))

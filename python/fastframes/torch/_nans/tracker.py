@@ -83,7 +83,7 @@ class Tracker(operators.ModeBesideCompiler):
         operator = operators.described(func)
         if operator.effect is not Effect.HIDES and types and operators.has_wrapper(types):
             return NotImplemented
-        if operator.effect is Effect.NONE or innermost_scope(Unwatched):
+        if operator.effect is Effect.NONE or innermost_scope(Unwatched) is not None:
             return func(*args, **kwargs)
         call = _Call(func, operator, args, kwargs)
         before = self._safely(self._before_writing, call) if operator.writes else None
