@@ -47,7 +47,7 @@ USES = {
     "add_to": lambda texts: ["a"] + texts,  # noqa: RUF005
     "append": lambda texts: (texts.append("a"), texts),
     "copy": lambda texts: (texts.copy(), copy.copy(texts), copy.deepcopy(texts)),
-    "pickle": pickle.dumps,
+    "pickle": lambda texts: (pickle.loads(data := pickle.dumps(texts)), b"Traceback" in data),
     "equal": lambda texts: (texts == [], [] == texts),  # noqa: SIM300
 }
 

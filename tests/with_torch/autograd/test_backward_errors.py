@@ -156,6 +156,14 @@ def saved_result_changed_unseen(x):
     return out * 2
 
 
+def saved_mask(x):
+    mask = torch.ones(3)
+    out = x * mask  # needed
+    mask.zero_()
+    out += 1
+    return out
+
+
 def after_an_optimizers_step(x):
     out = x * x  # needed
     x.grad = torch.ones(3)
@@ -173,6 +181,7 @@ def after_an_optimizers_step(x):
         (saved_result_in_a_module, ["changed"]),
         (saved_result_with_items_set, ["changed"]),
         (saved_result_changed_unseen, [None]),
+        (saved_mask, [None]),
         (after_an_optimizers_step, [None]),
     ],
 )
@@ -229,15 +238,14 @@ def test_torchs_nan_check_runs_no_custom_operator_again():
     assert calls == [1]
 
 
-@pytest.mark.parametrize("debug", [False, True])
-@pytest.mark.parametrize("backend", [None, "eager", "aot_eager"])
+@pytest.mark.parametrize(
+    ("backend", "debug"), [(None, False), (None, True), ("eager", False), ("aot_eager", False)]
+)
 def test_a_checkpoint_names_each_tensor_that_differs(backend, debug):
     def expert(tokens):
         return tokens.tan()  # inside
 
-    expert = (
-        torch.compile(expert, backend=backend, dynamic=True) if backend and not debug else expert
-    )
+    expert = torch.compile(expert, backend=backend, dynamic=True) if backend else expert
     limit = [2.5]
 
     def block(x):

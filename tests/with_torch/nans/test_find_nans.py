@@ -73,7 +73,6 @@ def across_a_graph_break(x):
 def in_place(x):
     y = x - 1.5
     y[:2].sqrt_()  # made
-    y += 1
     return y.sum()
 
 

@@ -19,20 +19,18 @@ _UNKNOWN = (
 
 
 def notes_about(failing: Function, graph: list[Function]) -> list[str]:
-    writes = {
-        write: None
-        for saved in backward_graph.saved_by(failing)
-        if autograd.was_changed(saved)
-        for write in _writes_to(backward_graph.stored_in(saved), failing, graph)
-    }
+    saved = backward_graph.saved_by(failing)
+    writes = {write for each in saved for write in _writes_to(each, failing, graph)}
     places = dict.fromkeys(map(place_of, sorted(writes, key=number_of)))
     known = [place.told("The tensor was changed") for place in places if place.where]
     return known or [_UNKNOWN]
 
 
-def _writes_to(tensor: object, saver: Function, graph: list[Function]) -> Iterator[Function]:
-    write = backward_graph.last_write_to(tensor) if isinstance(tensor, torch.Tensor) else None
-    if write is None and backward_graph.may_be_result(tensor):
+def _writes_to(saved: object, saver: Function, graph: list[Function]) -> Iterator[Function]:
+    tensor, write = backward_graph.stored_in(saved), None
+    if autograd.was_changed(saved) and isinstance(tensor, torch.Tensor):
+        write = backward_graph.last_write_to(tensor)
+    elif backward_graph.may_be_changed_result(saved):
         # A function's own result is saved without its history. All that uses the result after a
         # write goes through that write, so only its newest user can be one.
         users = (each for each in graph if _first_input_of(each) is saver)

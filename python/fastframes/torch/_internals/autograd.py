@@ -21,6 +21,7 @@ BACKWARD = (
 # `setup_stacktrace_preservation_hooks` appends this to the stack of a sum of gradients.
 SUM_OF_GRADIENTS = "Gradient addition node due to multiple use of tensor around:"
 
+_CHANGED = "has been modified by an inplace operation"
 _FUNCTIONALIZE = inspect.unwrap(FunctionalTensorMode.__torch_dispatch__).__code__
 
 # Autograd numbers its functions in the order in which it makes them.
@@ -83,18 +84,21 @@ def changed_inputs_of_backward(ctx: Any) -> list[Node]:
 
 
 def was_changed(saved_tensor: Any) -> bool:
-    # Torch 2.9 has no way to ask. A hook is the user's code, and turns torch's check off.
-    if not hasattr(saved_tensor, "unpack") or saved_tensor.unpack_hook is not None:
-        return False
-    try:
-        saved_tensor.unpack()
-    except RuntimeError as error:
-        return says_saved_tensor_changed(error)
-    return False
+    return _CHANGED in refusal_to_unpack(saved_tensor)
+
+
+def refusal_to_unpack(saved_tensor: Any) -> str:
+    # Torch 2.9 has no way to ask. A hook is the user's code, and turns torch's checks off.
+    if hasattr(saved_tensor, "unpack") and saved_tensor.unpack_hook is None:
+        try:
+            saved_tensor.unpack()
+        except RuntimeError as error:
+            return str(error)
+    return ""
 
 
 def says_saved_tensor_changed(error: BaseException) -> bool:
-    return "has been modified by an inplace operation" in message_of(error)
+    return _CHANGED in message_of(error)
 
 
 def says_gradient_is_nan(error: BaseException) -> bool:

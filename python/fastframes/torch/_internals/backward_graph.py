@@ -128,10 +128,10 @@ def stored_in(saved: Any) -> object:
     return getattr(saved, "data", None)
 
 
-def may_be_result(stored: object) -> bool:
-    """Whether this may be the result of the function that saved it, which is stored detached."""
-    with torch._C.DisableTorchFunction():
-        return isinstance(stored, torch.Tensor) and not stored.requires_grad
+def may_be_changed_result(saved: Any) -> bool:
+    """Whether it is its function's own result, and has been written. Torch cannot say when."""
+    is_result = "has been detached in-place" in autograd.refusal_to_unpack(saved)
+    return is_result and bool(autograd.version_of(saved.data))
 
 
 def last_write_to(tensor: torch.Tensor) -> Function | None:

@@ -95,9 +95,10 @@ def active_mode(kind: type[_Mode]) -> _Mode | None:
     return next((mode for mode in modes if isinstance(mode, kind)), None)
 
 
-def has_wrapper(types: Iterable[type]) -> bool:
+def has_wrapper(types: Iterable[Any]) -> bool:
     """Whether one of these subclasses will turn the call into calls on plain tensors."""
-    return any(each not in (torch.Tensor, torch._subclasses.FakeTensor) for each in types)
+    own = (each for each in types if each is not torch._subclasses.FakeTensor)
+    return any(cls.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl for cls in own)
 
 
 @contextlib.contextmanager
