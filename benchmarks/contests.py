@@ -13,10 +13,12 @@ from unittest import mock
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+import fastframes
 import fastframes.torch as fft
-from workloads import Tower, chain, long_function
+from workloads import Attention, Tower, chain, long_function, on_short_stack
 
 PLAIN = contextlib.nullcontext
+THREAD_FRAMES = on_short_stack(lambda: len(fastframes.extract(skip=1)))
 
 
 def against_torch(prepare):
@@ -80,6 +82,55 @@ def at_depth_50(method, calls=200):
         return lambda: chain(49)(lambda: [call() for _ in range(calls)])
 
     return against_torch(prepare)
+
+
+def captures(calls):
+    """Divide a count by `calls`. It includes the loop, which alone is the baseline."""
+
+    def loop():
+        for _ in range(calls):
+            pass
+
+    def extracting(extract=fastframes.extract):
+        for _ in range(calls):
+            extract(skip=1)
+
+    def at_depth(leaf):
+        return PLAIN, lambda: functools.partial(on_short_stack, chain(50 - THREAD_FRAMES), leaf)
+
+    return {"empty loop": at_depth(loop), "fastframes": at_depth(extracting)}
+
+
+def training_step():
+    model = torch.nn.Sequential(*(Attention() for _ in range(4)))
+    x = torch.randn(2, 16, 64)
+    return lambda: lambda: model(x).square().mean().backward()
+
+
+@contextlib.contextmanager
+def anomaly_mode(hooks=PLAIN, check_nan=False):
+    with hooks(), torch.autograd.set_detect_anomaly(True, check_nan):
+        yield
+
+
+def anomaly_step():
+    prepare = training_step()
+    return {
+        "plain step": (PLAIN, prepare),
+        "hooks alone": (fft.enabled, prepare),
+        "torch": (anomaly_mode, prepare),
+        "fastframes": (functools.partial(anomaly_mode, fft.enabled), prepare),
+    }
+
+
+def finding_nans():
+    prepare = training_step()
+    return {
+        "torch": (functools.partial(anomaly_mode, check_nan=True), prepare),
+        "torch, no check": (anomaly_mode, prepare),
+        "fastframes": (fft.find_nans, prepare),
+        "plain step": (PLAIN, prepare),
+    }
 
 
 def symbols():

@@ -107,6 +107,23 @@ class Tower(torch.nn.Module):
         return x
 
 
+class Attention(torch.nn.Module):
+    """A transformer's block, so small that the overhead of each operation is most of its time."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(64)
+        self.mix, self.join = torch.nn.Linear(64, 3 * 64), torch.nn.Linear(64, 64)
+        self.up, self.down = torch.nn.Linear(64, 128), torch.nn.Linear(128, 64)
+
+    def forward(self, x):
+        heads = self.mix(self.norm(x)).unflatten(-1, (4, 48)).transpose(1, 2)
+        query, key, value = heads.chunk(3, -1)
+        weights = (query @ key.mT / 4).softmax(-1)
+        x = x + self.join((weights @ value).transpose(1, 2).flatten(2))
+        return x + self.down(self.up(self.norm(x)).relu())
+
+
 def long_function(lines):
     """New code with one node on each line, so that no stack repeats."""
     body = "".join(f"    x = x + {n}\n" for n in range(lines))

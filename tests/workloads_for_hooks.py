@@ -15,6 +15,7 @@ from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._traceback import CapturedTraceback
 
+import fastframes.torch as fft
 import nets
 
 X = torch.ones(2)
@@ -288,3 +289,31 @@ def recompiling():
 
     function = compiled(function, dynamic=True)
     return [function(torch.ones(size)).tolist() for size in (5, 2)]
+
+
+@reaches("_autograd.compiled_functions", "_autograd.failures", "_autograd.checkpoints")
+def failing_backward():
+    from torch.utils.checkpoint import checkpoint
+
+    x, size = torch.ones(3, requires_grad=True), [3]
+    sine = compiled(lambda x: x.sin(), "aot_eager", dynamic=True)
+    loss = checkpoint(lambda x: sine(x[: size[0]].clone()), x, use_reentrant=False).sum()
+    size[0] = 2
+    loss.backward()
+
+
+@reaches("_autograd.compiled_autograd")
+def compiling_autograd():
+    x = torch.ones(2, requires_grad=True)
+    with torch._dynamo.compiled_autograd._enable(lambda gm: gm):
+        x.sin().sum().backward()
+    return x.grad.tolist()
+
+
+@reaches("_nans.")
+def finding_nans():
+    x = torch.ones(2, requires_grad=True)
+    with fft.find_nans():
+        loss = compiled(lambda x: x.sin().sum(), "aot_eager")(x)
+        torch.amp.GradScaler("cpu").scale(loss).backward()
+        return x.grad.tolist()

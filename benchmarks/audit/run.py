@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from . import downstream, stages
+from . import downstream, nans, stages
 from .judge import Verdict, judge
 from .programs import Program, generate
 from .readers import FASTFRAMES, Reader
@@ -35,6 +35,12 @@ AUDITS = {
         functools.partial(downstream.judge_kernels, warm=True), _COMPILABLE, in_plain_torch=False
     ),
     "ONNX, optimized": Audit(downstream.judge_onnx, {"values", "unbacked", "region", "autograd"}),
+    "planted NaNs": Audit(
+        functools.partial(nans.judge_nans, backend=None), _COMPILABLE, in_plain_torch=False
+    ),
+    "planted NaNs, in Inductor's kernels": Audit(
+        functools.partial(nans.judge_nans, backend="inductor"), _COMPILABLE, in_plain_torch=False
+    ),
 }
 
 

@@ -70,6 +70,11 @@ def described(function: Any) -> Operator:
     return Operator(name, effect, tuple(writes), tuple(ignores))
 
 
+def runs_plain_bodies(function: Any) -> bool:
+    """Whether a higher-order op just calls the functions among its arguments."""
+    return function.name() in ("cond", "while_loop", "while_loop_stack_output", "map_impl")
+
+
 def is_collective(target: object) -> bool:
     return str(target).removeprefix("torch.ops.").partition(".")[0] in _COLLECTIVES
 

@@ -85,6 +85,8 @@ class Tracker(operators.ModeBesideCompiler):
             return NotImplemented
         if operator.effect is Effect.NONE or innermost_scope(Unwatched) is not None:
             return func(*args, **kwargs)
+        if operator.effect is Effect.HIDES and operators.runs_plain_bodies(func):
+            return func(*map(self._watching, args), **kwargs)
         call = _Call(func, operator, args, kwargs)
         before = self._safely(self._before_writing, call) if operator.writes else None
         result = func(*args, **kwargs)
@@ -116,6 +118,15 @@ class Tracker(operators.ModeBesideCompiler):
             labels.masked_fill_(unseen, self.shadows.label_for(source_here(Cause.UNSEEN, user)))
             self.shadows.write(tensor, labels)
         return labels
+
+    def _watching(self, argument: Any) -> Any:
+        """Turns the mode on again for a body, since it is off while an operator runs."""
+
+        def body(*args: Any) -> Any:
+            with self:
+                return argument(*args)
+
+        return body if callable(argument) else argument
 
     @staticmethod
     def _safely(step: Any, *args: object) -> Any:
