@@ -18,7 +18,6 @@ import fastframes.torch as fft
 from workloads import Attention, Tower, chain, long_function, on_short_stack
 
 PLAIN = contextlib.nullcontext
-THREAD_FRAMES = on_short_stack(lambda: len(fastframes.extract(skip=1)))
 
 
 def against_torch(prepare):
@@ -96,7 +95,7 @@ def captures(calls):
             extract(skip=1)
 
     def at_depth(leaf):
-        return PLAIN, lambda: functools.partial(on_short_stack, chain(50 - THREAD_FRAMES), leaf)
+        return PLAIN, lambda: lambda: on_short_stack(lambda: chain(50)(leaf))
 
     return {"empty loop": at_depth(loop), "fastframes": at_depth(extracting)}
 

@@ -24,6 +24,13 @@
 #endif
 #endif
 
+// An attribute of GCC's and Clang's, for speed alone.
+#ifdef __GNUC__
+#define FASTFRAMES_GNU(attribute) [[gnu::attribute]]
+#else
+#define FASTFRAMES_GNU(attribute)
+#endif
+
 namespace fastframes::compat {
 
 constexpr bool kTestedPython = FASTFRAMES_TESTED_PYTHON;

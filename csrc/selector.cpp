@@ -148,8 +148,16 @@ py::object Selector::holder_function(py::type holder_type, py::object declines,
     Entries running, captured;
     if (!walk({}, running)) throw py::error_already_set();
     bool is_direct = true;
-    for (Entry entry : running.view()) is_direct &= selector.judge(entry) != kIndirect;
-    if (is_direct) drop_code(running.view(), captured);
+    auto next = running.view().begin();
+    captured.fill([&, end = running.view().end()](Entry& entry) {
+      if (next == end) return false;
+      entry = without_code(*next);
+      // Only a frame that still has its code can be asked for its owner.
+      Verdict verdict = selector.judge(filename_of(entry));
+      if (verdict == kByOwner) verdict = selector.judge_by_owner(*next);
+      ++next;
+      return is_direct = verdict != kIndirect;
+    });
     const py::object stack = is_direct ? intern_stack(captured) : result_of(capture_slowly);
     py::object holder = result_of(holder_type);
     is_true(PyObject_SetAttr(holder.ptr(), name, stack.ptr()));

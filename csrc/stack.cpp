@@ -62,6 +62,8 @@ py::object capture(PyTypeObject* type, WalkRange range) {
   return intern_stack(entries, type);
 }
 
+// One body, since the calls within it would be a twentieth of a capture.
+FASTFRAMES_GNU(flatten)
 PyObject* extract(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
   return entry_point(
       [&] { return capture(stack_type, range_arguments(args, positional, keywords)); });

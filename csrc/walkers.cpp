@@ -40,15 +40,19 @@ void gather_from(Entries& out, Py_ssize_t skip, Keeps keeps) {
   out.fill([&](Entry& entry) { return read(entry) && keeps(entry); });
 }
 
+// Out of line, so that the usual walk saves no registers for its calls.
+template <typename Keeps>
+FASTFRAMES_GNU(noinline) bool gather_publicly(Entries& out, Py_ssize_t skip, Keeps keeps) {
+  gather_from<FrameObjects>(out, skip, keeps);
+  return !PyErr_Occurred();
+}
+
 // The walk ends at the first entry for which `keeps` is false.
 template <typename Keeps>
 bool gather(Entries& out, Py_ssize_t skip, Keeps keeps) {
-  if (current_walker() == Walker::kInterpreter) {
-    gather_from<compat::InterpreterFrames>(out, skip, keeps);
-    return true;
-  }
-  gather_from<FrameObjects>(out, skip, keeps);
-  return !PyErr_Occurred();
+  if (current_walker() != Walker::kInterpreter) return gather_publicly(out, skip, keeps);
+  gather_from<compat::InterpreterFrames>(out, skip, keeps);
+  return true;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ from .programs import Program, Truth
 _ASSIGNMENT = re.compile(r"( +\w+ = )(.+)")
 _PLANTS = {
     "forward": "(p := {}) + (-1 - p.abs()).log()",
-    "backward": "(p := {}) + (p * 0).abs().sqrt()",
+    "backward": "(p := {}) + (p - p.detach()).abs().sqrt()",
 }
 
 

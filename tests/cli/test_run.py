@@ -279,3 +279,27 @@ print(sys.path == path)
     findings = json.loads((tmp_path / "r.rank0.json").read_text())["findings"]
     assert (result.returncode, result.stdout) == (0, "True\n")
     assert [finding["name"] for finding in findings] == ["add", "neg"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "ending", "error"),
+    [
+        ("--detect-anomaly", "y += 1\ny.sum().backward()", "RuntimeError"),
+        ("--find-nans", "(y * 0).sum().backward()", "FloatingPointError"),
+    ],
+)
+def test_a_backward_passs_fault_is_placed_at_its_forward_line(tmp_path, flag, ending, error):
+    pytest.importorskip("torch")
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import torch\n"
+        "assert not torch.is_anomaly_check_nan_enabled()\n"
+        "x = torch.zeros(2, requires_grad=True)\n"
+        f"y = x.sqrt()\n{ending}\n"
+    )
+    result = python("-m", "fastframes", "run", flag, script)
+    assert result.returncode == 1
+    assert f"It ended with {error} at " in result.stderr
+    assert "train.py:4: " in result.stderr
+    assert "_cli" not in result.stderr
+    assert "runpy" not in result.stderr
