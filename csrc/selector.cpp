@@ -137,14 +137,14 @@ py::object Selector::capture_function() const {
   });
 }
 
-py::object Selector::holder_function(py::type holder_type, py::object declines,
+py::object Selector::holder_function(py::type holder_type, py::dict switches, py::str declines,
                                      py::object capture_slowly) const {
-  static PyObject* const name = interned("captured");
-  const auto result_of = [](py::handle function) {
-    return checked(run_python([&] { return PyObject_CallNoArgs(function.ptr()); }));
-  };
+  const py::object field = holder_type.attr("captured");
+  if (!Py_IS_TYPE(field.ptr(), &PyMemberDescr_Type)) throw py::type_error("expected a slot");
   return raw_function<0>([=, selector = *this](PyObject* const*) -> py::object {
-    if (is_true(result_of(declines))) return borrowed(Py_NotImplemented);
+    if (is_true(checked(PyObject_GetItem(switches.ptr(), declines.ptr())))) {
+      return borrowed(Py_NotImplemented);
+    }
     Entries running, captured;
     if (!walk({}, running)) throw py::error_already_set();
     bool is_direct = true;
@@ -158,9 +158,12 @@ py::object Selector::holder_function(py::type holder_type, py::object declines,
       ++next;
       return is_direct = verdict != kIndirect;
     });
-    const py::object stack = is_direct ? intern_stack(captured) : result_of(capture_slowly);
-    py::object holder = result_of(holder_type);
-    is_true(PyObject_SetAttr(holder.ptr(), name, stack.ptr()));
+    const py::object stack =
+        is_direct ? intern_stack(captured)
+                  : checked(run_python([&] { return PyObject_CallNoArgs(capture_slowly.ptr()); }));
+    auto* const type = reinterpret_cast<PyTypeObject*>(holder_type.ptr());
+    py::object holder = checked(run_python([&] { return type->tp_alloc(type, 0); }));
+    is_true(PyMemberDescr_Type.tp_descr_set(field.ptr(), holder.ptr(), stack.ptr()));
     return holder;
   });
 }

@@ -35,10 +35,10 @@ class Selector {
   // code, and the depths of the indirect ones as `sys._getframe` counts them, innermost first.
   py::object capture_function() const;
 
-  // Makes a function that gives a new `holder_type`, with the running frames as its `captured`.
-  // They have no code, and come from `capture_slowly()` if one of them is indirect. While
-  // `declines()` is true, it gives NotImplemented.
-  py::object holder_function(py::type holder_type, py::object declines,
+  // Makes a function that gives a blank `holder_type`, with the running frames in its slot
+  // `captured`. They have no code, and come from `capture_slowly()` if one of them is indirect.
+  // While `switches[declines]` is true, it gives NotImplemented.
+  py::object holder_function(py::type holder_type, py::dict switches, py::str declines,
                              py::object capture_slowly) const;
 
  private:

@@ -21,11 +21,8 @@ bool is_keyword(PyObject* keyword, PyObject* name) {
   return keyword == name || PyUnicode_Compare(keyword, name) == 0;
 }
 
-Py_ssize_t count_argument(PyObject* value, const char* name) {
-  if (PyLong_CheckExact(value)) {
-    if (const Py_ssize_t count = PyLong_AsSsize_t(value); count >= 0) return count;
-    PyErr_Clear();
-  }
+Py_ssize_t unusual_count(PyObject* value, const char* name) {
+  PyErr_Clear();
   if (!PyIndex_Check(value) || PyBool_Check(value)) {
     fail(PyExc_TypeError, "%s must be an int, not %s", name, Py_TYPE(value)->tp_name);
   }
@@ -33,6 +30,11 @@ Py_ssize_t count_argument(PyObject* value, const char* name) {
   if (count == -1 && PyErr_Occurred()) throw py::error_already_set();
   if (count < 0) fail(PyExc_ValueError, "%s must not be negative", name);
   return count;
+}
+
+inline Py_ssize_t count_argument(PyObject* value, const char* name) {
+  const Py_ssize_t count = PyLong_CheckExact(value) ? PyLong_AsSsize_t(value) : -1;
+  return count >= 0 ? count : unusual_count(value, name);
 }
 
 WalkRange range_arguments(PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
@@ -56,14 +58,12 @@ WalkRange range_arguments(PyObject* const* args, Py_ssize_t positional, PyObject
   return range;
 }
 
-py::object capture(PyTypeObject* type, WalkRange range) {
+FASTFRAMES_GNU(always_inline) inline py::object capture(PyTypeObject* type, WalkRange range) {
   Entries entries;
   if (!walk(range, entries)) throw py::error_already_set();
   return intern_stack(entries, type);
 }
 
-// One body, since the calls within it would be a twentieth of a capture.
-FASTFRAMES_GNU(flatten)
 PyObject* extract(PyObject*, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
   return entry_point(
       [&] { return capture(stack_type, range_arguments(args, positional, keywords)); });

@@ -56,7 +56,7 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
     compat::allow_try_incref(stack->object());
     g_stacks.add(stack);
   }
-  return checked(stack);
+  return py::reinterpret_steal<py::object>(stack->object());
 }
 
 void forget_stack(Stack* stack) {

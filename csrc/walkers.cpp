@@ -42,7 +42,8 @@ void gather_from(Entries& out, Py_ssize_t skip, Keeps keeps) {
 
 // Out of line, so that the usual walk saves no registers for its calls.
 template <typename Keeps>
-FASTFRAMES_GNU(noinline) bool gather_publicly(Entries& out, Py_ssize_t skip, Keeps keeps) {
+FASTFRAMES_GNU(noinline)
+bool gather_publicly(Entries& out, Py_ssize_t skip, Keeps keeps) {
   gather_from<FrameObjects>(out, skip, keeps);
   return !PyErr_Occurred();
 }

@@ -88,7 +88,12 @@ class Selector(metaclass=_Pybind11Type):
     def frames(self) -> Stack: ...
     def capture_function(self) -> Callable[[type[Stack], int], tuple[Any, list[int]]]: ...
     def holder_function(
-        self, holder_type: type, declines: Callable[[], object], capture: Callable[[], Stack], /
+        self,
+        holder_type: type,
+        switches: dict[str, Any],
+        declines: str,
+        capture: Callable[[], Stack],
+        /,
     ) -> Callable[..., Any]: ...
     def label_function(
         self, captures: bool, label_slowly: Callable[[Any], None], /

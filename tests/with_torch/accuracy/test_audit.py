@@ -23,7 +23,11 @@ def test_no_line_is_wrong(stage, tmp_path, hooks):
     verdicts = audit(stage, [list(AUDITS).index(stage)], tmp_path, limit)
     assert flaws(verdicts) == []
     outcomes = [verdict.outcome for verdict in verdicts if verdict.kind == "node"]
-    assert outcomes.count("right") >= 0.98 * len(outcomes) > (0 if limit else 20 if "NaN" in stage else 40)
+    assert (
+        outcomes.count("right")
+        >= 0.98 * len(outcomes)
+        > (0 if limit else 20 if "NaN" in stage else 40)
+    )
     guards = {verdict.outcome for verdict in verdicts if verdict.kind == "guard"}
     if "export" in stage or stage.startswith(("Dynamo", "AOTAutograd", "PT2E")):
         assert guards == {"none" if "loaded" in stage else "right"}  # A file stores none.

@@ -71,7 +71,7 @@ def capture_through_graphs() -> Stack:
 
 # Stands in for `format_stack`. It runs no Python code unless a graph or the engine is running.
 capture = indirect.capturing.holder_function(
-    Traceback, backward_graph.hands_down_text, capture_through_graphs
+    Traceback, *backward_graph.HANDS_DOWN_TEXT, capture_through_graphs
 )
 
 CALLED_NATIVELY = (capture_through_graphs, Traceback.__iter__)

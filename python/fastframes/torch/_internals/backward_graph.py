@@ -1,6 +1,5 @@
 """The graph of autograd's functions: its order, its saved tensors and what anomaly mode adds."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -17,8 +16,8 @@ ANOMALY_MODE = (
 
 Function = Any  # A `grad_fn`. Their classes share no base.
 
-# While this is true, `format_stack` gives the text of the node that is being traced.
-hands_down_text = functools.partial(vars(torch.fx.traceback).get, "should_preserve_node_meta")
+# While this global is true, `format_stack` gives the text of the node that is being traced.
+HANDS_DOWN_TEXT = (vars(torch.fx.traceback), "should_preserve_node_meta")
 
 
 def is_function(value: object) -> bool:
