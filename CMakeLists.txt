@@ -23,6 +23,7 @@ pybind11_add_module(
   csrc/stack.cpp
   csrc/stack_table.cpp
   csrc/text.cpp
+  csrc/timeline.cpp
   csrc/walkers.cpp
   csrc/wrapper.cpp)
 target_compile_features(_core PRIVATE cxx_std_20)

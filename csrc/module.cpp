@@ -6,6 +6,7 @@
 #include "scopes.h"
 #include "selector.h"
 #include "text.h"
+#include "timeline.h"
 #include "walkers.h"
 #include "wrapper.h"
 
@@ -32,6 +33,15 @@ py::object frame_at_offset(py::handle code, int offset) {
   return borrowed(frame_of(Entry::at(code.ptr(), offset)));
 }
 
+// For each frame of a stack, its code, or None if it holds none.
+py::list code_in(py::handle stack) {
+  py::list found;
+  for (Entry entry : checked_stack(stack)->entries()) {
+    found.insert(0, py::handle(entry.holds_code() ? entry.object : Py_None));
+  }
+  return found;
+}
+
 py::object node_text_of(py::handle stack, bool stripped) {
   Entries entries;
   drop_code(checked_stack(stack)->entries(), entries);
@@ -54,6 +64,7 @@ void define(py::module_& module) {
   module.attr("HAS_INTERPRETER_WALKER") = compat::kTestedPython;
   define_scopes(module);
   define_collector_clock(module);
+  define_timeline(module);
 
   const py::call_guard<compat::Lock> locked;
   module.def("walker", walker_name);
@@ -62,6 +73,7 @@ void define(py::module_& module) {
   module.def("set_owner_finder", set_owner_finder, locked);
   module.def("redirect", redirect, locked);
   module.def("only_if", only_if);
+  module.def("code_in", code_in, locked);
   module.def("frame_at", frame_at_offset, locked);
   module.def("node_text", node_text_of, py::arg("stack"), py::arg("stripped") = true, locked);
   module.def("node_callbacks", make_node_callbacks);

@@ -88,6 +88,8 @@ void Selector::sift_running(Keep keep) const {
   sift(running.view(), keep);
 }
 
+bool Selector::shows_file(PyObject* filename) const { return judge(filename) != kHidden; }
+
 py::object Selector::select(py::handle stack) const {
   compat::Lock lock;
   // Judging runs Python code, in which a cleanup() could release what the entries point to.

@@ -26,6 +26,8 @@ class Selector {
   // The frames of `stack` that are not hidden.
   py::object select(py::handle stack) const;
 
+  bool shows_file(PyObject* filename) const;
+
   // These two look at the running frames inside the innermost root.
   py::object frames() const;
   // Gathers them without their code. Returns false if one is indirect. The caller holds the lock.

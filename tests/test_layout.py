@@ -52,8 +52,8 @@ def test_the_folders_have_no_import_cycle():
 
 
 def test_the_tables_of_patches_hold_no_logic():
-    for name in ("tables.py", "recorder_table.py", "autograd_table.py"):
-        tree = TORCH_LAYER[SOURCE / "torch" / "_hooks" / name]
+    for path in (SOURCE / "torch" / "_hooks").glob("*table*.py"):
+        tree = TORCH_LAYER[path]
         assert nodes_of(tree, ast.FunctionDef | ast.Lambda | ast.If | ast.IfExp) == []
 
 

@@ -1,6 +1,6 @@
 """One record for what a line costs, and one way to sum such records up by line."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,13 +8,28 @@ from typing import NamedTuple
 from ._core import Frame, Stack
 from ._provenance import Provenance
 
-COMPILE_SECONDS = "compile_seconds"
-# Each measure, and its phases.
+COMPILE_SECONDS, RUN_SECONDS, DEVICE_SECONDS = "compile_seconds", "run_seconds", "device_seconds"
+ALLOCATED_BYTES, SAVED_BYTES, PEAK_BYTES = "allocated_bytes", "saved_bytes", "peak_bytes"
+
+
+class Measure(NamedTuple):
+    title: str
+    unit: str  # "seconds" or "bytes"
+    phases: tuple[str, ...]
+
+
+_OF_A_COMPILE = (
+    *("dynamo", "export", "aot_autograd", "inductor"),
+    *("codegen", "kernel_compiler", "autotuning", "backend"),
+)
+_OF_A_RUN = ("forward", "backward")
 MEASURES = {
-    COMPILE_SECONDS: (
-        *("dynamo", "export", "aot_autograd", "inductor"),
-        *("codegen", "kernel_compiler", "autotuning", "backend"),
-    ),
+    COMPILE_SECONDS: Measure("compile time", "seconds", _OF_A_COMPILE),
+    RUN_SECONDS: Measure("run time", "seconds", _OF_A_RUN),
+    DEVICE_SECONDS: Measure("device time", "seconds", _OF_A_RUN),
+    ALLOCATED_BYTES: Measure("allocated", "bytes", _OF_A_RUN),
+    SAVED_BYTES: Measure("saved for backward", "bytes", ()),
+    PEAK_BYTES: Measure("held at the peak", "bytes", _OF_A_RUN),
 }
 
 
@@ -24,6 +39,7 @@ class Cost(NamedTuple):
     where: Provenance  # With at most one stack: the lines that share a cost have a record each.
     amount: float
     callers: Stack = Stack()  # The frames outside `where`, such as the call that set off a compile.
+    is_shared: bool = False  # Whether it is a line's equal share of a fused kernel, and so an estimate.
 
 
 class Place(NamedTuple):
@@ -41,10 +57,20 @@ def place_of(where: Provenance) -> Place | None:
     return Place(where.stack[-1].filename, where.stack[-1].lineno, where.only_started)
 
 
+def shared_among(parts: Iterable[Provenance], amount: float) -> dict[Provenance, float]:
+    """Gives each line an equal share, and each way to a line an equal share of that."""
+    distinct = dict.fromkeys(parts)
+    if len(distinct) == 1:  # Bytes stay whole numbers.
+        return dict.fromkeys(distinct, amount)
+    ways = Counter(map(place_of, distinct))
+    return {where: amount / len(ways) / ways[place_of(where)] for where in distinct}
+
+
 @dataclass
 class LineCost:
     source: str = ""
-    by_phase: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    by_phase: dict[str, float] = field(default_factory=lambda: defaultdict(int))
+    is_shared: bool = False  # Whether some of it is a share of a fused kernel.
 
     @property
     def amount(self) -> float:
@@ -57,8 +83,8 @@ def by_line(
     """One measure by line, the largest first. With `callees`, a line has what it calls too."""
     if measure not in MEASURES:
         raise ValueError(f"unknown measure {measure!r}; the measures are {', '.join(MEASURES)}")
-    if phase is not None and phase not in MEASURES[measure]:
-        phases = ", ".join(MEASURES[measure]) or "none"
+    if phase is not None and phase not in MEASURES[measure].phases:
+        phases = ", ".join(MEASURES[measure].phases) or "none"
         raise ValueError(f"{measure} has no phase {phase!r}; it has {phases}")
     lines: dict[Place | None, LineCost] = defaultdict(LineCost)
     for cost in costs:
@@ -67,6 +93,7 @@ def by_line(
             for place, frame in dict(_lines_charged(cost, callees)).items():
                 line = lines[place]
                 line.by_phase[cost.phase] += cost.amount
+                line.is_shared |= cost.is_shared and place == place_of(cost.where)
                 line.source = line.source or (frame.line if frame else "")
     return dict(sorted(lines.items(), key=lambda item: -item[1].amount))
 

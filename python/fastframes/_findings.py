@@ -102,6 +102,26 @@ class CompileRecord(NamedTuple):
     costs: tuple[Cost, ...] = ()
 
 
+class Operation(NamedTuple):
+    """All the calls of one operator or kernel for the same lines."""
+
+    name: str
+    phase: str
+    where: Provenance
+    calls: int
+    seconds: float
+    device_seconds: float
+
+
+class Profile(NamedTuple):
+    """What a block has cost to run."""
+
+    costs: tuple[Cost, ...]
+    operations: tuple[Operation, ...]
+    own_seconds: float  # What folding the events took. It is in no cost.
+    remarks: tuple[str, ...]
+
+
 class Failure(NamedTuple):
     """The exception that ended a run."""
 
@@ -132,9 +152,11 @@ class Report:
     gap: str = ""  # Why some of what happened may be missing, so that no gate may pass.
     missing: list[str] = field(default_factory=list)  # What its torch could not tell, and why.
     lacks: frozenset[str] = frozenset()  # What its release, or its torch, could not record.
+    profile: Profile | None = None
 
     def costs(self) -> Iterator[Cost]:
-        return (cost for each in self.compiles for cost in each.costs)
+        for each in filter(None, [*self.compiles, self.profile]):
+            yield from each.costs
 
 
 def with_stacks(data: _Data, change: Callable[[Stack], Stack]) -> _Data:

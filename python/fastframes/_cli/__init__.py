@@ -8,7 +8,7 @@ import sys
 from .._kinds import limited_kinds
 from ._outputs import Outputs, UsageError
 
-_TAKE_A_VALUE = ("--html", "--json", "--include", "--exclude", "--fail-on")
+_TAKE_A_VALUE = ("--html", "--json", "--speedscope", "--include", "--exclude", "--fail-on")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -38,7 +38,7 @@ def _show_files(options: argparse.Namespace) -> int:
         return diff(options.files)
     from ._report import report
 
-    return report(options.files, Outputs(options.json, options.html), options.redact)
+    return report(options.files, Outputs(options.json, options.html, options.speedscope), options.redact)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -78,8 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         allow_abbrev=False,
-        usage="%(prog)s [--html FILE] [--json FILE] [--include P] [--exclude P] [--redact] "
-        "[--fail-on KINDS] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
+        usage="%(prog)s [--html FILE] [--json FILE] [--speedscope FILE] "
+        "[--include P] [--exclude P] [--redact] "
+        "[--fail-on KINDS] [--profile] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
         "Under torchrun, each rank writes FILE with .rankN before its suffix.",
@@ -95,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--json", metavar="FILE", help="write a report for `fastframes report`"
         )
+        command.add_argument("--speedscope", metavar="FILE", help="write flame graphs of all costs")
         command.add_argument(
             "--redact", action="store_true", help="leave out folders and source text"
         )
@@ -118,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         help="exit with 1 if the script succeeds with any of: "
         + ",".join(limited_kinds().values()),
     )
+    run.add_argument("--profile", action="store_true", help="measure run time and memory by line")
     run.add_argument(
         "--detect-anomaly",
         action="store_true",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._findings import Report
-from ..report import _json_format, _output
+from ..report import _json_format, _output, _speedscope
 from ..report._build import torchrun_rank
 from ..report._words import printable
 
@@ -18,9 +18,10 @@ class UsageError(Exception):
 
 
 class Outputs:
-    def __init__(self, json: str | None, html: str | None) -> None:
+    def __init__(self, json: str | None, html: str | None, speedscope: str | None) -> None:
         # Absolute, since a script may change its working folder.
-        self.json, self.html = (None if p is None else Path(p).absolute() for p in (json, html))
+        paths = [None if path is None else Path(path).absolute() for path in (json, html, speedscope)]
+        self.json, self.html, self.speedscope = paths
 
     @classmethod
     def per_rank(cls, options: argparse.Namespace) -> "Outputs":
@@ -32,11 +33,11 @@ class Outputs:
             stem, suffix = os.path.splitext(path)
             return f"{stem}.rank{rank}{suffix}"
 
-        return cls(ranked(options.json), ranked(options.html))
+        return cls(ranked(options.json), ranked(options.html), ranked(options.speedscope))
 
     def check(self, inputs: Iterable[str]) -> None:
         taken = {os.path.realpath(path) for path in inputs}
-        for path in filter(None, (self.json, self.html)):
+        for path in filter(None, (self.json, self.html, self.speedscope)):
             if os.path.realpath(path) in taken:
                 raise UsageError(f"cannot write {path}: this command also reads or writes it")
             if path.suffix == ".py":
@@ -50,9 +51,11 @@ class Outputs:
     def write(self, reports: list[Report]) -> bool:
         """Writes each file, even if another fails. Returns whether all were written."""
         written = True
-        for path in filter(None, (self.json, self.html)):
+        for path in filter(None, (self.json, self.html, self.speedscope)):
             if path is self.json:
                 text = _json_format.dumps(reports[0])
+            elif path is self.speedscope:
+                text = _speedscope.dumps(reports)
             else:
                 from ..report import _page
 

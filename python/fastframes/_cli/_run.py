@@ -49,7 +49,7 @@ def run(arguments: list[str], outputs: Outputs, options: argparse.Namespace) -> 
         hide_our_frames()
         raise
     finally:
-        session.stop_finding_nans()
+        session.stop_watching()
     return session.judge(options.fail_on) if options.fail_on else 0
 
 
@@ -68,7 +68,7 @@ class _Session:
         self._has_imported_torch = False
         self._recording: Recording | None = None
         self._open = contextlib.ExitStack()
-        self._finding: dict[int, contextlib.ExitStack] = {}  # By the thread that is watched.
+        self._watching: dict[int, contextlib.ExitStack] = {}  # By the thread that is watched.
         self._finishing = threading.RLock()
         self._process, self._is_finished = os.getpid(), False
         self._import_path = list(sys.path[0 if getattr(sys.flags, "safe_path", False) else 1 :])
@@ -79,22 +79,24 @@ class _Session:
             # Not from the package, which may be the one that is importing torch.
             import torch
 
-            from ..torch._hooks.registry import find_nans, install, record
+            from ..torch._hooks.registry import find_nans, install, profiling, record
 
             install(frame_filter=self._frame_filter)
+            self._watching[threading.get_ident()] = watching = contextlib.ExitStack()
             self._recording = self._open.enter_context(record())
+            if self._options.profile:
+                self._recording._profile = watching.enter_context(profiling(None, 0))._profile
             if self._options.detect_anomaly:
                 torch.set_anomaly_enabled(True, False)
             if self._options.find_nans:
-                self._finding[threading.get_ident()] = finding = contextlib.ExitStack()
-                finding.enter_context(find_nans())
+                watching.enter_context(find_nans())
         except Exception:  # The script's `import torch` must not fail for our sake.
-            print("fastframes: cannot record with this torch:", file=sys.stderr)
+            print("fastframes: cannot watch this run as asked:", file=sys.stderr)
             traceback.print_exc()
 
-    def stop_finding_nans(self) -> None:
-        if finding := self._finding.pop(threading.get_ident(), None):
-            finding.close()
+    def stop_watching(self) -> None:
+        if watching := self._watching.pop(threading.get_ident(), None):
+            watching.close()
 
     def fail_with(self, error: BaseException) -> None:
         # Python is about to print it, so its own `__str__` may run.

@@ -4,8 +4,8 @@ import json
 from typing import Any, TypeVar
 
 from .._core import Frame, Stack
-from .._costs import COMPILE_SECONDS, Cost
-from .._findings import CompileRecord, Failure, Finding, Report
+from .._costs import COMPILE_SECONDS, MEASURES, Cost
+from .._findings import CompileRecord, Failure, Finding, Operation, Profile, Report
 from .._kinds import KINDS
 from .._provenance import Answer, Provenance, made_at
 from .._stack import FrameFields, fields_of
@@ -15,7 +15,7 @@ from ._upgrade import FIRST_KINDS, upgraded
 FORMAT = "fastframes-report"
 VERSION = 2
 
-_MAX_SECONDS = 1e9
+_MOST = {"seconds": 1e9, "bytes": 1e24}
 _COMPILE_TEXTS = ("id", "function", "outcome", "why")
 _T = TypeVar("_T")
 
@@ -76,6 +76,27 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
     }
 
 
+def _profile_fields(profile: Profile, tables: _Tables) -> dict[str, Any]:
+    return {
+        "costs": [
+            {
+                **{"measure": cost.measure, "phase": cost.phase, "stack": tables.first(cost.where)},
+                **{"amount": cost.amount, "shared": cost.is_shared},
+            }
+            for cost in profile.costs
+        ],
+        "operations": [
+            {
+                **{key: value for key, value in each._asdict().items() if key != "where"},
+                "stacks": list(map(tables.number, each.where.stacks)),
+            }
+            for each in profile.operations
+        ],
+        "own_seconds": profile.own_seconds,
+        "remarks": profile.remarks,
+    }
+
+
 def document_of(report: Report) -> dict[str, Any]:
     tables, failure = _Tables(), report.failure
     more_kinds = KINDS.keys() - FIRST_KINDS
@@ -94,6 +115,7 @@ def document_of(report: Report) -> dict[str, Any]:
         "failure": failure and {**failure._asdict(), "stack": tables.number(failure.stack)},
         "compiles": [_compile_fields(each, tables) for each in report.compiles],
         "findings": [_finding_fields(each, tables) for each in report.findings],
+        **({"profile": _profile_fields(report.profile, tables)} if report.profile else {}),
         **tables.as_fields(),
         "sources": report.sources,
     }
@@ -164,10 +186,37 @@ def _strings(value: object) -> list[str]:
     return [expect(item, str) for item in expect(value, list)]
 
 
-def _seconds(time: dict[str, Any]) -> float:
-    if not 0 <= time["seconds"] < _MAX_SECONDS:
-        raise ValueError(f"{time['seconds']!r} is no number of seconds")
-    return float(time["seconds"])
+def _amount(item: dict[str, Any], key: str, unit: str = "seconds") -> float:
+    if not 0 <= item[key] < _MOST[unit]:
+        raise ValueError(f"{item[key]!r} is no number of {unit}")
+    return float(item[key])
+
+
+def _read_profile(fields: dict[str, Any], stacks: list[Stack]) -> Profile:
+    costs = (
+        Cost(
+            item["measure"],
+            expect(item["phase"], str),
+            made_at(_pick(stacks, item["stack"])),
+            _amount(item, "amount", MEASURES[item["measure"]].unit),
+            is_shared=expect(item["shared"], bool),
+        )
+        for item in _dicts(fields["costs"])
+        if expect(item["measure"], str) in MEASURES  # A later release may add some.
+    )
+    operations = (
+        Operation(
+            expect(item["name"], str),
+            expect(item["phase"], str),
+            made_at(*(_pick(stacks, number) for number in expect(item["stacks"], list))),
+            expect(item["calls"], int),
+            _amount(item, "seconds"),
+            _amount(item, "device_seconds"),
+        )
+        for item in _dicts(fields["operations"])
+    )
+    remarks = tuple(_strings(fields["remarks"]))
+    return Profile(tuple(costs), tuple(operations), _amount(fields, "own_seconds"), remarks)
 
 
 def _read_frame(fields: list[Any]) -> Frame:
@@ -199,7 +248,7 @@ def _read(document: dict[str, Any]) -> Report:
             Finding("recompile", expect(r["name"], str), where(r)) for r in _dicts(item["reasons"])
         )
         costs = (
-            Cost(COMPILE_SECONDS, expect(t["phase"], str), where(t), _seconds(t), stack(item))
+            Cost(COMPILE_SECONDS, expect(t["phase"], str), where(t), _amount(t, "seconds"), stack(item))
             for t in _dicts(item["times"])
         )
         return CompileRecord(
@@ -237,5 +286,6 @@ def _read(document: dict[str, Any]) -> Report:
             for filename, lines in expect(document["sources"], dict).items()
         },
         failure=None if document["failure"] is None else failure(expect(document["failure"], dict)),
+        profile=None if document["profile"] is None else _read_profile(expect(document["profile"], dict), stacks),
         rank=None if document["rank"] is None else expect(document["rank"], int),
     )

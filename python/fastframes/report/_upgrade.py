@@ -21,7 +21,7 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
     }
     findings = [{**of_a_finding, **each} for each in document["findings"]]
     defaults = {"compiles": [], "starting_lines": [], "gap": "", "missing": [], "more_kinds": []}
-    whole = {**defaults, **document, "findings": findings}
+    whole = {**defaults, "profile": None, **document, "findings": findings}
     # Not by its number: an earlier release kept no mark when it saved version 1 as version 2.
     is_version_1 = not whole["compiles"] and any(map(_is_dynamos, findings))
     return {"lacks": [COMPILES, CALL_SITES, "eager"] if is_version_1 else [], **whole}

@@ -45,6 +45,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def quantity(amount: float, unit: str) -> str:
+    """An amount of seconds or bytes, with three digits or so."""
+    steps = ((1, "s"), (1e-3, "ms"), (1e-6, "us"))
+    if unit == "bytes":
+        steps = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))  # type: ignore[assignment]
+    size, name = next((step for step in steps if abs(amount) >= step[0]), steps[-1])
+    scaled = amount / size
+    digits = 0 if name == "B" or abs(scaled) >= 100 else 1 if abs(scaled) >= 10 else 2
+    return f"{scaled:,.{digits}f} {name}"
+
+
 def at_most(items: list[str]) -> list[str]:
     hidden = len(items) - _MAX_ITEMS
     return items if hidden <= 1 else [*items[:_MAX_ITEMS], f"and {hidden:,} more"]

@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
 
 from .._findings import Compile, Kernel
 from ._explain import explain
-from ._hooks.registry import enabled, find_nans, install, record, status, uninstall
+from ._hooks.registry import enabled, find_nans, install, profile, record, status, uninstall
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
 from ._origins import Origin, nodes_without_stack, origins, stack_of, stacks_of
 from ._recorder.recording import Recording
@@ -32,6 +32,7 @@ __all__ = [
     "install",
     "nodes_without_stack",
     "origins",
+    "profile",
     "record",
     "redact",
     "stack_of",

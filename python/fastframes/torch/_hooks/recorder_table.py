@@ -176,7 +176,7 @@ _TIMED: dict[str, Callback] = {
     "torch._inductor.cpu_vec_isa:VecISA.check_build": timing.phase("kernel_compiler"),
     "torch.fx.interpreter:Interpreter.run_node": timing.before_node,
 }
-_TUNING = (
+TUNING = (
     f"{_AUTOTUNER}.autotune_to_one_config",
     f"{_AUTOTUNER}.coordinate_descent_tuning",
     f"{_MULTI_KERNEL}.benchmark_sub_kernels",
@@ -243,14 +243,14 @@ _TIMES = (
     ),
     Part(
         (
-            *(Patch(at, before=kernel_times.before_tuning_in_compile, **_RESUME) for at in _TUNING),
+            *(Patch(at, before=kernel_times.before_tuning_in_compile, **_RESUME) for at in TUNING),
             *(
                 Patch(
                     at,
                     before=kernel_times.before_tuning_in_call,
                     after=kernel_times.after_tuning_in_call,
                 )
-                for at in _TUNING
+                for at in TUNING
             ),
         ),
         gives="the time of autotuning",

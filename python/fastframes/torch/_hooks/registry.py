@@ -11,6 +11,7 @@ from types import ModuleType
 import torch
 
 from ... import _on_import
+from ..._core import extract
 from ..._filter import FrameFilter, checked_filter
 from .. import _faults, _settings
 from .._autograd import tracebacks
@@ -18,6 +19,7 @@ from .._internals import dynamo
 from .._locks import fork_safe_lock
 from .._nans import compiled, finder
 from .._nodes import fx_tracers
+from .._profiling.profiler import Profiler
 from .._recorder import clock
 from .._recorder.journal import Pages, journal
 from .._recorder.recording import Recording
@@ -25,7 +27,7 @@ from . import patching
 from .loading import LoadedHook
 from .tables import TABLES
 
-_ONLY_FOR_BLOCKS = ("nans", "recorder")
+_ONLY_FOR_BLOCKS = ("nans", "profiler", "recorder")
 HOOKS = tuple(name for name in TABLES if name not in _ONLY_FOR_BLOCKS)
 # What `install()` turns on.
 _USUAL = tuple(name for name in HOOKS if not TABLES[name].core.is_too_new)
@@ -105,6 +107,26 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
             raise
 
 
+def profile(*, frame_filter: FrameFilter | None = None) -> contextlib.AbstractContextManager[Recording]:
+    """Like `record`, and also measure what each line costs to run: see `Recording.by_line`.
+
+    It times its own thread, and the backward passes that this starts. It raises a RuntimeError if
+    another profiler is in the way.
+    """
+    return profiling(frame_filter, outer_frames=len(extract(1)))
+
+
+@contextlib.contextmanager
+def profiling(frame_filter: FrameFilter | None, outer_frames: int) -> Iterator[Recording]:
+    with record(frame_filter=frame_filter) as recording, _holding(_Claim(("profiler",))):
+        if why := _loaded["profiler"].why_unavailable:
+            raise RuntimeError(f"cannot profile: {why}")
+        profiler = Profiler(_settings.frame_filter, outer_frames)
+        recording._profile = profiler.result
+        with profiler.running():
+            yield recording
+
+
 @contextlib.contextmanager
 def find_nans() -> Iterator[None]:
     """Raise a FloatingPointError when a NaN escapes in the block, with the line that made it.
@@ -125,7 +147,8 @@ def status() -> dict[str, str]:
 
     For each part of an active hook that this torch cannot support, ", without " and that part
     follow. After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
-    "recorder" is listed while a recording is open, and "nans" under `find_nans`, or after a fault.
+    "recorder" is listed while a recording is open, as are "profiler" and "nans" in their
+    blocks, and each of them after a fault.
     """
     with _lock:
         statuses = {hook: _status_of(hook) for hook in TABLES}

@@ -1,4 +1,4 @@
-"""The patches that each hook makes in torch. Two hooks have files of their own."""
+"""The patches that each hook makes in torch. Some have files of their own."""
 
 from .._downstream import builds, codegen, compile_errors, compiled, kernel_errors, packages, skips
 from .._downstream import onnx as onnx_export
@@ -38,7 +38,7 @@ from .._nodes import (
 from .._recompiles import versions
 from .._saving import folder, pickling
 from .._stacks import derivatives, float_guards, input_guards, node_text, shape_env, stand_ins
-from . import autograd_table, recorder_table
+from . import autograd_table, profiler_table, recorder_table
 from .loading import Hook, Part
 from .patching import Patch
 from .targets import (
@@ -389,5 +389,6 @@ TABLES = {
     "onnx": Hook(_ONNX),
     "autograd": autograd_table.AUTOGRAD,
     "nans": autograd_table.NANS,
+    "profiler": profiler_table.PROFILER,
     "recorder": recorder_table.RECORDER,
 }

@@ -35,6 +35,7 @@ BODIES = (
     ),
 )
 RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope", "self.root_tx"),)
+OWN_CODE = (assume("torch._dynamo.convert_frame", "orig_code_map[out_code] = "),)
 RECORDING = (
     assume("torch._dynamo.exc:RestartAnalysis"),
     assume("torch._dynamo.symbolic_convert:InstructionTranslatorBase", "one_graph", "should_exit"),
@@ -97,6 +98,14 @@ def calls_graph(callees: Sequence[Frame]) -> bool:
         return False
     # `torch.compiler.disable` has the same wrapper, around a function of the user's.
     return any(each.filename.startswith(_RUNS_COMPILED) for each in callees[1:])
+
+
+def has_no_true_line(code: CodeType | None, frame: Frame, callees: Sequence[Frame]) -> bool:
+    """Whether a frame is Dynamo's own code, as it calls its graph or goes on after a break."""
+    originals = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", ())
+    if code is None or code not in originals:
+        return False
+    return frame.lineno == code.co_firstlineno or any(is_resumed(each.name) for each in callees)
 
 
 def is_resumed(name: str) -> bool:

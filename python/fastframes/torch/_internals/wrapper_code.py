@@ -19,6 +19,7 @@ TEXT = (
 
 _KERNEL_DEFINITION = re.compile(r"^(\w+) = async_compile\.", re.MULTILINE)
 _LIBRARY_CALL = re.compile(r"^ +(?:\w+ = )?((?:extern_kernels|torch\.ops)\.[\w.]+)\(", re.MULTILINE)
+_BUFFER = re.compile(r"\b\w*buf\d+\b")
 _LAUNCH = re.compile(r"cpp_|triton_|multi_kernel_|extern_kernels\.|torch\.ops\.")
 _ENDS_AN_OPERATION = re.compile(r"def |return |partition\d+_args = ")
 # Inductor's own names for some variants of an operator.
@@ -70,6 +71,42 @@ def checks_a_result(statement: str) -> bool:
 def launches(statement: str) -> bool:
     """Whether it calls a generated kernel or a library's."""
     return bool(_LAUNCH.match(function_called_by(statement)))
+
+
+def generated_kernel_in(statement: str) -> str:
+    is_own = launches(statement) and not _LIBRARY_CALL.match(f" {statement}")
+    return function_called_by(statement) if is_own else ""
+
+
+def does_work(statement: str) -> bool:
+    """Whether it is more than a check, a new name or a release, which follow on any operation."""
+    return "(" in statement and not statement.startswith(("assert", "del ", "return ", "#"))
+
+
+def statements_by_line(compiled: Any) -> dict[int, str]:
+    return dict(enumerate(map(str.strip, (compiled.source_code or "").split("\n")), start=1))
+
+
+def fillers_of_buffers(statements: dict[int, str]) -> dict[int, tuple[str, str]]:
+    """By the line of each allocation: the first launch to write to that memory, and the last."""
+    fillers: dict[int, tuple[str, str]] = {}
+    allocations: dict[str, int] = {}  # By each name of the memory.
+    unfilled: set[str] = set()
+    for lineno, statement in statements.items():
+        target, _, value = statement.partition(" = ")
+        names = [name for name in _BUFFER.findall(value or statement) if name in allocations]
+        if value.startswith("empty_strided"):
+            allocations[target] = lineno
+            unfilled.add(target)
+        elif names and statement.endswith(("# reuse", "# alias")):
+            allocations[target] = allocations[names[0]]
+            unfilled.add(target)
+        elif launches(statement):
+            for name in unfilled.intersection(_BUFFER.findall(statement)):
+                first, _ = fillers.get(allocations[name], (statement, ""))
+                fillers[allocations[name]] = first, statement
+                unfilled.remove(name)
+    return fillers
 
 
 def checks_for_nans(statement: str) -> bool:

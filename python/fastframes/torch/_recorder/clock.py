@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ..._core import Frame, Stack, collection_seconds, time_collection
-from ..._costs import COMPILE_SECONDS, Cost, place_of
+from ..._costs import COMPILE_SECONDS, Cost, shared_among
 from ..._provenance import NO_KNOWN_LINE, Provenance, made_at
 from .._stacks.node_text import read
 
@@ -109,10 +109,9 @@ class Clock:
         totals: dict[tuple[str, Provenance], float] = collections.defaultdict(float)
         for (phase, subject), seconds in self._accounts().items():
             # The lines of a fused node or a kernel share its time, and so do the ways to each.
-            parts = dict.fromkeys(_lines_of(subject) or [NO_KNOWN_LINE])
-            ways = collections.Counter(map(place_of, parts))
-            for where in parts:
-                totals[phase, where] += seconds / len(ways) / ways[place_of(where)]
+            shares = shared_among(_lines_of(subject) or [NO_KNOWN_LINE], seconds)
+            for where, share in shares.items():
+                totals[phase, where] += share
         return tuple(
             Cost(COMPILE_SECONDS, *key, time, callers) for key, time in totals.items() if time > 0
         )

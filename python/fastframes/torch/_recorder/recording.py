@@ -2,11 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from ... import _costs
-from ..._findings import Compile, CompileRecord, Failure, Finding, Kernel, Origin, Report
+from ..._findings import Compile, CompileRecord, Failure, Finding, Kernel, Origin, Profile, Report
 from ..._kinds import KINDS, POSITIONAL_LIMITS
 from .. import _faults
 from .._origins import as_origins
@@ -22,6 +22,7 @@ class Recording:
     def __init__(self) -> None:
         self._pages = Pages()
         self._failure: Failure | None = None
+        self._profile: Callable[[], Profile | None] = lambda: None
 
     @property
     def origins(self) -> list[Origin]:
@@ -62,10 +63,13 @@ class Recording:
     ) -> dict[tuple[str, int], float]:
         """The amount of a measure, such as "compile_seconds", for each line, the largest first.
 
+        Only a recording from `profile` has the others: "run_seconds", "device_seconds",
+        "allocated_bytes", "saved_bytes" and "peak_bytes".
+
         `phase` keeps only that phase. With `callees`, a line also has the cost of all that it
         calls, counted once.
         """
-        costs = (cost for each in self._records() for cost in each.costs)
+        costs = Report("", [], compiles=self._records(), profile=self._profile()).costs()
         lines = _costs.by_line(costs, measure, phase=phase, callees=callees).items()
         return {
             (place.filename, place.lineno or 0): line.amount
@@ -138,6 +142,12 @@ class Recording:
 
         _output.write_whole(path, _page.render([self._report(redact)]))
 
+    def save_speedscope(self, path: str | os.PathLike[str], *, redact: bool = False) -> None:
+        """Write each measure as a flame graph, in speedscope's format."""
+        from ...report import _output, _speedscope
+
+        _output.write_whole(path, _speedscope.dumps([self._report(redact)]))
+
     def _repr_html_(self) -> str:
         from ...report import _page
 
@@ -182,6 +192,7 @@ class Recording:
             gap=self._pages.gap,
             missing=list(self._pages.missing),
             lacks=frozenset(self._pages.lacks),
+            profile=self._profile(),
         )
 
     def _report(self, redact: bool) -> Report:

@@ -1,0 +1,57 @@
+"""Flame graphs in speedscope's format: one for each measure that a report has."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from .._costs import MEASURES, Cost
+from .._findings import Report
+from ._ranks import labels_of
+
+
+def dumps(reports: list[Report]) -> str:
+    frames: dict[tuple[str, str, int | None], int] = {}
+    profiles = []
+    for label, report in zip(labels_of(reports), reports, strict=True):
+        weights: dict[str, dict[tuple[int, ...], float]] = defaultdict(lambda: defaultdict(float))
+        for cost in report.costs():
+            path = tuple(frames.setdefault(each, len(frames)) for each in _frames_of(cost))
+            weights[cost.measure][path] += cost.amount
+        suffix = f", {label}" * (len(reports) > 1)
+        profiles += [_profile(name, suffix, weights[name]) for name in MEASURES if weights[name]]
+    document = {
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "name": reports[0].title,
+        "exporter": "fastframes",
+        "shared": {"frames": [_frame_fields(*frame) for frame in frames]},
+        "profiles": profiles,
+    }
+    return json.dumps(document, separators=(",", ":")) + "\n"
+
+
+def _frames_of(cost: Cost) -> list[tuple[str, str, int | None]]:
+    """The phase is the root, so that forward and backward stand side by side."""
+    stack = [*cost.callers, *cost.where.stack] if cost.where.makers else list(cost.callers)
+    return [
+        *([(cost.phase, "", None)] if cost.phase else []),
+        *((f"{f.name}:{f.lineno}  {f.line}".rstrip(), f.filename, f.lineno) for f in stack),
+        *([] if cost.where.makers else [("no line", "", None)]),
+    ]
+
+
+def _frame_fields(name: str, filename: str, lineno: int | None) -> dict[str, Any]:
+    fields = {"name": name, "file": filename, "line": lineno}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _profile(measure: str, suffix: str, weights: dict[tuple[int, ...], float]) -> dict[str, Any]:
+    paths = sorted(weights)
+    return {
+        "type": "sampled",
+        "name": measure + suffix,
+        "unit": MEASURES[measure].unit,
+        "startValue": 0,
+        "endValue": sum(weights.values()),
+        "samples": paths,
+        "weights": [weights[path] for path in paths],
+    }
