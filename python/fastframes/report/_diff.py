@@ -9,9 +9,10 @@ from .._addresses import without_addresses
 from .._findings import CALL_SITES, Finding, Report, without_new_value
 from .._kinds import KINDS, limited_kinds
 from .._redaction import Redactor
+from . import _profiles
 from ._moves import Moves
 from ._upgrade import FIRST_KINDS
-from ._words import counted, listing, printable
+from ._words import aligned, clipped, counted, listing, printable, where
 
 # A compile's id and a symbol's number, which differ between any two runs.
 _NUMBERING = re.compile(r"^\S+/\d+: |(?<=\b[su])\d+")
@@ -66,7 +67,7 @@ class Diff:
                 yield f"The {which} report may lack items: {report.gap}"
             if report.failure:
                 yield f"The {which} run ended with {report.failure.type}, perhaps early."
-            elif not report.findings:
+            elif not report.findings and not report.profile:
                 yield f"The {which} run traced and compiled nothing."
         for kind, _, new, gone in self._changes:
             for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
@@ -74,6 +75,10 @@ class Diff:
                     yield ""
                     yield f"{title}: {counted(len(found), KINDS[kind].noun)}"
                     yield from listing(found, report)
+        if self._old.profile and self._new.profile:
+            for heading, rows in _profiles.changes(self._old, self._new, self._place_today):
+                yield from ("", heading)
+                yield from aligned([(where(r.place), *r.cells, clipped(r.source)) for r in rows])
 
     def _change_of(self, kind: str) -> Change:
         gone, new = _of_kind(self._old, kind, self._new), _of_kind(self._new, kind, self._old)

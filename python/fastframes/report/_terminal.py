@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from .._core import Frame
-from .._costs import COMPILE_SECONDS, LineCost, Place, by_line, place_of
-from .._findings import Report
+from .._costs import COMPILE_SECONDS, RUN_SECONDS, LineCost, Place, by_line, place_of
+from .._findings import Profile, Report
 from .._kinds import KINDS
 from .._provenance import made_at
+from . import _profiles
 from ._lines import Line, findings_by_line
 from ._printer import Printer
 from ._ranks import differences, labels_of
-from ._words import REASON_WIDTH, at_most, clipped, counted, headline_of, location, reason, where
+from ._words import REASON_WIDTH, at_most, clipped, counted, headline_of, location, quantity, reason, where
 
 _MAX_LINES = 20
 _MAX_RANKED_LINES = 8
@@ -38,6 +39,8 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
         printer.say(f"It is without {part}", "yellow")
     for problem in (name for name, kind in KINDS.items() if kind.is_problem):
         _print_problems(printer, report, lines, problem)
+    if report.profile:
+        _print_profile(printer, report, report.profile)
     about_sizes = tuple(name for name, kind in KINDS.items() if kind.constrains_sizes)
     _print_counts(printer, lines, "Lines that constrain sizes", about_sizes, _MAX_LINES)
     _print_times(printer, by_line(report.costs(), COMPILE_SECONDS))
@@ -55,7 +58,8 @@ def _totals(report: Report) -> str:
     seconds = sum(cost.amount for each in report.compiles for cost in each.costs)
     compiles = [f"{counted(len(report.compiles), 'compile')} in {seconds:.2f} s"]
     counts = _counts(Counter(finding.kind for finding in report.findings), KINDS)
-    return ", ".join(filter(None, [*compiles[: bool(report.compiles)], counts]))
+    ran = report.profile and f"ran for {quantity(_profiles.totals(report)[RUN_SECONDS], 'seconds')}"
+    return ", ".join(filter(None, [ran, *compiles[: bool(report.compiles)], counts]))
 
 
 def _counts(counts: Counter[str], kinds: Iterable[str]) -> str:
@@ -85,6 +89,27 @@ def _print_problems(printer: Printer, report: Report, lines: Lines, kind: str) -
         reasons = dict.fromkeys(reason(finding, report) for finding in line.findings[kind])
         for text in at_most(list(reasons)):
             printer.say(f"      {text}")
+
+
+def _print_profile(printer: Printer, report: Report, profile: Profile) -> None:
+    on_device = " on the device" * (_profiles.time_measure(report) != RUN_SECONDS)
+    is_shared = False
+    for callees, which in ((False, "each line alone"), (True, "through calls")):
+        table = _profiles.Table(report, callees)
+        if rows := table.rows():
+            _print_rows(printer, f"Time{on_device} and memory, {which}", table.header, rows)
+            is_shared |= any(_profiles.SHARED in cell for row in rows for cell in row.cells)
+    if is_shared:
+        printer.say(f"  {_profiles.SHARED} is an estimate: the lines of a fused kernel share equally.")
+    for remark in profile.remarks:
+        printer.say(remark, "yellow")
+
+
+def _print_rows(
+    printer: Printer, title: str, header: tuple[str, ...], rows: list[_profiles.Row]
+) -> None:
+    cells = ((where(row.place), *row.cells, clipped(row.source)) for row in rows)
+    printer.table(title, [("", *header, ""), *cells], ("cyan", *[""] * len(header), "dim"))
 
 
 def _print_times(printer: Printer, lines: dict[Place | None, LineCost]) -> None:
@@ -144,6 +169,8 @@ def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
             for index, item in enumerate(at_most(items))
         ]
         printer.table(_heading(frame), rows, ("cyan", ""))
+    if all(report.profile for report in reports) and (spread := _profiles.spread(reports)):
+        _print_rows(printer, "Lines whose times differ most", tuple(labels_of(reports)), spread)
     if len(found) > _MAX_DIFFERENCES:
         printer.say()
         printer.say(f"The page from --html shows the other {len(found) - _MAX_DIFFERENCES:,}.")

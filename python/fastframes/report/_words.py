@@ -56,6 +56,11 @@ def quantity(amount: float, unit: str) -> str:
     return f"{scaled:,.{digits}f} {name}"
 
 
+def aligned(rows: list[tuple[str, ...]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def at_most(items: list[str]) -> list[str]:
     hidden = len(items) - _MAX_ITEMS
     return items if hidden <= 1 else [*items[:_MAX_ITEMS], f"and {hidden:,} more"]

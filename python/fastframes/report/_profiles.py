@@ -1,0 +1,131 @@
+"""A profile as rows of text: its table of lines, and how it differs from others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .. import _costs
+from .._core import Frame
+from .._costs import MEASURES, LineCost, Place, by_line
+from .._findings import Report
+from ._words import quantity
+
+_MOST_BY_TIME, _MOST_BY_MEMORY, _MOST_DIFFERENCES = 8, 2, 8
+SHARED = "~"
+
+Lines = dict[Place | None, LineCost]
+
+
+class Row(NamedTuple):
+    place: Place | None
+    cells: tuple[str, ...]
+    source: str
+
+
+def time_measure(*reports: Report) -> str:
+    """Where a device works, the host's time mostly shows where it waits."""
+    measures = ({cost.measure for cost in report.costs()} for report in reports)
+    has_device = all(_costs.DEVICE_SECONDS in each for each in measures)
+    return _costs.DEVICE_SECONDS if has_device else _costs.RUN_SECONDS
+
+
+class Table:
+    """Forward time, backward time and memory, for the lines with the most of them."""
+
+    def __init__(self, report: Report, callees: bool) -> None:
+        self._time = time_measure(report)
+        self._others = [_costs.SAVED_BYTES, _costs.PEAK_BYTES]
+        self.header = ("forward", "backward", "saved", "at peak")
+        if self._time == _costs.DEVICE_SECONDS:
+            self._others.insert(0, _costs.RUN_SECONDS)
+            self.header = (*self.header[:2], "host", *self.header[2:])
+        costs = list(report.costs())
+        self._lines = {m: by_line(costs, m, callees=callees) for m in (self._time, *self._others)}
+        callers = {
+            Place(frame.filename, frame.lineno, False)
+            for cost in costs
+            if cost.measure != _costs.COMPILE_SECONDS
+            for frame in cost.where.stack[:-1]
+        }
+        self._is_listed: Callable[[Place | None], bool] = (
+            callers.__contains__ if callees else lambda place: True
+        )
+
+    def rows(self) -> list[Row]:
+        places: dict[Place | None, None] = {}
+        for measure, lines in self._lines.items():
+            most = _MOST_BY_TIME if measure == self._time else _MOST_BY_MEMORY
+            places |= dict.fromkeys(list(filter(self._is_listed, lines))[:most])
+        return list(map(self._row, places))
+
+    def _row(self, place: Place | None) -> Row:
+        lines = {measure: each.get(place, LineCost()) for measure, each in self._lines.items()}
+        time = lines[self._time]
+        cells = [_cell(time.by_phase[p], "seconds", time) for p in MEASURES[self._time].phases]
+        cells += [_cell(lines[m].amount, MEASURES[m].unit, lines[m]) for m in self._others]
+        return Row(place, tuple(cells), max(line.source for line in lines.values()))
+
+
+def _cell(amount: float, unit: str, line: LineCost) -> str:
+    return SHARED * line.is_shared + quantity(amount, unit) if amount else ""
+
+
+def totals(report: Report) -> dict[str, float]:
+    amounts: dict[str, float] = defaultdict(float)
+    for cost in report.costs():
+        amounts[cost.measure] += cost.amount
+    return amounts
+
+
+def changes(
+    old: Report, new: Report, place_today: Callable[[Frame], tuple[str, int | None] | None]
+) -> Iterator[tuple[str, list[Row]]]:
+    """For each measure, a heading with its totals, and the lines at which it has changed most."""
+    for measure in (time_measure(old, new), _costs.SAVED_BYTES, _costs.PEAK_BYTES):
+        title, unit, _ = MEASURES[measure]
+        pairs: dict[tuple[Place | None, bool], list[LineCost]] = defaultdict(
+            lambda: [LineCost(), LineCost()]
+        )
+        for place, line in by_line(old.costs(), measure).items():
+            today = place and place_today(Frame(place.filename, place.lineno, "", line=""))
+            key = (Place(*today, False), False) if today else (place, place is not None)
+            pairs[key][0] = line
+        for place, line in by_line(new.costs(), measure).items():
+            pairs[place, False][1] = line
+        rows = []
+        for (place, is_gone), (before, after) in _most_different(pairs):
+            change = after.amount - before.amount
+            cells = (
+                "+" * (change > 0) + quantity(change, unit),
+                f"{_cell(before.amount, unit, before) or 0} -> {_cell(after.amount, unit, after) or 0}",
+            )
+            rows.append(Row(place, cells, "(gone) " * is_gone + (after.source or before.source)))
+        if rows:
+            amounts = " -> ".join(quantity(totals(each)[measure], unit) for each in (old, new))
+            yield f"{title.capitalize()}: {amounts}", rows
+
+
+def spread(reports: list[Report]) -> list[Row]:
+    """The lines at which the ranks' times differ most, with a cell for each rank."""
+    measure = time_measure(*reports)
+    by_rank = [by_line(report.costs(), measure) for report in reports]
+    places = dict.fromkeys(place for lines in by_rank for place in lines)
+    sides = {(place, False): [each.get(place, LineCost()) for each in by_rank] for place in places}
+    return [
+        Row(
+            place,
+            tuple(_cell(line.amount, "seconds", line) or "0" for line in lines),
+            max(line.source for line in lines),
+        )
+        for (place, _), lines in _most_different(sides)
+    ]
+
+
+def _most_different(
+    sides: dict[tuple[Place | None, bool], list[LineCost]],
+) -> list[tuple[tuple[Place | None, bool], list[LineCost]]]:
+    def difference(lines: list[LineCost]) -> float:
+        return max(line.amount for line in lines) - min(line.amount for line in lines)
+
+    ranked = sorted(sides.items(), key=lambda item: -difference(item[1]))
+    return [item for item in ranked[:_MOST_DIFFERENCES] if difference(item[1])]
