@@ -39,7 +39,9 @@ class Cost(NamedTuple):
     where: Provenance  # With at most one stack: the lines that share a cost have a record each.
     amount: float
     callers: Stack = Stack()  # The frames outside `where`, such as the call that set off a compile.
-    is_shared: bool = False  # Whether it is a line's equal share of a fused kernel, and so an estimate.
+    is_shared: bool = (
+        False  # Whether it is a line's equal share of a fused kernel, and so an estimate.
+    )
 
 
 class Place(NamedTuple):

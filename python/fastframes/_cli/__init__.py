@@ -38,7 +38,9 @@ def _show_files(options: argparse.Namespace) -> int:
         return diff(options.files)
     from ._report import report
 
-    return report(options.files, Outputs(options.json, options.html, options.speedscope), options.redact)
+    return report(
+        options.files, Outputs(options.json, options.html, options.speedscope), options.redact
+    )
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -79,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--speedscope FILE] "
-        "[--include P] [--exclude P] [--redact] "
-        "[--fail-on KINDS] [--profile] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
+        "[--include P] [--exclude P] [--redact] [--fail-on KINDS] "
+        "[--profile] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
         "Under torchrun, each rank writes FILE with .rankN before its suffix.",

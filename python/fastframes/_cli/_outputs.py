@@ -20,7 +20,9 @@ class UsageError(Exception):
 class Outputs:
     def __init__(self, json: str | None, html: str | None, speedscope: str | None) -> None:
         # Absolute, since a script may change its working folder.
-        paths = [None if path is None else Path(path).absolute() for path in (json, html, speedscope)]
+        paths = [
+            None if path is None else Path(path).absolute() for path in (json, html, speedscope)
+        ]
         self.json, self.html, self.speedscope = paths
 
     @classmethod

@@ -80,8 +80,11 @@ def _profile_fields(profile: Profile, tables: _Tables) -> dict[str, Any]:
     return {
         "costs": [
             {
-                **{"measure": cost.measure, "phase": cost.phase, "stack": tables.first(cost.where)},
-                **{"amount": cost.amount, "shared": cost.is_shared},
+                "measure": cost.measure,
+                "phase": cost.phase,
+                "stack": tables.first(cost.where),
+                "amount": cost.amount,
+                "shared": cost.is_shared,
             }
             for cost in profile.costs
         ],
@@ -248,7 +251,13 @@ def _read(document: dict[str, Any]) -> Report:
             Finding("recompile", expect(r["name"], str), where(r)) for r in _dicts(item["reasons"])
         )
         costs = (
-            Cost(COMPILE_SECONDS, expect(t["phase"], str), where(t), _amount(t, "seconds"), stack(item))
+            Cost(
+                COMPILE_SECONDS,
+                expect(t["phase"], str),
+                where(t),
+                _amount(t, "seconds"),
+                stack(item),
+            )
             for t in _dicts(item["times"])
         )
         return CompileRecord(
@@ -286,6 +295,8 @@ def _read(document: dict[str, Any]) -> Report:
             for filename, lines in expect(document["sources"], dict).items()
         },
         failure=None if document["failure"] is None else failure(expect(document["failure"], dict)),
-        profile=None if document["profile"] is None else _read_profile(expect(document["profile"], dict), stacks),
+        profile=None
+        if document["profile"] is None
+        else _read_profile(expect(document["profile"], dict), stacks),
         rank=None if document["rank"] is None else expect(document["rank"], int),
     )

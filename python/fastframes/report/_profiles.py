@@ -35,7 +35,7 @@ class Table:
     def __init__(self, report: Report, callees: bool) -> None:
         self._time = time_measure(report)
         self._others = [_costs.SAVED_BYTES, _costs.PEAK_BYTES]
-        self.header = ("forward", "backward", "saved", "at peak")
+        self.header: tuple[str, ...] = ("forward", "backward", "saved", "at peak")
         if self._time == _costs.DEVICE_SECONDS:
             self._others.insert(0, _costs.RUN_SECONDS)
             self.header = (*self.header[:2], "host", *self.header[2:])
@@ -95,10 +95,8 @@ def changes(
         rows = []
         for (place, is_gone), (before, after) in _most_different(pairs):
             change = after.amount - before.amount
-            cells = (
-                "+" * (change > 0) + quantity(change, unit),
-                f"{_cell(before.amount, unit, before) or 0} -> {_cell(after.amount, unit, after) or 0}",
-            )
+            both = " -> ".join(_cell(each.amount, unit, each) or "0" for each in (before, after))
+            cells = ("+" * (change > 0) + quantity(change, unit), both)
             rows.append(Row(place, cells, "(gone) " * is_gone + (after.source or before.source)))
         if rows:
             amounts = " -> ".join(quantity(totals(each)[measure], unit) for each in (old, new))

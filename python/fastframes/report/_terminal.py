@@ -13,7 +13,17 @@ from . import _profiles
 from ._lines import Line, findings_by_line
 from ._printer import Printer
 from ._ranks import differences, labels_of
-from ._words import REASON_WIDTH, at_most, clipped, counted, headline_of, location, quantity, reason, where
+from ._words import (
+    REASON_WIDTH,
+    at_most,
+    clipped,
+    counted,
+    headline_of,
+    location,
+    quantity,
+    reason,
+    where,
+)
 
 _MAX_LINES = 20
 _MAX_RANKED_LINES = 8
@@ -100,7 +110,9 @@ def _print_profile(printer: Printer, report: Report, profile: Profile) -> None:
             _print_rows(printer, f"Time{on_device} and memory, {which}", table.header, rows)
             is_shared |= any(_profiles.SHARED in cell for row in rows for cell in row.cells)
     if is_shared:
-        printer.say(f"  {_profiles.SHARED} is an estimate: the lines of a fused kernel share equally.")
+        printer.say(
+            f"  {_profiles.SHARED} is an estimate: the lines of a fused kernel share equally."
+        )
     for remark in profile.remarks:
         printer.say(remark, "yellow")
 

@@ -307,3 +307,13 @@ def test_compiled_autograd_has_lines(anomaly, only_x):
         while "SinBack" not in str(node.target):
             node = next(iter(node.users))
         assert lines(fft.stack_of(node))[-1] == "right = x.sin()"
+
+
+def test_adding_a_result_to_a_number_is_only_a_candidate_for_its_change():
+    def run():
+        total, result = 0, leaf().exp()
+        total += result
+        result /= 2
+        total.sum().backward()
+
+    assert "The tensor may have been changed" in notes(failure_of(run))

@@ -294,3 +294,99 @@ def test_inductors_own_check_blames_no_line(hooks):
         torch.compile(in_forward)(values().detach())
     assert marks(caught.value) == [None]
     assert "find_nans()" in notes(caught.value)
+
+
+def beside_a_padded_row(x):
+    padded = torch.full((4,), -math.inf).softmax(0)
+    huge = (x * 100).exp()  # infinity
+    normed = nn.functional.layer_norm(torch.stack([padded, huge]), [4])  # made
+    return normed[1].sum()
+
+
+def from_two_infinities(x):
+    high = (x * 100).exp()  # high
+    low = (x * 0).log()  # low
+    return (high + low).sum()  # made
+
+
+def through_complex_numbers(x):
+    pairs = torch.view_as_complex((x - 9).log().view(2, 2))  # made
+    return torch.view_as_real(pairs * 1j).sum()
+
+
+def through_a_copying_reshape(x):
+    logs = (x - 9).log()  # made
+    return logs.view(2, 2).T.reshape(4).double().sum()
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (beside_a_padded_row, ["made", "infinity"]),
+        (from_two_infinities, ["made", "high", "low"]),
+        (through_complex_numbers, ["made"]),
+        (through_a_copying_reshape, ["made"]),
+    ],
+)
+def test_each_element_keeps_its_own_sources(loss, expected, mode):
+    with mode():
+        assert marks(escape_of(lambda: loss(values().detach()).item())) == expected
+
+
+def test_an_overwritten_nan_is_not_blamed_for_a_later_one():
+    def run():
+        x = (values().detach() - 9).log().zero_()
+        x.numpy()[0] = math.nan
+        x.sum().item()
+
+    assert "was not seen being made" in notes(escape_of(run))
+
+
+def test_an_operator_that_refuses_a_nan_names_its_line():
+    with pytest.raises(RuntimeError, match="probability") as caught, fft.find_nans():
+        torch.multinomial(in_forward(values()).expand(2), 1)
+    assert marks(caught.value) == ["made"]
+
+
+@pytest.mark.holds_without_hooks
+def test_other_tools_of_torchs_work_inside_the_block():
+    with fft.find_nans():
+        program = torch.export.export(nn.Linear(4, 4), (torch.ones(4),)).run_decompositions()
+        jacobian = torch.autograd.functional.jacobian(torch.sin, torch.zeros(2), vectorize=True)
+    assert program.module()(torch.ones(4)).shape == (4,)
+    assert jacobian.tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_graph_that_changes_its_buffers_is_run_again():
+    norm = nn.BatchNorm1d(2)
+    function = compiled(lambda x: in_forward(norm(x.view(2, 2)).flatten()), "aot_eager")
+    for _ in range(2):
+        assert marks(escape_of(lambda: function(values()).item())) == ["made"]
+    assert norm.num_batches_tracked == 2
+
+
+def test_a_compiled_write_to_a_list_of_parameters():
+    @torch.compile(backend="aot_eager")
+    def update(weights):
+        torch._foreach_log_(weights)  # made
+
+    with torch.no_grad():
+        assert marks(escape_of(lambda: update([nn.Parameter(-torch.ones(2))]))) == ["made"]
+
+
+def test_no_line_is_named_in_a_graph_that_writes_to_overlapping_inputs():
+    def function(whole, part):
+        roots = (part - 5).sqrt()
+        whole.add_(9)
+        return roots.nan_to_num() + (5 - part).log()
+
+    x = values().detach()
+    error = escape_of(lambda: compiled(function, "aot_eager")(x, x[:2]).tolist())
+    assert "was made or passed on in the compiled function" in notes(error)
+
+
+def test_with_other_random_numbers_the_line_is_a_candidate():
+    function = torch.compile(lambda x: in_forward(nn.functional.dropout(x)))
+    error = escape_of(lambda: function(values().detach()).item())
+    assert "may have been made by aten.log" in notes(error)

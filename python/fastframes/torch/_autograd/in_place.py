@@ -21,9 +21,12 @@ _UNKNOWN = (
 def notes_about(failing: Function, graph: list[Function]) -> list[str]:
     saved = backward_graph.saved_by(failing)
     writes = {write for each in saved for write in _writes_to(each, failing, graph)}
-    places = dict.fromkeys(map(place_of, sorted(writes, key=number_of)))
-    known = [place.told("The tensor was changed") for place in places if place.where]
-    return known or [_UNKNOWN]
+    known: dict[str, None] = {}
+    for write in sorted(writes, key=number_of):
+        if (place := place_of(write)).where:
+            verb = "may have been" if _is_doubtful(write, failing) else "was"
+            known[place.told(f"The tensor {verb} changed")] = None
+    return list(known) or [_UNKNOWN]
 
 
 def _writes_to(saved: object, saver: Function, graph: list[Function]) -> Iterator[Function]:
@@ -52,11 +55,24 @@ def _is_newer(function: Function, other: Function) -> bool:
     return not is_leaf and number_of(function) > number_of(other)
 
 
-def _is_written_in_place(function: Function) -> bool:
-    """`add` and `add_` have the same derivative, so only the source can tell them apart."""
+def _is_doubtful(write: Function, saver: Function) -> bool:
+    """`total += result` has the same function as `result += number`, if `total` is a number."""
+    has_one_input = backward_graph.next_of(write) == [saver]
+    match _syntax_of(write):
+        case ast.AugAssign(op=ast.Add() | ast.Mult(), value=value) if has_one_input:
+            return not isinstance(value, ast.Constant)
+    return False
+
+
+def _syntax_of(function: Function) -> ast.AST | None:
     kept = backward_graph.traceback_of(function)
     frames = raw_frames(kept.captured) if type(kept) is Traceback else None
-    match _syntax_at(frames[-1]) if frames else None:
+    return _syntax_at(frames[-1]) if frames else None
+
+
+def _is_written_in_place(function: Function) -> bool:
+    """`add` and `add_` have the same derivative, so only the source can tell them apart."""
+    match _syntax_of(function):
         case ast.AugAssign():
             return True
         case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name.endswith("_"):

@@ -107,7 +107,9 @@ def record(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
             raise
 
 
-def profile(*, frame_filter: FrameFilter | None = None) -> contextlib.AbstractContextManager[Recording]:
+def profile(
+    *, frame_filter: FrameFilter | None = None
+) -> contextlib.AbstractContextManager[Recording]:
     """Like `record`, and also measure what each line costs to run: see `Recording.by_line`.
 
     It times its own thread, and the backward passes that this starts. It raises a RuntimeError if

@@ -1,12 +1,13 @@
 """The functions through which Dynamo's code calls its graphs, and what running one again takes."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.nn.modules.module import _has_any_global_hook
 
 from .assumptions import assume
@@ -18,6 +19,7 @@ CALLS = (
     assume("torch._dynamo.utils:CleanupHook", "self.scope[self.name]", "CleanupManager.instance"),
 )
 
+_WRITES_UNSEEN = re.compile(r"_foreach_\w+_(\.|$)|_fused_|_get_data_attr")
 _OWN_PACKAGES = ("torch", "_operator", "operator", "builtins", "math")
 
 
@@ -34,15 +36,22 @@ def graph_behind(compiled: object) -> GraphModule | None:
     return module if isinstance(module, GraphModule) else None
 
 
-def may_be_written(placeholder: Node) -> bool:
-    traced = value_of(placeholder)
-    return not isinstance(traced, torch.Tensor) or version_of(traced) != 0
+def inputs_that_may_change(graph: Graph, nodes: list[Node]) -> tuple[int, ...]:
+    """Their positions. Only a parameter is trusted to stay, since fake tensors miss some writes."""
+    names = (str(getattr(node.target, "__name__", node.target)) for node in nodes)
+    hides_writes = any(_WRITES_UNSEEN.match(name) for name in names)
+    traced = map(value_of, graph.find_nodes(op="placeholder"))
+    return tuple(
+        position
+        for position, each in enumerate(traced)
+        if hides_writes or not isinstance(each, torch.nn.Parameter) or version_of(each) != 0
+    )
 
 
 def is_torchs_own(node: Node) -> bool:
     """Whether running a node runs no code of the user's."""
     target = node.target
-    if node.op == "call_module" or _has_any_global_hook():
+    if node.op == "call_module" or str(target) == "print" or _has_any_global_hook():
         return False
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(target).startswith(("aten.", "prims."))

@@ -66,7 +66,13 @@ def start(device: str | None) -> None:
     scopes = {_profiler.RecordScope.FUNCTION, _profiler.RecordScope.BACKWARD_FUNCTION}
     shapes = stacks = flops = modules = False
     config = _profiler.ProfilerConfig(
-        _profiler.ProfilerState.KINETO, shapes, True, stacks, flops, modules, _profiler._ExperimentalConfig()
+        _profiler.ProfilerState.KINETO,
+        shapes,
+        True,
+        stacks,
+        flops,
+        modules,
+        _profiler._ExperimentalConfig(),
     )
     # Kineto reads this at its first start. Without it, each start and stop prints a line.
     is_set = "KINETO_LOG_LEVEL" in os.environ
@@ -137,4 +143,6 @@ def device_work(events: Iterable[Any]) -> Iterator[DeviceWork]:
         launch = launches.get(event.correlation_id())
         if launch is not None and launch.device_resource_id() in threads:
             middle = launch.start_ns() + launch.duration_ns() // 2
-            yield DeviceWork(event.name(), event.duration_ns(), middle, launch.linked_correlation_id())
+            yield DeviceWork(
+                event.name(), event.duration_ns(), middle, launch.linked_correlation_id()
+            )

@@ -3,10 +3,12 @@
 import contextlib
 import enum
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from .assumptions import assume
@@ -18,6 +20,7 @@ _Mode = TypeVar("_Mode")
 
 class Effect(enum.Enum):
     NONE = "its results are views, or are not ready yet"
+    MAY_COPY = "it gives a view if it can, and else calls another operator"
     ALLOCATES = "its result is uninitialized"
     LOADS = "its result holds data from Python"
     READS_OUT = "its result is a Python number"
@@ -30,13 +33,14 @@ class Effect(enum.Enum):
 _EFFECTS = {
     Effect.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
     Effect.LOADS: "lift_fresh lift_fresh_copy",
-    Effect.READS_OUT: "_local_scalar_dense",
+    Effect.READS_OUT: "_local_scalar_dense item",
     Effect.NONE: "_unsafe_view set_ resize_ resize_as_",
     Effect.MAPS: "copy_ _to_copy clone masked_fill masked_fill_ fill_",
     Effect.MOVES: "where cat stack index index_select gather masked_select embedding flip roll "
     "repeat tril triu slice_backward select_backward",
 }
 _EFFECT_BY_NAME = {f"aten.{n}": effect for effect, names in _EFFECTS.items() for n in names.split()}
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _OVERWRITERS = ("aten.copy_", "aten.fill_", "aten.zero_", "aten._foreach_copy_")
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional")
 
@@ -47,6 +51,7 @@ class Operator(NamedTuple):
     # Arguments, each as its position and its name.
     writes: tuple[tuple[int, str], ...] = ()
     ignores: tuple[tuple[int, str], ...] = ()  # Those whose values it does not read.
+    can_repeat: bool = False  # Whether one more call would go unnoticed.
 
 
 @functools.cache
@@ -60,14 +65,25 @@ def described(function: Any) -> Operator:
     fills_at_random = writes and torch.Tag.nondeterministic_seeded in tags
     if name in _OVERWRITERS or fills_at_random or name.endswith("_like") or ".new_" in name:
         ignores.append((0, arguments[0].name))
-    if function.is_view or torch.Tag.inplace_view in tags or is_collective(function):
+    if function.is_view and torch._C._dispatch_has_kernel_for_dispatch_key(
+        function.name(), _COMPOSITE
+    ):
+        effect = Effect.MAY_COPY  # Only under `inference_mode` does a mode meet these whole.
+    elif function.is_view or torch.Tag.inplace_view in tags or is_collective(function):
         effect = Effect.NONE
     else:
         effect = Effect.MAPS if torch.Tag.pointwise in tags else Effect.MIXES
     effect = _EFFECT_BY_NAME.get(name, effect)
     if effect is Effect.MOVES and writes:  # Its `out=` form.
         effect = Effect.MIXES
-    return Operator(name, effect, tuple(writes), tuple(ignores))
+    is_pure = not writes and torch.Tag.nondeterministic_seeded not in tags
+    can_repeat = is_pure and name.startswith("aten.") and "batch_norm" not in name
+    return Operator(name, effect, tuple(writes), tuple(ignores), can_repeat)
+
+
+def steps_of(function: Any) -> Callable[..., Any]:
+    """A composite operator's own code, which calls other operators."""
+    return functools.partial(function._op_dk, _COMPOSITE)
 
 
 def runs_plain_bodies(function: Any) -> bool:
@@ -102,8 +118,9 @@ def active_mode(kind: type[_Mode]) -> _Mode | None:
 
 def has_wrapper(types: Iterable[Any]) -> bool:
     """Whether one of these subclasses will turn the call into calls on plain tensors."""
-    own = (each for each in types if each is not torch._subclasses.FakeTensor)
-    return any(cls.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl for cls in own)
+    handlers = [cls.__torch_dispatch__ for cls in types]
+    is_traced = any(issubclass(cls, FakeTensor | FunctionalTensor) for cls in types)
+    return not is_traced and any(h is not torch._C._disabled_torch_dispatch_impl for h in handlers)
 
 
 @contextlib.contextmanager
@@ -124,7 +141,9 @@ def plain_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
         tensor = torch._C._functorch.get_unwrapped(tensor)
     if not _has_key(tensor, torch._C.DispatchKey.Python):
         return [tensor]
-    return [each for each in vars(tensor).values() if type(each) is torch.Tensor]
+    # Only a wrapper that can be traced is known to show all that it holds.
+    held = vars(tensor).values() if hasattr(type(tensor), "__tensor_flatten__") else ()
+    return [each for each in held if type(each) is torch.Tensor]
 
 
 _READABLE = frozenset(
@@ -140,6 +159,7 @@ def is_readable(tensor: torch.Tensor) -> bool:
         and not (tensor.is_meta or tensor.is_nested or tensor._is_zerotensor())
         and not _has_key(tensor, torch._C.DispatchKey.Python)
         and not torch._is_functional_tensor(tensor)
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
         and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 

@@ -15,10 +15,11 @@ from .._autograd import compiled_functions
 from .._internals import backward_graph, compiled_calls, dynamo, operators
 from .._side_table import SideTable
 from .._stacks import current
+from .calls import first_with_nan, tensors_in
 from .finder import watching_finder
 from .reruns import Call, Gradient, Graph
 from .results import label_gradients, label_results
-from .tracker import Tracker, Unwatched, first_with_nan, tensors_in
+from .tracker import Tracker, Unwatched
 
 _HOOKS = ("autograd", "nans")
 
@@ -65,11 +66,10 @@ def _watch(namespace: dict[str, Any], name: str) -> None:
 
 def _described(module: Any, compiled: Any) -> Graph:
     nodes = [node for _, node in _graphs.nodes_in(module)]
-    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
     return Graph(
         module,
         compiled,
-        written=tuple(n for n, node in inputs if compiled_calls.may_be_written(node)),
+        written=compiled_calls.inputs_that_may_change(module.graph, nodes),
         can_rerun=not any(operators.is_collective(node.target) for node in nodes),
         is_torchs_own=all(map(compiled_calls.is_torchs_own, nodes)),
     )
@@ -88,7 +88,7 @@ def _before_call(graph: Callable[[], Graph], *args: Any) -> tuple[Call, list[Any
             return None
         if not graph().is_torchs_own:
             return None
-    return Call(graph(), args, current.capture(1, None)), [args[n] for n in graph().written]
+    return Call(graph(), args, current.capture(1, None)), list(args)
 
 
 def _torch_checks_nans() -> bool:
@@ -97,8 +97,9 @@ def _torch_checks_nans() -> bool:
 
 
 def _after_call(outputs: Sequence[Any], state: tuple[Call, list[Any]]) -> None:
-    call, written = state
+    call, args = state
     call.has_ended()
+    written = [args[index] for index in call.written]
     _remember_backward(call, outputs)
     if finder := watching_finder():
         label_results(finder, [*outputs, *written], call)

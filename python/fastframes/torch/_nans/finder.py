@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from ..._core import ForCaller, innermost_scope
+from ..._core import ForCaller, enter_scope, innermost_scope
 from .._internals import backward_graph, operators
 from .._internals.operators import Effect, Operator
 from .._reading import stored_attribute
 from .._side_table import SideTable
+from .calls import first_with_nan, tensors_in
 from .sources import Cause, Source
-from .tracker import Escape, Tracker, Unwatched, first_with_nan, tensors_in
+from .tracker import Escape, Pass, Tracker, Unwatched
 
 _NUMBER = "a Python number"
 
@@ -106,6 +107,7 @@ def before_pass(t_outputs: Sequence[Any], *args: object, **kwargs: object) -> ob
     if backward_graph.running_function() is None:
         finder.unchecked.clear()
         finder.check("the start of a backward pass", tensors_in([t_outputs, args[:1]]))
+    enter_scope(Pass())
     return finder, t_outputs, kwargs.get("accumulate_grad")
 
 

@@ -12,8 +12,9 @@ from .._downstream.compiled import rows_of
 from .._downstream.rows import provenance_in
 from .._internals import wrapper_code
 from .._stacks.source_map import running_frames
+from .calls import first_with_nan, tensors_in
 from .sources import Source
-from .tracker import Unwatched, first_with_nan, tensors_in
+from .tracker import Unwatched
 
 
 def with_kernel(source: Source, run_compiled: Callable[[], object]) -> Source:

@@ -1,7 +1,9 @@
 """Keeps what it takes to run a call of a compiled graph again, leaving no trace in the program."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -9,19 +11,23 @@ from torch.fx import GraphModule
 
 from ..._core import Stack, Wrapper, enter_scope
 from .._autograd.places import Place, place_of_graph_call
-from .._internals import autograd, backward_graph, compiled_calls
+from .._internals import autograd, backward_graph, compiled_calls, operators
+from .calls import tensors_in
 from .here import Rerun
-from .tracker import tensors_in
 
 
-class Graph(NamedTuple):
+@dataclass
+class Graph:
     """One of Dynamo's graphs, and what its backend has made of it."""
 
     module: GraphModule
     compiled: Callable[..., Any]
-    written: tuple[int, ...]  # The positions of the inputs that it may change.
+    # The positions of the inputs that it changes. Until its first call has shown that, all that
+    # it may change.
+    written: tuple[int, ...]
     can_rerun: bool  # Not if it talks to other processes.
     is_torchs_own: bool  # Whether it runs no code of the user's.
+    has_run: bool = False
 
 
 class Gradient(NamedTuple):
@@ -38,9 +44,9 @@ class Call:
         self._takes_gradient = [_is_tensor(each) and each.requires_grad for each in args]
         # Detached, or a backward's function would keep itself alive through them.
         self.inputs = [each.detach() if _is_tensor(each) else each for each in args]
-        for index in graph.written:
-            self.inputs[index] = _copy(self.inputs[index])
+        self._copies = {index: _copy(self.inputs[index]) for index in graph.written}
         self._versions = self._versions_now()
+        self.written: tuple[int, ...] = ()
         self._had_grad = torch.is_grad_enabled()
         self._devices = {torch.device("cpu"), *(each.device for each in tensors_in(args))}
         self._random = _random_states(self._devices)
@@ -50,21 +56,44 @@ class Call:
             if torch.amp.is_autocast_available(kind)
         }
         self._first_number = autograd.next_sequence_number()
-        self.drew_at_random = False
+        self._random_after: list[list[int]] = []
+        self.draws_differ = False  # Whether the last rerun has left another random state.
 
     @property
     def place(self) -> Place:
         return place_of_graph_call(self._captured)
 
     def has_ended(self) -> None:
-        now = _random_states(self._devices)
-        self.drew_at_random = any(now[key].tolist() != self._random[key].tolist() for key in now)
+        self._random_after = self._random_now()
+        pairs = enumerate(zip(self._versions, self._versions_now(), strict=True))
+        changed = {n for n, (old, new) in pairs if old != new}
+        unknown = (
+            n for n in self._copies if self._versions[n] is None and _is_tensor(self.inputs[n])
+        )
+        self.written = tuple(sorted(changed.union(unknown)))
+        known = self.graph.written if self.graph.has_run else ()
+        self.graph.written, self.graph.has_run = tuple({*known, *self.written}), True
+        # Copies would not see each other's changes.
+        self._is_whole = self._copies.keys() >= changed and not self._shares_memory()
+        for index in self._copies.keys() & self.written:
+            self.inputs[index] = self._copies[index]
+        self._copies, self._versions = {}, self._versions_now()
+
+    def _shares_memory(self) -> bool:
+        def storages(value: object) -> set[int]:
+            parts = (part for each in tensors_in([value]) for part in operators.plain_parts(each))
+            return {p.untyped_storage().data_ptr() for p in parts if p.layout is torch.strided}
+
+        users = Counter(
+            address for each in self.inputs if self.written for address in storages(each)
+        )
+        return any(users[at] > 1 for n in self.written for at in storages(self.inputs[n]) if at)
 
     def has_made(self, function: backward_graph.Function) -> bool:
         return backward_graph.number_of(function) >= self._first_number
 
     def is_intact(self) -> bool:
-        return self._versions == self._versions_now()
+        return self._is_whole and self._versions == self._versions_now()
 
     def keep_copies(self) -> None:
         """Makes it safe from later changes to its inputs."""
@@ -95,8 +124,9 @@ class Call:
             for kind, (dtype, is_on) in self._autocasts.items():
                 stack.enter_context(torch.autocast(kind, dtype, is_on, cache_enabled=False))
             outputs: Sequence[Any] = function(*copies)
+        self.draws_differ = self._random_now() != self._random_after
         if gradients is None:
-            return [*outputs, *(copies[index] for index in self.graph.written)]
+            return [*outputs, *(copies[index] for index in self.written)]
         roots = [
             compiled_calls.base_of(outputs[each.output])
             if each.is_for_base
@@ -108,7 +138,10 @@ class Call:
         return list(map(dict(zip(leaves, found, strict=True)).get, range(len(copies))))
 
     def _versions_now(self) -> list[int | None]:
-        return list(map(autograd.version_of, tensors_in(self.inputs)))
+        return [autograd.version_of(each) if _is_tensor(each) else None for each in self.inputs]
+
+    def _random_now(self) -> list[list[int]]:
+        return [state.tolist() for state in _random_states(self._devices).values()]
 
 
 def _is_tensor(value: object) -> bool:

@@ -8,23 +8,26 @@ import torch
 
 from .._internals import operators
 from . import kernels
+from .calls import first_with_nan, non_finite, tensors_in
 from .reruns import Call, Gradient
 from .sources import Cause, Source
-from .tracker import Tracker, non_finite, tensors_in
+from .tracker import Tracker
 
-_RANDOM = "The two may draw different random numbers."
+_RANDOM = "The unfused graph draws other random numbers than the compiled code."
 
 
 def label_results(tracker: Tracker, results: Sequence[Any], call: Call) -> None:
     if _any_non_finite(results):
-        _label(tracker, results, call, None, _unfused(call, None))
+        _label(tracker, results, call, None, _unfused(call, None, results))
 
 
 def label_gradients(
     tracker: Tracker, results: Sequence[Any], call: Call, given: list[Gradient] | None
 ) -> None:
     if _any_non_finite(results):
-        _label(tracker, results, call, given or [], _unfused(call, given) if given else None)
+        _label(
+            tracker, results, call, given or [], _unfused(call, given, results) if given else None
+        )
 
 
 def _any_non_finite(values: Sequence[Any]) -> bool:
@@ -36,8 +39,11 @@ def _parts_of(values: Sequence[Any]) -> list[torch.Tensor]:
     return [part for tensor in tensors_in(values) for part in operators.plain_parts(tensor)]
 
 
-def _unfused(call: Call, given: list[Gradient] | None) -> list[Any] | None:
+def _unfused(call: Call, given: list[Gradient] | None, results: Sequence[Any]) -> list[Any] | None:
     if not call.graph.can_rerun or not call.is_intact():
+        return None
+    # A mask's infinity is no reason to run the user's code twice.
+    if not call.graph.is_torchs_own and first_with_nan(tensors_in(results)) is None:
         return None
     try:
         return call.rerun(call.graph.module.forward, given)
@@ -56,7 +62,7 @@ def _label(
         Cause.HIDDEN if unfused is None else Cause.COMPILER,
         place=call.place,
         is_scalers=tracker.scales_loss and given is not None,
-        remark=_RANDOM if unfused is not None and call.drew_at_random else "",
+        remark=_RANDOM if unfused is not None and call.draws_differ else "",
     )
     # AOTAutograd's function may take other inputs than the graph: once for two that are the same.
     is_aligned = unfused is not None and len(unfused) == len(results)
@@ -68,6 +74,8 @@ def _label(
             )
             for part in non_finite(_parts_of([result])):
                 labels = _labels_from(tracker, part, list(non_finite(twins)))
+                if call.draws_differ:
+                    labels = _as_candidates(tracker, labels)
                 needs_kernel |= bool((part.isnan() & (labels == 0)).any())
                 labels.masked_fill_(labels == 0, tracker.shadows.label_for(unexplained))
                 tracker.shadows.write(part, labels)
@@ -75,6 +83,19 @@ def _label(
         call.keep_copies()
         run = functools.partial(call.rerun, call.graph.compiled, given)
         tracker.searches[unexplained] = functools.partial(kernels.with_kernel, unexplained, run)
+
+
+def _as_candidates(tracker: Tracker, labels: torch.Tensor) -> torch.Tensor:
+    candidates = labels.clone()
+    for label in filter(None, labels.unique().tolist()):
+        sources = (
+            each._replace(cause=Cause.CANDIDATE, remark=_RANDOM)
+            if each.cause is Cause.MADE
+            else each
+            for each in tracker.shadows.sources_of(torch.tensor(label))
+        )
+        candidates.masked_fill_(labels == label, tracker.shadows.label_for(*sources))
+    return candidates
 
 
 def _labels_from(tracker: Tracker, tensor: torch.Tensor, twins: list[torch.Tensor]) -> torch.Tensor:

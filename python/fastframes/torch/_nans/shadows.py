@@ -6,7 +6,6 @@ once its element is finite again. Call all of this under `operators.unobserved()
 """
 
 import cmath
-from typing import NamedTuple
 
 import torch
 
@@ -26,14 +25,10 @@ def has_nan(tensor: torch.Tensor) -> bool:
     return cmath.isnan(tensor.sum().item()) and bool(tensor.isnan().any())
 
 
-class _Shadow(NamedTuple):
-    labels: torch.Tensor | int  # One for each element of the memory, or one for all.
-    element_size: int
-
-
 class Shadows:
     def __init__(self) -> None:
-        self._by_storage: SideTable[_Shadow] = SideTable()
+        # A label for each float in the memory, or one for all.
+        self._by_storage: SideTable[torch.Tensor | int] = SideTable()
         self._sources: list[Sources] = [()]
         self._labels: dict[Sources, int] = {(): 0}
 
@@ -50,44 +45,64 @@ class Shadows:
         numbers = {number for each in labels for number in each.unique().tolist()}
         return distinct(source for number in sorted(numbers) for source in self._sources[number])
 
+    def united(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+        """For each element, a label for the sources of both."""
+        labels = torch.maximum(first, second)
+        both = (first != second) & (first != 0) & (second != 0)
+        pairs = torch.stack([first[both], second[both]], dim=1)
+        for one, other in pairs.unique(dim=0).tolist() if len(pairs) else ():
+            label = self.label_for(*self._sources[min(one, other)], *self._sources[max(one, other)])
+            labels.masked_fill_((first == one) & (second == other), label)
+        return labels
+
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
         """A label for each element: 0 if it is finite, or if its source was not seen."""
-        shadow = self._by_storage.get(tensor.untyped_storage())
-        labels = shadow.labels if shadow else 0
+        labels = self._whole_of(tensor)
         if isinstance(labels, torch.Tensor):
-            labels = _view_like(labels, tensor) if _fits(shadow, tensor) else 0
+            labels = _view_like(labels, tensor).amax(-1)
         return torch.where(tensor.isfinite(), 0, labels).int()
 
     def write(self, tensor: torch.Tensor, labels: torch.Tensor) -> None:
-        storage = tensor.untyped_storage()
-        shadow = self._by_storage.get(storage)
-        whole = shadow.labels if shadow else 0
-        if not isinstance(whole, torch.Tensor) or not _fits(shadow, tensor):
-            size = storage.nbytes() // tensor.element_size()
+        whole = self._whole_of(tensor)
+        if not isinstance(whole, torch.Tensor):
             with torch.inference_mode(False):  # It may be written again outside that mode.
-                whole = torch.full(
-                    (size,),
-                    whole if type(whole) is int else 0,
-                    dtype=torch.int32,
-                    device=tensor.device,
-                )
-            self._by_storage[storage] = _Shadow(whole, tensor.element_size())
+                size = [_floats_in_storage(tensor)]
+                whole = torch.full(size, whole, dtype=torch.int32, device=tensor.device)
+            self._by_storage[tensor.untyped_storage()] = whole
         # An expanded tensor has many elements in one place.
         once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
-        _view_like(whole, tensor)[once].copy_(labels[once])
+        _view_like(whole, tensor)[once].copy_(labels[once].unsqueeze(-1))
 
     def fill(self, tensor: torch.Tensor, label: int) -> None:
         """Gives all of a tensor's memory one label, at no cost."""
-        self._by_storage[tensor.untyped_storage()] = _Shadow(label, tensor.element_size())
+        self._by_storage[tensor.untyped_storage()] = label
+
+    def clear(self, tensor: torch.Tensor) -> None:
+        """For a tensor that is finite now. What is later written unseen then has no old label."""
+        storage = tensor.untyped_storage()
+        if self._by_storage.get(storage) is None:
+            return
+        if tensor.nbytes == storage.nbytes():
+            self._by_storage.pop(storage)
+        elif isinstance(whole := self._whole_of(tensor), torch.Tensor):
+            _view_like(whole, tensor).zero_()
+
+    def _whole_of(self, tensor: torch.Tensor) -> torch.Tensor | int:
+        """The labels are lost if the memory is resized, or viewed as floats of another size."""
+        whole = self._by_storage.get(tensor.untyped_storage())
+        if isinstance(whole, torch.Tensor):
+            return whole if len(whole) == _floats_in_storage(tensor) else 0
+        return whole or 0
 
 
-def _fits(shadow: _Shadow | None, tensor: torch.Tensor) -> bool:
-    """False after memory has been resized, or viewed as another type."""
-    if shadow is None or shadow.element_size != tensor.element_size():
-        return False
-    size = tensor.untyped_storage().nbytes() // shadow.element_size
-    return isinstance(shadow.labels, torch.Tensor) and len(shadow.labels) == size
+def _floats_in_storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.dtype.to_real().itemsize
 
 
 def _view_like(whole: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    return whole.as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
+    """Its last dimension has the floats of an element, of which a complex one has two."""
+    floats = 1 + tensor.is_complex()
+    strides = [stride * floats for stride in tensor.stride()]
+    return whole.as_strided(
+        [*tensor.shape, floats], [*strides, 1], tensor.storage_offset() * floats
+    )

@@ -11,6 +11,7 @@ class Cause(enum.Enum):
     """Each value goes on a sentence about a NaN or an infinity."""
 
     MADE = "was made by {operator}"
+    CANDIDATE = "may have been made by {operator}"  # By a run with other random numbers.
     LOADED = "came with the data of the tensor that was made"
     UNINITIALIZED = "lay in memory that nothing was seen to write, from {operator}"
     UNSEEN = "was not seen being made. It was first met in {operator}"
@@ -55,5 +56,6 @@ def _note(subject: str, source: Source) -> str:
         what += f" by the kernel {source.operator}, from the operations"
     if source.derivative:
         what += f", in the derivative {source.derivative} of the operation"
-    tell = source.place.told if source.cause is Cause.UNSEEN else source.place.blaming
+    is_sure = source.cause not in (Cause.UNSEEN, Cause.CANDIDATE)
+    tell = source.place.blaming if is_sure else source.place.told
     return tell(what, *filter(None, [source.remark]))

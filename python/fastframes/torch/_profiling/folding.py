@@ -58,7 +58,9 @@ class Fold:
         for work in all_work:
             account, name = (self._operators or {}).get(work.operator, (None, ""))
             if account is None and (site := self._site_at(work.launched_at)):
-                running = (d for start, end, d in self._derivatives if start <= work.launched_at < end)
+                running = (
+                    d for start, end, d in self._derivatives if start <= work.launched_at < end
+                )
                 account = site.accounts([None, *running][-1])[0]
                 name = site.kernel or work.name
                 account.operations[name].calls += not site.kernel
@@ -83,7 +85,9 @@ class Fold:
             elif kineto.is_hosts(event):
                 self._visit_range(event, name, start, derivative)
 
-    def _visit_range(self, event: Event, name: str, start: int, derivative: Derivative | None) -> None:
+    def _visit_range(
+        self, event: Event, name: str, start: int, derivative: Derivative | None
+    ) -> None:
         duration = event.duration_time_ns
         margin = min(_SKEW, duration // 2)
         first = self._spans.index_at(start + margin)

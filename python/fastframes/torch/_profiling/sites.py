@@ -31,7 +31,9 @@ class Derivative(NamedTuple):
 class Site:
     """One stack in one context."""
 
-    def __init__(self, raw: Stack, context: Context, books: Books, frame_filter: FrameFilter) -> None:
+    def __init__(
+        self, raw: Stack, context: Context, books: Books, frame_filter: FrameFilter
+    ) -> None:
         self._books, self._function = books, context.function
         self._is_backward = context.backward_call is not None
         self._callers: Stacks = ()
@@ -62,7 +64,9 @@ class Site:
         """Whether the lines here are that derivative's, and not another thread's."""
         if derivative is None or not self._is_backward:
             return derivative is None or not derivative.forward
-        return derivative.name == self._function or not (self._function or derivative.is_on_own_thread)
+        return derivative.name == self._function or not (
+            self._function or derivative.is_on_own_thread
+        )
 
 
 def _joined(callers: Stacks, own: Stacks) -> Stacks:
@@ -73,7 +77,9 @@ def _joined(callers: Stacks, own: Stacks) -> Stacks:
     if not own or not callers:
         return own or callers
     outer, first = callers[0], own[0][0]
-    is_same = (n for n, f in enumerate(outer) if (f.filename, f.name) == (first.filename, first.name))
+    is_same = (
+        n for n, f in enumerate(outer) if (f.filename, f.name) == (first.filename, first.name)
+    )
     ends = [n for n in is_same if n] or [len(outer)]
     return tuple(Stack([*outer[: ends[-1]], *stack]) for stack in own)
 
