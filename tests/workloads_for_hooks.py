@@ -317,3 +317,12 @@ def finding_nans():
         loss = compiled(lambda x: x.sin().sum(), "aot_eager")(x)
         torch.amp.GradScaler("cpu").scale(loss).backward()
         return x.grad.tolist()
+
+
+@reaches("_profiling.")
+def profiling():
+    x = torch.ones(2, requires_grad=True)
+    with fft.profile():
+        compiled(lambda x: x.sin().sum(), "inductor")(x).backward()
+        with torch.profiler.profile():
+            return x.grad.tolist()

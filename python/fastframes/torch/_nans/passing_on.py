@@ -13,7 +13,7 @@ _MOST_TRIALS = 4
 
 
 class Labels(NamedTuple):
-    """For each element of a tensor, the labels of the NaNs and of the infinities in or behind it."""
+    """For each element, the labels of the NaNs and of the infinities in it or behind it."""
 
     nans: torch.Tensor
     infinities: torch.Tensor
