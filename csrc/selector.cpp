@@ -143,8 +143,9 @@ py::object Selector::holder_function(py::type holder_type, py::dict switches, py
                                      py::object capture_slowly) const {
   const py::object field = holder_type.attr("captured");
   if (!Py_IS_TYPE(field.ptr(), &PyMemberDescr_Type)) throw py::type_error("expected a slot");
-  return raw_function<0>([=, selector = *this](PyObject* const*) -> py::object {
-    if (is_true(checked(PyObject_GetItem(switches.ptr(), declines.ptr())))) {
+  return variadic_function([=, selector = *this](PyObject* const*, Py_ssize_t count,
+                                                 PyObject* keywords) -> py::object {
+    if (count || keywords || is_true(checked(PyObject_GetItem(switches.ptr(), declines.ptr())))) {
       return borrowed(Py_NotImplemented);
     }
     Entries running, captured;

@@ -39,7 +39,7 @@ class Selector {
 
   // Makes a function that gives a blank `holder_type`, with the running frames in its slot
   // `captured`. They have no code, and come from `capture_slowly()` if one of them is indirect.
-  // While `switches[declines]` is true, it gives NotImplemented.
+  // With arguments, or while `switches[declines]` is true, it gives NotImplemented.
   py::object holder_function(py::type holder_type, py::dict switches, py::str declines,
                              py::object capture_slowly) const;
 

@@ -51,7 +51,7 @@ def blank(cls):
     """An instance on which nothing was set up."""
     if issubclass(cls, torch.fx.Node):
         return torch.fx.Graph().placeholder("x")
-    return cls.__new__(cls)
+    return cls("Blank", (), {}) if issubclass(cls, type) else cls.__new__(cls)
 
 
 def introspect(owner, name):

@@ -6,7 +6,7 @@ from torch.fx import GraphModule
 
 from ..._core import Frame, enter_scope, innermost_scope
 from ..._provenance import Provenance, made_at, merged
-from .._errors.notes import add_note, located
+from .._errors.notes import add_note, located, notes_on
 from .._internals import backward_graph, dynamo
 from .._internals.backward_graph import Function
 from .._side_table import SideTable
@@ -15,6 +15,7 @@ from .._stacks.node_text import read
 from .places import name_of_compiled, place_of
 
 _MAX_LINES_LISTED = 3
+_START = "The failing backward is that of"
 
 
 class _Compile(NamedTuple):
@@ -44,23 +45,25 @@ def after_new_class(_: None, cls: type, *args: object, **kwargs: object) -> None
 
 
 def note_failed_backward(error: BaseException, ctx: Any, /, *args: object, **kw: object) -> None:
-    if isinstance(error, Exception) and (note := note_about(ctx)):
+    if isinstance(error, Exception) and (note := note_about(ctx, error)):
         add_note(error, note)
 
 
-def note_about(function: Function) -> str | None:
+def note_about(function: Function, error: BaseException) -> str | None:
     """Names the compiled function and its call, if this is the backward of one."""
     cls = backward_graph.compiled_class_of(function)
     place = place_of(function) if cls else None
     compile = _compiles_by_class.get(cls)
     frame = compile.function if compile else place and place.compiled
-    if not place or not frame:
+    if not place or not frame or any(note.startswith(_START) for note in notes_on(error)):
         return None
-    what = f"The failing backward is that of {name_of_compiled(frame)}, which was"
-    if compile and not place.where:
-        parts = [located(f"{what} compiled for the call", compile.first_call)]
-    else:
-        parts = [located(f"{what} called", place.where)]
+    what = f"{_START} {name_of_compiled(frame)}, which was"
+    is_first_call = compile and not place.where
+    what += " compiled for the call" if is_first_call else " called"
+    call = compile.first_call if compile and is_first_call else place.where
+    if notes_on(error) and call:  # They have the very line, which should stay the last one shown.
+        return f"{what} at line {call.stack[-1].lineno} of {call.stack[-1].filename}."
+    parts = [located(what, call)]
     if lines := lines_of(function):
         parts.append(located("Its graph was made", lines))
     return "\n".join(parts)

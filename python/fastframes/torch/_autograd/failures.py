@@ -49,8 +49,8 @@ def _take_failing_function(graph: list[Function]) -> Function | None:
 
 
 def _notes_about(failing: Function, error: Exception, graph: list[Function]) -> Iterator[str]:
-    if note := compiled_functions.note_about(failing):
-        yield note
+    if backward_graph.compiled_class_of(failing):
+        yield from filter(None, [compiled_functions.note_about(failing, error)])
         if autograd.says_gradient_is_nan(error):
             yield from compiled_functions.notes_on_nan(failing)
     elif (place := place_of(failing)).where:

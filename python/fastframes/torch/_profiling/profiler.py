@@ -181,7 +181,9 @@ def before_function(ctx: Any, *args: object) -> None:
     """Follows a backward that is written in Python to a device's thread."""
     for profiler in _running:
         timeline = profiler.timeline
-        if not timeline.is_here() and timeline.can_move_here() and kineto.is_running():
+        context = timeline.position()[1]
+        is_elsewhere = not timeline.is_here() or (context and context.function)
+        if is_elsewhere and timeline.can_move_here() and kineto.is_running():
             profiler.enter(function=ctx.name())
 
 
