@@ -88,6 +88,7 @@ class Finding(NamedTuple):
     compile: int | None = None  # The index of that compile or export in the report.
     phase: str = ""  # Of a kernel: "forward" or "backward".
     other_names: tuple[str, ...] = ()  # Of a kernel: what a profiler may call it.
+    advice: str = ""  # Of a problem: what to try next.
 
 
 class CompileRecord(NamedTuple):
@@ -100,6 +101,7 @@ class CompileRecord(NamedTuple):
     outcome: str = "compiled"
     why: str = ""
     costs: tuple[Cost, ...] = ()
+    call_number: int | None = None  # The same for all that one call of the user's has set off.
 
 
 class Operation(NamedTuple):

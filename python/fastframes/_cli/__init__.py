@@ -38,9 +38,7 @@ def _show_files(options: argparse.Namespace) -> int:
         return diff(options.files)
     from ._report import report
 
-    return report(
-        options.files, Outputs(options.json, options.html, options.speedscope), options.redact
-    )
+    return report(options.files, Outputs(options.json, options.html, options.speedscope), options)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -102,17 +100,17 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--redact", action="store_true", help="leave out folders and source text"
         )
-    for flag, effect in (
-        ("--include", "count as your code"),
-        ("--exclude", "do not count as your code"),
-    ):
-        run.add_argument(
-            flag,
-            action="append",
-            default=[],
-            metavar="P",
-            help=f"a package, module or folder: {effect}",
-        )
+        for flag, effect in (
+            ("--include", "count as your code"),
+            ("--exclude", "do not count as your code"),
+        ):
+            command.add_argument(
+                flag,
+                action="append",
+                default=[],
+                metavar="P",
+                help=f"a package, module or folder: {effect}",
+            )
     run.add_argument(
         "--fail-on",
         type=_kinds,

@@ -53,7 +53,7 @@ def redacted(report: Report) -> Report:
     def finding(each: Finding) -> Finding:
         name = without_new_value(each.name) if each.kind == "recompile" else each.name
         detail = "" if KINDS[each.kind].is_problem else text(each.detail)
-        return each._replace(name=text(name), detail=detail, graph=text(each.graph))
+        return each._replace(name=text(name), detail=detail, graph=text(each.graph), advice="")
 
     return dataclasses.replace(
         report,

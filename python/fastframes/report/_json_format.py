@@ -51,6 +51,7 @@ def _compile_fields(made: CompileRecord, tables: _Tables) -> dict[str, Any]:
     return {
         **{key: getattr(made, key) for key in _COMPILE_TEXTS},
         "stack": tables.number(made.call),
+        "call": made.call_number,
         "reasons": [
             {"kind": each.kind, "name": each.name, "stack": tables.first(each.where)}
             for each in made.reasons
@@ -73,6 +74,7 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         "other_stacks": list(map(tables.number, finding.where.stacks[1:])),
         **({"phase": finding.phase} if finding.phase else {}),
         **({"other_names": finding.other_names} if finding.other_names else {}),
+        **({"advice": finding.advice} if finding.advice else {}),
     }
 
 
@@ -260,18 +262,22 @@ def _read(document: dict[str, Any]) -> Report:
             )
             for t in _dicts(item["times"])
         )
-        return CompileRecord(
-            name, function, stack(item), tuple(reasons), outcome, why, tuple(costs)
-        )
+        call = None if item.get("call") is None else expect(item["call"], int)
+        facts = (name, function, stack(item), tuple(reasons), outcome, why)
+        return CompileRecord(*facts, tuple(costs), call)
 
     compiles = list(map(compile_of, _dicts(document["compiles"])))
 
     def finding(item: dict[str, Any]) -> Finding:
-        name, detail, graph, phase = _texts(item, "name", "detail", "graph", "phase")
+        name, detail, graph, phase, advice = _texts(
+            item, "name", "detail", "graph", "phase", "advice"
+        )
         if (index := item["compile"]) is not None:
             _pick(compiles, index)
         found, other_names = where(item, item["other_stacks"]), _strings(item["other_names"])
-        return Finding(item["kind"], name, found, detail, graph, index, phase, tuple(other_names))
+        return Finding(
+            item["kind"], name, found, detail, graph, index, phase, tuple(other_names), advice
+        )
 
     def failure(item: dict[str, Any]) -> Failure:
         kind, message = _texts(item, "type", "message")

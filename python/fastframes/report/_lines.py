@@ -4,8 +4,11 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from .._costs import Place, place_of
+from .._core import Frame
+from .._costs import MEASURES, Place, place_of
 from .._findings import Finding, Report
+
+INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 
 @dataclass
@@ -17,6 +20,36 @@ class Line:
     @property
     def counts(self) -> Counter[str]:
         return Counter({kind: len(found) for kind, found in self.findings.items()})
+
+
+def is_in_library(filename: str) -> bool:
+    return INSTALLED.match(filename) is not None
+
+
+class OwnCallers:
+    """For each line in a library, the line of the user's own through which it is mostly reached."""
+
+    def __init__(self, report: Report) -> None:
+        self._weights: dict[Place | None, Counter[Frame]] = defaultdict(Counter)
+        for cost in report.costs():
+            if MEASURES[cost.measure].unit == "seconds":
+                self._add([*cost.callers, *cost.where.stack], cost.amount)
+        for finding in report.findings:
+            call = () if finding.compile is None else report.compiles[finding.compile].call
+            if not is_routine(finding) and place_of(finding.where) not in self._weights:
+                self._add([*call, *finding.where.stack], 1)
+
+    def of(self, place: Place | None) -> Frame | None:
+        weights = self._weights.get(place and place._replace(only_started=False))
+        return weights.most_common(1)[0][0] if weights else None
+
+    def _add(self, frames: list[Frame], weight: float) -> None:
+        own = None
+        for frame in frames:
+            if not is_in_library(frame.filename):
+                own = frame
+            elif own is not None:
+                self._weights[Place(frame.filename, frame.lineno, False)][own] += weight  # type: ignore[assignment]
 
 
 def is_routine(finding: Finding) -> bool:

@@ -1,7 +1,6 @@
 """The self-contained HTML page. Its script builds every row from data, as text."""
 
 import os
-import re
 from collections import Counter
 from typing import Any
 
@@ -14,9 +13,8 @@ from .._kinds import KINDS
 from . import _script
 from ._highlight import highlighted, is_whole
 from ._json_format import document_of
+from ._lines import is_in_library
 from ._ranks import differences, labels_of
-
-_IN_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 def render(reports: list[Report]) -> str:
@@ -78,7 +76,7 @@ def _users_files_first(filenames: list[str], reports: list[Report]) -> list[str]
     return sorted(
         filenames,
         key=lambda name: (
-            bool(_IN_LIBRARY.search(name)),
+            is_in_library(name),
             os.path.basename(name) != script,
             -made[name],
         ),

@@ -1,40 +1,87 @@
-"""Writes rows to a terminal. Nothing in the user's text is taken for markup or an escape code."""
+"""Writes rows that fit the terminal. Nothing in the user's text is taken for markup or an escape."""
 
+import os
 import sys
+import textwrap
 from collections.abc import Iterable
 from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from ._words import printable
+from ._words import clipped, printable
+
+_WIDTH_OF_A_FILE = 100
+_NARROWEST_SOURCE, _NARROWEST_PLACE = 16, 24
+_GAP = "  "
 
 
 class Printer:
     def __init__(self, file: TextIO | None) -> None:
         self._file = file or sys.stderr
-        # So wide that rich never wraps or crops; a terminal folds long rows by itself.
-        self._console = Console(file=self._file, width=100_000, height=25, force_jupyter=False)
+        self._console = Console(file=self._file, force_jupyter=False, soft_wrap=True)
+        is_known = self._console.is_terminal or os.environ.get("COLUMNS", "").isdecimal()
+        self._width = max(self._console.width, 40) if is_known else _WIDTH_OF_A_FILE
 
-    def say(self, text: str = "", style: str = "") -> None:
-        self._write(Text(printable(text), style))
+    def say(
+        self, text: str = "", style: str = "", indent: int = 0, most_lines: int | None = None
+    ) -> None:
+        """Wraps between words, so that a name stays whole even if it is wider than the terminal."""
+        margin = " " * indent
+        lines = textwrap.wrap(
+            self._shown(text),
+            self._width,
+            initial_indent=margin,
+            subsequent_indent=margin + _GAP,
+            break_long_words=False,
+            break_on_hyphens=False,
+            max_lines=most_lines,
+            placeholder=" ...",
+        )
+        self._write(Text("\n".join(lines), style))
 
-    def row(self, cells: tuple[str, ...], styles: tuple[str, ...]) -> None:
-        self._write(Text("  ").join([Text(), *map(Text, map(printable, cells), styles)]))
-
-    def table(self, title: str, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> None:
-        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-        for row in rows:
-            table.add_row(*map(Text, map(printable, row), styles))
+    def heading(self, title: str) -> None:
         self.say()
         self.say(title, "bold")
-        self._write(table)
 
-    def _write(self, renderable: Text | Table) -> None:
-        with self._console.capture() as capture:
-            self._console.print(renderable)
-        text = "".join(line.rstrip() + "\n" for line in capture.get().split("\n")[:-1])
+    def table(self, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> None:
+        """A row starts with a place and ends with source. These two give way if it is too wide."""
+        shown = [list(map(self._shown, row)) for row in rows]
+        widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
+        between = sum(width + len(_GAP) for width in widths[1:-1])
+        widths[0] = min(widths[0], max(self._width - len(_GAP) - between, _NARROWEST_PLACE))
+        room = self._width - widths[0] - between - 2 * len(_GAP)
+        for place, *cells, source in shown:
+            texts = [_without_first_folders(place, widths[0]), *cells]
+            padded = [t + " " * (w - cell_len(t)) for t, w in zip(texts, widths, strict=False)]
+            padded.append(_fitted(source, room) if room >= _NARROWEST_SOURCE else "")
+            self._write(Text(_GAP).join([Text(), *map(Text, padded, styles)]))
+
+    def _shown(self, text: str) -> str:
         encoding = self._console.encoding
-        self._file.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+    def _write(self, text: Text) -> None:
+        text.rstrip()
+        with self._console.capture() as capture:
+            self._console.print(text)
+        self._file.write(capture.get())
         self._file.flush()
+
+
+def _fitted(text: str, room: int) -> str:
+    """Some characters take two cells."""
+    length = room
+    while cell_len(clipped(text, length)) > room:
+        length -= 1
+    return clipped(text, length)
+
+
+def _without_first_folders(place: str, width: int) -> str:
+    words, space, path = place.rpartition("traced from ")
+    parts = path.split(os.sep)
+    while cell_len(words + space + path) > width and len(parts) > 1:
+        parts = parts[1:]
+        path = os.sep.join(["...", *parts])
+    return words + space + path

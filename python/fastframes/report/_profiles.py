@@ -8,6 +8,7 @@ from .. import _costs
 from .._core import Frame
 from .._costs import MEASURES, LineCost, Place, by_line
 from .._findings import Report
+from ._lines import is_in_library
 from ._words import quantity
 
 _MOST_BY_TIME, _MOST_BY_MEMORY, _MOST_DIFFERENCES = 8, 2, 8
@@ -33,7 +34,7 @@ class Table:
     """Forward time, backward time and memory, for the lines with the most of them."""
 
     def __init__(self, report: Report, callees: bool) -> None:
-        self._time = time_measure(report)
+        self._time, self._callees = time_measure(report), callees
         self._others = [_costs.SAVED_BYTES, _costs.PEAK_BYTES]
         self.header: tuple[str, ...] = ("forward", "backward", "saved", "at peak")
         if self._time == _costs.DEVICE_SECONDS:
@@ -55,8 +56,22 @@ class Table:
         places: dict[Place | None, None] = {}
         for measure, lines in self._lines.items():
             most = _MOST_BY_TIME if measure == self._time else _MOST_BY_MEMORY
-            places |= dict.fromkeys(list(filter(self._is_listed, lines))[:most])
-        return list(map(self._row, places))
+            listed = list(filter(self._is_listed, lines))
+            if self._callees:  # A library's calls mostly just pass on what the user's have set off.
+                own = [at for at in listed if at and not is_in_library(at.filename)][: most // 2]
+                places |= dict.fromkeys(own)
+                listed = [at for at in listed if at not in own and self._is_distinct(at, lines)]
+                most //= 2
+            places |= dict.fromkeys(listed[:most])
+        times = self._lines[self._time]
+        return [
+            self._row(at) for at in sorted(places, key=lambda at: -times.get(at, LineCost()).amount)
+        ]
+
+    @staticmethod
+    def _is_distinct(place: Place | None, lines: Lines) -> bool:
+        """Whether it has less than the whole, which every frame on the way to a model has."""
+        return lines[place].amount < 0.9 * next(iter(lines.values())).amount
 
     def _row(self, place: Place | None) -> Row:
         lines = {measure: each.get(place, LineCost()) for measure, each in self._lines.items()}
@@ -103,20 +118,21 @@ def changes(
             yield f"{title.capitalize()}: {amounts}", rows
 
 
-def spread(reports: list[Report]) -> list[Row]:
-    """The lines at which the ranks' times differ most, with a cell for each rank."""
+def spread(reports: list[Report], labels: list[str]) -> list[Row]:
+    """The lines at which the ranks' times differ most, with the quickest rank and the slowest."""
     measure = time_measure(*reports)
     by_rank = [by_line(report.costs(), measure) for report in reports]
     places = dict.fromkeys(place for lines in by_rank for place in lines)
     sides = {(place, False): [each.get(place, LineCost()) for each in by_rank] for place in places}
-    return [
-        Row(
-            place,
-            tuple(_cell(line.amount, "seconds", line) or "0" for line in lines),
-            max(line.source for line in lines),
+    rows = []
+    for (place, _), lines in _most_different(sides):
+        ranked = sorted(zip(labels, lines, strict=True), key=lambda pair: pair[1].amount)
+        ends = (ranked[0], ranked[-1])
+        cells = tuple(
+            f"{_cell(line.amount, 'seconds', line) or 0} on {rank}" for rank, line in ends
         )
-        for (place, _), lines in _most_different(sides)
-    ]
+        rows.append(Row(place, cells, ranked[-1][1].source))
+    return rows
 
 
 def _most_different(

@@ -1,4 +1,4 @@
-"""The summary for a terminal: what to act on first, then where the time and the nodes come from."""
+"""The summary for a terminal: what to act on first, then where the time and the memory go."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,185 +10,168 @@ from .._findings import Profile, Report
 from .._kinds import KINDS
 from .._provenance import made_at
 from . import _profiles
-from ._lines import Line, findings_by_line
+from ._lines import Line, OwnCallers, findings_by_line, is_in_library
 from ._printer import Printer
+from ._problems import print_problems
 from ._ranks import differences, labels_of
-from ._words import (
-    REASON_WIDTH,
-    at_most,
-    clipped,
-    counted,
-    headline_of,
-    location,
-    quantity,
-    reason,
-    where,
-)
+from ._words import at_most, counted, headline_of, location, quantity, where
 
-_MAX_LINES = 20
-_MAX_RANKED_LINES = 8
-_MAX_DIFFERENCES = 20
+_MOST_LINES, _MOST_CALLS = 5, 3
+_MOST_DIFFERENCES = 20
 _MIN_SECONDS = 0.001
-_STYLES = ("cyan", "", "dim")
 
 Lines = dict[Place | None, Line]
 
 
 def print_report(report: Report, file: TextIO | None = None) -> None:
-    printer, lines = Printer(file), findings_by_line(report)
-    name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
-    printer.say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
-    if report.failure:
-        kind, message, stack = report.failure
-        place = f" at {where(place_of(made_at(stack)))}" if stack else ""
-        headline = clipped(headline_of(message), REASON_WIDTH)
-        printer.say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red")
-    if report.gap:
-        printer.say(f"This report may lack items: {clipped(report.gap, REASON_WIDTH)}", "red")
-    for part in report.missing:
-        printer.say(f"It is without {part}", "yellow")
+    summary = _Summary(Printer(file), report)
+    summary.print_head()
     for problem in (name for name, kind in KINDS.items() if kind.is_problem):
-        _print_problems(printer, report, lines, problem)
+        print_problems(summary.printer, report, problem)
     if report.profile:
-        _print_profile(printer, report, report.profile)
-    about_sizes = tuple(name for name, kind in KINDS.items() if kind.constrains_sizes)
-    _print_counts(printer, lines, "Lines that constrain sizes", about_sizes, _MAX_LINES)
-    _print_times(printer, by_line(report.costs(), COMPILE_SECONDS))
-    _print_kernels(printer, report)
-    _print_counts(printer, lines, "Lines with the most nodes", ("node",), _MAX_RANKED_LINES)
-    others = (name for name, kind in KINDS.items() if not kind.is_problem)
-    if unplaced := _counts(lines.get(None, Line()).counts, others):
-        printer.say()
-        printer.say(f"With no known line: {unplaced}")
-        for advice in {kernel.detail for kernel in lines[None].findings["kernel"]} - {""}:
-            printer.say(advice)
+        summary.print_profile(report.profile)
+    about_sizes = [name for name, kind in KINDS.items() if kind.constrains_sizes]
+    summary.print_counts("Lines that constrain sizes", about_sizes)
+    if any(each.costs for each in report.compiles):
+        summary.print_compile_times()
+    else:  # For a trace or a saved model, this is all there is to rank by.
+        summary.print_counts("Lines with the most nodes", ["node"])
+    summary.print_unplaced()
+
+
+class _Summary:
+    def __init__(self, printer: Printer, report: Report) -> None:
+        self.printer, self._report = printer, report
+        self._lines, self._callers = findings_by_line(report), OwnCallers(report)
+
+    def print_head(self) -> None:
+        report, say = self._report, self.printer.say
+        name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
+        say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
+        if report.failure:
+            kind, message, stack = report.failure
+            place = f" at {where(place_of(made_at(stack)))}" if stack else ""
+            headline = headline_of(message)
+            say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red", most_lines=4)
+        if report.gap:
+            say(f"This report may lack items: {report.gap}", "red", most_lines=4)
+        for part in report.missing:
+            say(f"It is without {part}", "yellow")
+
+    def print_rows(self, title: str, header: tuple[str, ...], rows: list[_profiles.Row]) -> None:
+        """In place of its source, a line in a library has the user's own line that leads to it."""
+        table = [("", *header, "")] if any(header) else []
+        for place, cells, source in rows:
+            caller = self._callers.of(place)
+            last = f"from {location(caller.filename, caller.lineno)}" if caller else source
+            table.append((where(place) if place else "no line", *cells, last))
+        self.printer.heading(title)
+        self.printer.table(table, ("cyan", *[""] * len(header), "dim"))
+
+    def print_profile(self, profile: Profile) -> None:
+        on_device = " on the device" * (_profiles.time_measure(self._report) != RUN_SECONDS)
+        is_shared = False
+        for callees, which in ((False, "each line alone"), (True, "through calls")):
+            table = _profiles.Table(self._report, callees)
+            if rows := table.rows():
+                self.print_rows(f"Time{on_device} and memory, {which}", table.header, rows)
+                is_shared |= any(_profiles.SHARED in cell for row in rows for cell in row.cells)
+        if is_shared:
+            estimate = "is an estimate: the lines of a fused kernel have equal shares."
+            self.printer.say(f"{_profiles.SHARED} {estimate}", indent=2)
+        for remark in profile.remarks:
+            self.printer.say(remark, "yellow")
+
+    def print_counts(self, title: str, kinds: list[str]) -> None:
+        counts = {place: [line.counts[k] for k in kinds] for place, line in self._lines.items()}
+        places = [place for place in counts if place and any(counts[place])]
+        places.sort(key=counts.__getitem__, reverse=True)
+        rows = [
+            _profiles.Row(at, (_counts(self._lines[at].counts, kinds),), self._lines[at].source)
+            for at in places[:_MOST_LINES]
+        ]
+        if rows:
+            shown = f" ({len(rows)} of {len(places):,} lines)" * (len(places) > len(rows))
+            self.print_rows(title + shown, ("",), rows)
+
+    def print_compile_times(self) -> None:
+        costs = list(self._report.costs())
+        alone, whole = (by_line(costs, COMPILE_SECONDS, callees=each) for each in (False, True))
+
+        def own_time(place: Place | None) -> float:
+            return alone.get(place, LineCost()).amount
+
+        calls = [at for at in whole if at and whole[at].amount >= own_time(at) + _MIN_SECONDS]
+        calls.sort(key=lambda place: is_in_library(place.filename))
+        slowest = [place for place in alone if place and own_time(place) >= _MIN_SECONDS]
+        lines = {
+            place: whole.get(place) or alone[place]
+            for place in (*calls[:_MOST_CALLS], *slowest[:_MOST_LINES])
+        }
+        ranked: list[tuple[Place | None, LineCost]] = [*lines.items()]
+        ranked.sort(key=lambda item: -item[1].amount)
+        rows = [
+            _profiles.Row(
+                at, (_seconds(line.amount), _seconds(own_time(at)), _phase(line)), line.source
+            )
+            for at, line in (*ranked, *([(None, alone[None])] if own_time(None) else ()))
+        ]
+        self.print_rows("Slowest to compile", ("in all", "alone", "most in"), rows)
+
+    def print_unplaced(self) -> None:
+        line = self._lines.get(None, Line())
+        others = (name for name, kind in KINDS.items() if not kind.is_problem)
+        if unplaced := _counts(line.counts, others):
+            self.printer.say()
+            self.printer.say(f"With no known line: {unplaced}")
+            for advice in {kernel.detail for kernel in line.findings["kernel"]} - {""}:
+                self.printer.say(advice)
 
 
 def _totals(report: Report) -> str:
-    seconds = sum(cost.amount for each in report.compiles for cost in each.costs)
-    compiles = [f"{counted(len(report.compiles), 'compile')} in {seconds:.2f} s"]
-    counts = _counts(Counter(finding.kind for finding in report.findings), KINDS)
-    ran = report.profile and f"ran for {quantity(_profiles.totals(report)[RUN_SECONDS], 'seconds')}"
-    return ", ".join(filter(None, [ran, *compiles[: bool(report.compiles)], counts]))
+    totals = _profiles.totals(report)
+    compiles = f"{counted(len(report.compiles), 'compile')} in {totals[COMPILE_SECONDS]:.2f} s"
+    parts = [
+        report.profile and f"ran for {quantity(totals[RUN_SECONDS], 'seconds')}",
+        report.compiles and compiles,
+        _counts(Counter(finding.kind for finding in report.findings), KINDS),
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str) and part)
 
 
 def _counts(counts: Counter[str], kinds: Iterable[str]) -> str:
     return ", ".join(counted(counts[kind], KINDS[kind].noun) for kind in kinds if counts[kind])
 
 
-def _ranked(lines: Lines, kinds: tuple[str, ...]) -> list[tuple[Place | None, Line]]:
-    counts = {
-        place: [-len(line.findings.get(k, ())) for k in kinds] for place, line in lines.items()
-    }
-    places = sorted((place for place in lines if any(counts[place])), key=counts.__getitem__)
-    return [(place, lines[place]) for place in places]
+def _seconds(amount: float) -> str:
+    return quantity(amount, "seconds") if amount >= _MIN_SECONDS else ""
 
 
-def _titled(title: str, limit: int, count: int) -> str:
-    return f"{title} ({limit} of {count:,} lines)" if count > limit else title
-
-
-def _print_problems(printer: Printer, report: Report, lines: Lines, kind: str) -> None:
-    if not (ranked := _ranked(lines, (kind,))):
-        return
-    printer.say()
-    printer.say(_titled(KINDS[kind].heading, _MAX_LINES, len(ranked)), "bold")
-    for place, line in ranked[:_MAX_LINES]:
-        cells = (where(place), _counts(line.counts, [kind]), clipped(line.source))
-        printer.row(cells, _STYLES)
-        reasons = dict.fromkeys(reason(finding, report) for finding in line.findings[kind])
-        for text in at_most(list(reasons)):
-            printer.say(f"      {text}")
-
-
-def _print_profile(printer: Printer, report: Report, profile: Profile) -> None:
-    on_device = " on the device" * (_profiles.time_measure(report) != RUN_SECONDS)
-    is_shared = False
-    for callees, which in ((False, "each line alone"), (True, "through calls")):
-        table = _profiles.Table(report, callees)
-        if rows := table.rows():
-            _print_rows(printer, f"Time{on_device} and memory, {which}", table.header, rows)
-            is_shared |= any(_profiles.SHARED in cell for row in rows for cell in row.cells)
-    if is_shared:
-        printer.say(
-            f"  {_profiles.SHARED} is an estimate: the lines of a fused kernel share equally."
-        )
-    for remark in profile.remarks:
-        printer.say(remark, "yellow")
-
-
-def _print_rows(
-    printer: Printer, title: str, header: tuple[str, ...], rows: list[_profiles.Row]
-) -> None:
-    cells = ((where(row.place), *row.cells, clipped(row.source)) for row in rows)
-    printer.table(title, [("", *header, ""), *cells], ("cyan", *[""] * len(header), "dim"))
-
-
-def _print_times(printer: Printer, lines: dict[Place | None, LineCost]) -> None:
-    timed = [place for place, line in lines.items() if place and line.amount >= _MIN_SECONDS]
-    rows = [(where(place), lines[place]) for place in timed[:_MAX_RANKED_LINES]]
-    if None in lines and lines[None].amount:
-        rows.append(("no line", lines[None]))
-    if rows:
-        cells = ((at, _time(line), clipped(line.source)) for at, line in rows)
-        printer.table(_titled("Slowest to compile", _MAX_RANKED_LINES, len(timed)), cells, _STYLES)
-
-
-def _time(line: LineCost) -> str:
-    phase = max(line.by_phase, key=line.by_phase.__getitem__)
-    return f"{line.amount:6.3f} s, most in {phase}"
-
-
-def _print_kernels(printer: Printer, report: Report) -> None:
-    kernels = [each for each in report.findings if each.kind == "kernel" and each.where]
-    kernels.sort(key=lambda kernel: -len(kernel.where.stacks))
-    rows = [
-        (
-            clipped(kernel.name) + " (backward)" * (kernel.phase == "backward"),
-            ", ".join(at_most([*dict.fromkeys(map(where, map(place_of, kernel.where.parts())))])),
-        )
-        for kernel in kernels[:_MAX_RANKED_LINES]
-    ]
-    if rows:
-        shown = f" ({len(rows)} of {len(kernels):,})" if len(kernels) > len(rows) else ""
-        printer.table(f"Kernels with the most lines{shown}", rows, ("", "cyan"))
-
-
-def _print_counts(
-    printer: Printer, lines: Lines, title: str, kinds: tuple[str, ...], limit: int
-) -> None:
-    if ranked := [(place, line) for place, line in _ranked(lines, kinds) if place]:
-        rows = (
-            (where(place), _counts(line.counts, kinds), clipped(line.source))
-            for place, line in ranked[:limit]
-        )
-        printer.table(_titled(title, limit, len(ranked)), rows, _STYLES)
+def _phase(line: LineCost) -> str:
+    return max(line.by_phase, key=line.by_phase.__getitem__)
 
 
 def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
-    printer = Printer(file)
-    found = differences(reports)
+    printer, labels, found = Printer(file), labels_of(reports), differences(reports)
     verdict = (
-        f"differ at {len(found):,} line{'s' * (len(found) != 1)}"
-        if found
-        else "agree in their guards and graphs"
+        f"differ at {counted(len(found), 'line')}" if found else "agree in their guards and graphs"
     )
-    printer.say(f"fastframes: {', '.join(labels_of(reports))} {verdict}", "bold")
-    for frame, sides in found[:_MAX_DIFFERENCES]:
-        rows = [
-            (ranks if index == 0 else "", item)
-            for ranks, items in sides
-            for index, item in enumerate(at_most(items))
-        ]
-        printer.table(_heading(frame), rows, ("cyan", ""))
-    if all(report.profile for report in reports) and (spread := _profiles.spread(reports)):
-        _print_rows(printer, "Lines whose times differ most", tuple(labels_of(reports)), spread)
-    if len(found) > _MAX_DIFFERENCES:
+    printer.say(f"fastframes: {', '.join(labels)} {verdict}", "bold")
+    for frame, sides in found[:_MOST_DIFFERENCES]:
+        printer.heading(_heading(frame))
+        width = max(len(ranks) for ranks, _ in sides)
+        for ranks, items in sides:
+            for index, item in enumerate(at_most(items)):
+                printer.say(f"{ranks * (index == 0):{width}}  {item}", indent=2, most_lines=3)
+    if len(found) > _MOST_DIFFERENCES:
         printer.say()
-        printer.say(f"The page from --html shows the other {len(found) - _MAX_DIFFERENCES:,}.")
+        printer.say(f"The page from --html shows the other {len(found) - _MOST_DIFFERENCES:,}.")
+    if all(report.profile for report in reports) and (rows := _profiles.spread(reports, labels)):
+        header = ("least", "most")
+        _Summary(printer, reports[0]).print_rows("Lines whose times differ most", header, rows)
 
 
 def _heading(frame: Frame | None) -> str:
     if frame is None:
         return "At no known line"
-    return f"{location(frame.filename, frame.lineno)}  {clipped(frame.line)}"
+    return f"{location(frame.filename, frame.lineno)}  {frame.line}"

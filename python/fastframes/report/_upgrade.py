@@ -18,6 +18,7 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
         "other_stacks": [],
         "phase": "",
         "other_names": [],
+        "advice": "",
     }
     findings = [{**of_a_finding, **each} for each in document["findings"]]
     defaults = {"compiles": [], "starting_lines": [], "gap": "", "missing": [], "more_kinds": []}

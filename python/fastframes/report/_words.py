@@ -7,11 +7,15 @@ from collections.abc import Iterator
 
 from .._costs import Place, place_of
 from .._findings import Finding, Report
-from .._provenance import made_at
+from .._names import in_users_words
+from ._lines import INSTALLED, is_in_library
 
 REASON_WIDTH = 240
 _SOURCE_WIDTH = 60
 _MAX_ITEMS = 4
+_BEFORE_DETAIL = {"specialization": ", where ", "cudagraph_skip": ". "}
+# They stand between the parts of a ConstraintViolationError that say what is wrong.
+_TORCHS_ASIDES = re.compile(r"For more information, run with \S+ |If you're using mark_dynamic.*")
 
 
 def printable(text: str) -> str:
@@ -20,6 +24,7 @@ def printable(text: str) -> str:
 
 
 def location(filename: str, lineno: int | None) -> str:
+    filename = INSTALLED.sub("", filename)
     with contextlib.suppress(OSError):  # The script may have removed its working folder.
         filename = filename.removeprefix(os.getcwd() + os.sep)
     return f"{filename}:{lineno}"
@@ -66,29 +71,44 @@ def at_most(items: list[str]) -> list[str]:
     return items if hidden <= 1 else [*items[:_MAX_ITEMS], f"and {hidden:,} more"]
 
 
-def reason(finding: Finding, report: Report) -> str:
-    return clipped(finding.name, REASON_WIDTH) + "".join(_context(finding, report))
-
-
-def _context(finding: Finding, report: Report) -> Iterator[str]:
+def explained(finding: Finding) -> str:
+    """A finding's name, with what its detail adds."""
+    name, detail = finding.name, finding.detail
     if finding.kind == "graph_break":
-        explanation = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
-        yield explanation and f": {clipped(explanation, REASON_WIDTH)}"
-        if len(finding.where.stack) > 1:
-            callers = (location(frame.filename, frame.lineno) for frame in finding.where.stack[:-1])
-            yield f" [called through {', '.join(at_most(list(callers)))}]"
-        return
-    if finding.kind == "specialization":
-        yield finding.detail and f", where {finding.detail}"
-    elif finding.kind == "cudagraph_skip":
-        yield finding.detail and f". {finding.detail}"
-    elif finding.kind == "failed" or "suppressed" in finding.name:
-        message = " ".join(finding.detail.partition(": ")[2].split())
-        yield message and f": {clipped(message, REASON_WIDTH)}"
-    if finding.compile is not None:
-        made = report.compiles[finding.compile]
-        call = f", called at {where(place_of(made_at(made.call)))}" if made.call else ""
-        yield f" [{made.function}{call}]"
+        detail = detail.partition("Explanation: ")[2].partition("\n")[0]
+    elif finding.kind == "failed" or "suppressed" in name:
+        detail = _TORCHS_ASIDES.sub("", " ".join(detail.partition(": ")[2].split()))
+    elif finding.kind not in _BEFORE_DETAIL:
+        detail = ""
+    return f"{name}{_BEFORE_DETAIL.get(finding.kind, ': ')}{detail}" if detail else name
+
+
+def context_of(finding: Finding, report: Report) -> str:
+    """The function that was being compiled and its call, or for a break the way to it."""
+    made = None if finding.compile is None else report.compiles[finding.compile]
+    call, stack = [*(made.call if made else ())], [*finding.where.stack]
+    own = [frame for frame in (*call, *stack) if not is_in_library(frame.filename)][-1:]
+    if finding.kind == "graph_break":
+        callers = stack[:-1]
+        if stack and is_in_library(stack[-1].filename):
+            callers = [*own, *(frame for frame in callers if frame not in own)]
+        places = [location(frame.filename, frame.lineno) for frame in callers]
+        return f"called through {', '.join(at_most(places))}" if places else ""
+    if made is None:
+        return ""
+    own_call = [frame for frame in call if not is_in_library(frame.filename)][-1:] or call[-1:]
+    in_library = own if stack and is_in_library(stack[-1].filename) and own != own_call else []
+    parts = [
+        f"{words} {location(frame.filename, frame.lineno)}"
+        for words, frames in (("called at", own_call), ("through", in_library))
+        for frame in frames
+    ]
+    return ", ".join([in_users_words(made.function), *parts])
+
+
+def reason(finding: Finding, report: Report) -> str:
+    context = context_of(finding, report)
+    return clipped(explained(finding), 2 * REASON_WIDTH) + (context and f" [{context}]")
 
 
 def listing(findings: list[Finding], report: Report) -> Iterator[str]:

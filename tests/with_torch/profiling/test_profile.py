@@ -66,7 +66,11 @@ def test_operators_are_counted_by_line(backend, hooks, monkeypatch):
     forward, backward = operators(recording, "forward"), operators(recording, "backward")
     product = "mm" if backend == "aot_eager" else "matmul"
     assert [forward[mark][product] for mark in ("first", "second")] == [40, 40]
-    assert (forward["sine"]["sin"], forward["double"], forward["exp"]["exp"]) == (40, {"mul": 40}, 40)
+    assert (forward["sine"]["sin"], forward["double"], forward["exp"]["exp"]) == (
+        40,
+        {"mul": 40},
+        40,
+    )
     assert [backward[mark]["mm"] for mark in ("first", "second")] == [80, 80]
     assert (backward["sine"], backward["double"]) == ({"cos": 40, "mul": 40}, {"mul": 40})
     assert not any("def " in linecache.getline(*at) for at in recording.by_line("run_seconds"))
@@ -127,7 +131,11 @@ def test_two_graphs_with_the_same_code_keep_their_lines(hooks):
 
 def test_code_compiled_without_hooks_goes_to_its_call():
     recording = train(torch.compile(net))
-    assert operators(recording, "forward").keys() == operators(recording, "backward").keys() == {"call"}
+    assert (
+        operators(recording, "forward").keys()
+        == operators(recording, "backward").keys()
+        == {"call"}
+    )
     assert "Compile it with the hooks on" in recording._bare_report().profile.remarks[0]
 
 

@@ -17,7 +17,9 @@ from .places import place_of
 _functions_by_compiler: SideTable[list[Function]] = SideTable()
 
 
-def after_new_origin(_: None, compiler: Any, node_name: str, nodecall_index: int, *args: object, **kwargs: object) -> None:
+def after_new_origin(
+    _: None, compiler: Any, node_name: str, nodecall_index: int, *args: object, **kwargs: object
+) -> None:
     """Torch gives only the function's name and number, and its own line as the stack."""
     index = nodecall_index
     functions = _functions_by_compiler.get_or_make(compiler, _running_functions)

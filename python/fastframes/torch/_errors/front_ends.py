@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core import enter_scope, open_scopes
-from ..._provenance import Provenance
+from ..._provenance import Provenance, merged
 from .._internals import compiles, dynamo, shapes
 from .._recompiles import reasons
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
+from .._stacks.shape_env import provenance_of_location
 from . import compiling, leaks, notes
 from .bodies import under_outer_call
 from .shapes import guards_note, violating_guards
+
+_LARGER_EXAMPLE = "Export with a size above 1 in that dimension."
 
 
 @dataclass
@@ -37,7 +40,16 @@ def note_violation(error: BaseException, shape_env: Any) -> None:
     if shapes.is_constraint_violation(error) and shape_env and not notes.notes_on(error):
         guards = violating_guards(shape_env, str(error))
         if note := guards_note(shape_env, guards):
-            notes.add_note(error, note)
+            blaming = notes.Note(note)
+            blaming.blames = merged(provenance_of_location(guard.sloc) for guard in guards)
+            notes.add_note(error, blaming)
+        elif (size := shapes.trivial_size_in(str(error))) is not None:
+            advising = notes.Note(
+                f"No line of yours fixed this size. The example has a size of {size} there, "
+                f"which torch always treats as a constant. {_LARGER_EXAMPLE}"
+            )
+            advising.advice = f"The example's size of {size} is the cause. {_LARGER_EXAMPLE}"
+            notes.add_note(error, advising)
 
 
 def before_tracing(*args: object, **kwargs: object) -> _Attempt:

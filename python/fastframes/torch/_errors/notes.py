@@ -14,6 +14,7 @@ class Note(str):
     """The text of a note, with the lines that it blames for the error itself."""
 
     blames = NO_KNOWN_LINE
+    advice = ""  # What a report gives as the next step.
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         """Pickles as a plain str, since an exception may go to a process without fastframes."""
@@ -51,6 +52,11 @@ def blamed_for(error: BaseException) -> Provenance:
     """The lines that our notes blame for an error, if they name any."""
     blames = (note.blames for note in notes_on(error) if isinstance(note, Note))
     return next(filter(None, blames), NO_KNOWN_LINE)
+
+
+def advice_in(error: BaseException) -> str:
+    notes = (note for link in chain_of(error, None) for note in notes_on(link))
+    return next((note.advice for note in notes if isinstance(note, Note) and note.advice), "")
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -1,10 +1,10 @@
 """How a compile goes: its id, its graph breaks, and the ways in which Dynamo gives up."""
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import count, pairwise
 from traceback import FrameSummary
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .assumptions import assume
 
 _LIMIT = "Dynamo recompile limit exceeded"
 _RESUME = "torch_dynamo_resume_in_"
+_call_numbers = count()
 
 OUTCOMES = (
     assume("torch._dynamo.convert_frame:_compile", "compile_id: CompileId", "guarded_code"),
@@ -80,6 +81,20 @@ def headline_of(reason: str) -> str:
     """The kind of a graph break, which its message has on the line before the explanation."""
     kind = re.search(r"(.*)\n  Explanation: ", reason)
     return kind[1].strip() if kind else reason.strip().partition("\n")[0]
+
+
+def first_hint_in(reason: str) -> str:
+    hint = re.search(r"\n +Hint: (.*)", reason)
+    return hint[1].strip() if hint else ""
+
+
+def number_of_outermost_call(running: Iterable[FrameType]) -> int | None:
+    """Numbers the calls of compiled functions. The frame of torch's wrapper keeps its number."""
+    wrappers = [frame for frame in running if frame.f_code.co_filename == files.COMPILED_CALL]
+    if not wrappers:
+        return None
+    number: int = wrappers[-1].f_locals.setdefault("<fastframes call>", next(_call_numbers))
+    return number
 
 
 def enters_compiled_code(frame: Frame) -> bool:

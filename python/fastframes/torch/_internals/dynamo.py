@@ -10,6 +10,7 @@ import torch
 
 from ..._core import Frame
 from ..._filter import GENERATED_BY_FX
+from ..._names import resumed_function
 from . import files
 from .assumptions import MissingInTorchError, assume
 
@@ -114,7 +115,7 @@ def is_resumed(name: str) -> bool:
 
 
 def original_name(name: str) -> str:
-    return re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", name)
+    return (resumed_function(name) or (name,))[0]
 
 
 def caller_of(translator: Any) -> Any:

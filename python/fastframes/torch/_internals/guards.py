@@ -108,6 +108,41 @@ def changed_size_in(code: str) -> str | None:
     return f"{size[1]}.size()[{size[2]}]" if size else None
 
 
+def size_mismatch_in(code: str) -> tuple[str, int, tuple[int, int]] | None:
+    """The tensor, the dimension, and the sizes that were expected and found."""
+    size = re.match(
+        r"tensor '(.*?)' size mismatch at index (\d+). expected (\d+), actual (\d+)", code
+    )
+    return (size[1], int(size[2]), (int(size[3]), int(size[4]))) if size else None
+
+
+def is_plain_tensor(value: object) -> bool:
+    return type(value) is torch.Tensor
+
+
+def dtensor_checked_by(code: str, manager: Any) -> str | None:
+    """The DTensor of a guard on its layout, whose code names only a function's address."""
+    if not code.startswith("__dtensor_spec_"):
+        return None
+    if any(code in leaf.verbose_code_parts() for leaf in manager.get_leaf_guards()):
+        return str(manager.get_source()).removesuffix("._spec")
+    return next(
+        filter(None, (dtensor_checked_by(code, each) for _, each in children_of(manager))), None
+    )
+
+
+def checks_structure(check: Any) -> bool:
+    """Whether it fails for another kind or number of things, as opposed to another value."""
+    return type(check).__name__ in ("TYPE_MATCH", "NONE_MATCH", "DICT_LENGTH", "LENGTH_CHECK")
+
+
+def guarded_lengths(output_graph: Any) -> tuple[list[str], dict[str, Any]]:
+    """The sources whose length or keys are guarded, and what `L` and `G` stand for in them."""
+    checks = ("SEQUENCE_LENGTH", "DICT_KEYS_MATCH")
+    sources = [guard.name for guard in output_graph.guards if guard.create_fn_name() in checks]
+    return sources, {"L": output_graph.local_scope, "G": output_graph.global_scope}
+
+
 def pinned_sizes(shape_env: Any) -> dict[str, Any]:
     """Where each input's size was made equal to a number or to another size."""
     locations = shape_env.replacements_slocs

@@ -123,6 +123,12 @@ def as_python(expression: Any) -> str:
     return str(PythonPrinter().doprint(expression))
 
 
+def trivial_size_in(message: str) -> int | None:
+    """The size, if a violation says that a dynamic one became 0 or 1."""
+    size = re.search(r"specialized it to be a constant \(([01])\)", message)
+    return int(size[1]) if size else None
+
+
 def input_symbols(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, str, str | None]]:
     """Each input size's symbol, its source such as `L['x'].size()[0]`, and its `Dim`'s name."""
     for source, symbol in itertools.islice(shape_env.source_to_var.items(), start, None):

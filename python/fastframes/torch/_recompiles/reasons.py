@@ -14,7 +14,7 @@ from .._internals import compiles, guards
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import read
 from .._stacks.shape_env import provenance_of_location
-from . import values
+from . import advice, values
 from .sources import Reader
 from .versions import Version, version_of
 
@@ -77,17 +77,22 @@ def as_torch_gives(message: str, call: Stack) -> Finding:
 def closest_first() -> list[Finding]:
     """The reasons of the closest versions, and of any other that missed on a further guard.
 
-    The closest version is the one that the fewest arguments have changed for, then values.
+    The closest version has the call's structure, then the fewest changed arguments, then values.
     """
     running, reader = innermost_scope(_Compile), Reader()
     if running is None:
         return []
 
-    def distance(miss: _Miss) -> tuple[int, int]:
+    def distance(miss: _Miss) -> values.Distance:
         if guards.is_other_backend(miss.message):
-            return 0, 0
-        counts = values.changes_by_argument(miss.manager.root, reader, miss.names) or [1]
-        return len(counts), sum(counts)
+            return values.Distance(False, 0, 0)
+        found = values.distance(miss.manager.root, reader, miss.names)
+        # A dictionary's own manager checks its length, with no guard that we could ask.
+        return (
+            found._replace(has_other_structure=True)
+            if _subject_of(miss).startswith("len(")
+            else found
+        )
 
     misses = [miss for miss in running.misses if miss.message]
     ordered = sorted(misses, key=distance) if len(misses) > 1 else misses
@@ -120,7 +125,12 @@ def _reason(miss: _Miss, reader: Reader, call: Stack) -> Finding:
     subject = (values.subject_of(condition) or "").removeprefix("len(").removesuffix(")")
     frames = miss.frames or version.first_reads.get(subject, [])
 
-    if tensor := guards.changed_tensor_in(code):
+    name = guards.condition_in(miss.message)
+    if dtensor := guards.dtensor_checked_by(code, miss.manager.root):
+        where = _first_use(version, dtensor)
+        what = f"the DTensor {guards.as_in_reason(dtensor)} has other placements or another mesh"
+        name = name.replace(condition, what)
+    elif tensor := guards.changed_tensor_in(code):
         where = _pinned_at(version, [guards.changed_size_in(code)]) or _first_use(version, tensor)
     elif code in version.shape_guards:
         is_too_low = values.is_below_range(condition, reader, miss.names)
@@ -130,9 +140,12 @@ def _reason(miss: _Miss, reader: Reader, call: Stack) -> Finding:
         where = made_at(traced) or traced_from(call)
     else:
         where = NO_KNOWN_LINE
-    name = guards.condition_in(miss.message) + values.new_values(condition, reader, miss.names)
+    name += values.new_values(condition, reader, miss.names)
+    if subject in version.keys:
+        name += values.changed_keys(version.keys[subject], reader.read(subject, miss.names))
     name += guards.hint_in(miss.message)
-    return Finding("recompile", name, where or made_at(call), miss.message)
+    step = advice.next_step(code, reader, miss.names)
+    return Finding("recompile", name, where or made_at(call), miss.message, advice=step)
 
 
 def _pinned_at(version: Version, sizes: Iterable[str | None]) -> Provenance:

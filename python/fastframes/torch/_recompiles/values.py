@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,28 +14,59 @@ from .._reading import UNKNOWN, is_exactly, is_plain, length_of, name_of, name_o
 from .sources import Reader, parsed
 
 _MAX_SHOWN = 200
+_MAX_KEYS = 64
 _Names = Mapping[str, object]
 
 
-def changes_by_argument(root: Any, reader: Reader, names: _Names) -> list[int]:
-    """Counts the changed values in each argument that has any. Torch stops at the first.
+class Distance(NamedTuple):
+    """How far a call is from a cached version. It sorts the closest first."""
 
-    The globals count as one argument, and so does each kind of global state.
-    """
-    counts = [int(not check(names["L"])) for check in guards.checks_of_state(root)]
-    return list(filter(None, [*counts, *_changes_under(root, reader, names)]))
+    has_other_structure: bool  # Another type, length or set of keys, as opposed to sizes or values.
+    arguments: int  # The globals count as one, and so does each kind of global state.
+    values: int
 
 
-def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[int]:
+def distance(root: Any, reader: Reader, names: _Names) -> Distance:
+    """Goes through all of a version's guards. Torch stops at the first that fails."""
+    by_argument = [[False] for check in guards.checks_of_state(root) if not check(names["L"])]
+    by_argument += filter(None, _changes_under(root, reader, names))
+    changes = [is_structural for each in by_argument for is_structural in each]
+    return Distance(any(changes), len(by_argument) or 1, len(changes) or 1)
+
+
+def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list[bool]]:
+    """For each part of a value, its changes: true for one of structure."""
     for source, child in guards.children_of(manager):
         if (value := reader.read(source, names)) is UNKNOWN:
             continue
         checks = (check for reads, check in guards.checks_of(child) if _can_read(reads, value))
         # What comes after a failed check, or below it, takes for granted that it has passed.
         if (failed := next((check for check in checks if not check(value)), None)) is None:
-            yield sum(_changes_under(child, reader, names))
+            yield [change for each in _changes_under(child, reader, names) for change in each]
         else:
-            yield 1 + _differences(guards.expected_of_tensor(failed), value)
+            expected = guards.expected_of_tensor(failed)
+            is_no_tensor = bool(expected) and not issubclass(type(value), torch.Tensor)
+            is_structural = guards.checks_structure(failed) or is_no_tensor
+            yield [is_structural] + [False] * _differences(expected, value)
+
+
+def keys_of(value: Any) -> list[object] | None:
+    """The keys of a small dictionary, if they are all plain."""
+    if not issubclass(type(value), dict) or dict.__len__(value) > _MAX_KEYS:
+        return None
+    keys = list(dict.keys(value))
+    return keys if all(is_exactly(key, str, int) for key in keys) else None
+
+
+def changed_keys(old: list[object] | None, value: object) -> str:
+    """Names the keys that have come and gone, as the end of a sentence."""
+    if old is None or (new := keys_of(value)) is None:
+        return ""
+    changes = (
+        ("with", [k for k in new if k not in old]),
+        ("without", [k for k in old if k not in new]),
+    )
+    return "".join(f", {word} {', '.join(map(repr, keys))}" for word, keys in changes if keys)
 
 
 def _can_read(reads: guards.Reads, value: object) -> bool:

@@ -9,6 +9,8 @@ from ..._core import enter_scope, innermost_scope
 from .._internals import guards
 from .._side_table import SideTable
 from .._stacks.guard_location import UserLocation
+from .sources import Reader
+from .values import keys_of
 
 
 class Version(NamedTuple):
@@ -18,6 +20,7 @@ class Version(NamedTuple):
     shape_guards: dict[str, list[UserLocation]]  # By the text that torch keeps for each.
     pinned_sizes: dict[str, object]  # By size, such as `L['x'].size()[0]`, where it was fixed.
     first_reads: dict[str, Any]  # By value, Dynamo's frames.
+    keys: dict[str, list[object]]  # By dictionary, for those whose length is guarded.
 
 
 _by_shape_env: SideTable[Version] = SideTable()
@@ -25,11 +28,11 @@ _by_manager: SideTable[Version] = SideTable()
 
 
 def version_of(manager: object) -> Version:
-    return _by_manager.get(manager) or Version({}, {}, {}, {})
+    return _by_manager.get(manager) or Version({}, {}, {}, {}, {})
 
 
 def _in_the_making(shape_env: object) -> Version:
-    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}))
+    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}, {}))
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
@@ -68,6 +71,14 @@ def after_printing_guards(produced: list[Any], printing: _Printing) -> None:
         _in_the_making(shape_env).shape_guards[code] = ours
 
 
+def _keys_of_dictionaries(output_graph: Any) -> dict[str, list[object]]:
+    sources, names = guards.guarded_lengths(output_graph)
+    reader = Reader()
+    # A model has thousands of private ones, for its hooks.
+    found = {each: keys_of(reader.read(each, names)) for each in sources if "._" not in each}
+    return {source: keys for source, keys in found.items() if keys is not None}
+
+
 def after_building_guards(
     _: None, manager: Any, f_code: object, output_graph: Any, *args: object, **kwargs: object
 ) -> None:
@@ -76,5 +87,6 @@ def after_building_guards(
         _by_manager[manager.guard_manager] = _in_the_making(shape_env)._replace(
             pinned_sizes=guards.pinned_sizes(shape_env),
             first_reads=guards.frames_by_source(output_graph),
+            keys=_keys_of_dictionaries(output_graph),
         )
         _by_shape_env.pop(shape_env)

@@ -12,6 +12,7 @@ from .._internals import compiles, dynamo
 from .._reading import name_of_type, qualname_of_type
 from .._recompiles import reasons
 from .._stacks import current, dynamo_frames
+from .._stacks.source_map import running_frames
 from . import describe, jobs
 from .clock import UNSEEN, Clock
 from .jobs import Job, JobScope
@@ -27,8 +28,15 @@ class _Conversion:
     raised: tuple[Job, Finding, Finding] | None = None
 
 
-def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: object) -> JobScope:
-    function = getattr(code, "co_qualname", code.co_name)
+def before_compile(
+    code: CodeType,
+    globals: object,
+    locals: Any,
+    *args: object,
+    compile_id: object,
+    **kwargs: object,
+) -> JobScope:
+    function = describe.function_name(code, locals)
     start = compiles.start_of(code)
     job = Job(id=str(compile_id), function=function, start=start, clock=Clock("dynamo"))
     scope = jobs.enter(job, innermost_scope(JobScope))
@@ -36,6 +44,7 @@ def before_compile(code: CodeType, *args: object, compile_id: object, **kwargs: 
         job.title = journal.new_title(f"dynamo {code.co_name}")
         journal.add_compile(job)
         job.stack = compiles.callers_of(start, current.calling_frames())
+        job.call_number = compiles.number_of_outermost_call(running_frames())
     return scope
 
 
@@ -144,7 +153,7 @@ def note_recompile(*args: object, **kwargs: object) -> None:
     try:
         found = reasons.closest_first() or found
     finally:
-        scope.job.reasons = [each._replace(detail="") for each in found]
+        scope.job.reasons = [each._replace(detail="", advice="") for each in found]
         details = [each.detail for each in found]
         if (others := len(messages) - len(found)) > 0:
             details.append(f"Further versions that missed: {others:,}")
@@ -158,8 +167,9 @@ def note_break(*args: object, **kwargs: object) -> None:
 def _add_break(reason: str, frames: Any) -> None:
     """Records a break once. Dynamo meets it in each function on the way, and in each recompile."""
     if not jobs.is_in_backend():
-        finding = describe.graph_break(reason, frames)
-        journal.add_once(describe.call_site(frames), finding)
+        callers = describe.compiled_callers()
+        finding = describe.graph_break(reason, frames, callers)
+        journal.add_once(describe.call_site(frames, callers), finding)
 
 
 def before_export(mod: object, *args: object, **kwargs: object) -> JobScope | None:

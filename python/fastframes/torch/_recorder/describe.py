@@ -1,8 +1,10 @@
 """Turns torch's objects into findings: text and stacks, which keep no model or tensor alive."""
 
+import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from traceback import FrameSummary
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -15,10 +17,10 @@ from ..._findings import Failure, Finding
 from ..._provenance import Provenance, made_at, traced_from
 from .. import _settings
 from .._errors.compiling import blamed_in
-from .._errors.notes import chain_of
+from .._errors.notes import advice_in, chain_of
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, compiles, dynamo, fx, shapes
-from .._reading import is_plain, message_of, name_of, name_of_type
+from .._reading import is_plain, message_of, name_of, name_of_type, qualname_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
 from .._stacks.node_text import provenance_of
@@ -102,17 +104,45 @@ def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
             yield Finding("guard", name, known[places], without_addresses(detail))
 
 
-def graph_break(reason: str, summaries: Iterable[FrameSummary]) -> Finding:
-    return Finding("graph_break", compiles.headline_of(reason), _traced_at(summaries), reason)
+def function_name(code: CodeType, variables: dict[str, Any]) -> str:
+    """The name that the user knows a function by: for a decorator's wrapper, what it wraps."""
+    name: str = getattr(code, "co_qualname", code.co_name)
+    passes_all_on = code.co_flags & inspect.CO_VARARGS and code.co_flags & inspect.CO_VARKEYWORDS
+    if not passes_all_on:
+        return name
+    for wrapped in map(variables.get, code.co_freevars):
+        owner = variables.get(code.co_varnames[0]) if code.co_argcount else None
+        if type(wrapped) is MethodType:
+            owner, wrapped = wrapped.__self__, wrapped.__func__
+        if issubclass(type(wrapped), torch.nn.Module):
+            return f"{qualname_of_type(type(wrapped))}.forward"
+        if type(wrapped) is FunctionType and issubclass(type(owner), torch.nn.Module):
+            method = "forward" if wrapped is torch.nn.Module.__call__ else wrapped.__name__
+            return f"{qualname_of_type(type(owner))}.{method}"
+        if type(wrapped) is FunctionType:
+            return wrapped.__qualname__
+    return name
 
 
-def call_site(summaries: Sequence[FrameSummary]) -> CallSite:
-    """The way from the outermost compiled call to a graph break, however much of it is traced."""
+def graph_break(reason: str, summaries: Iterable[FrameSummary], callers: Stack) -> Finding:
+    where = _traced_at(summaries)
+    if where.makers:
+        where = made_at(Stack([*callers, *where.stack]))
+    name, hint = compiles.headline_of(reason), compiles.first_hint_in(reason)
+    return Finding("graph_break", name, where, reason, advice=hint)
+
+
+def compiled_callers() -> Stack:
+    """The user's frames from the outermost compiled call to the function that Dynamo traces."""
     real = extract()
     first = next((i for i, f in enumerate(real) if compiles.enters_compiled_code(f)), len(real))
-    callers = real[first:].filter(_settings.frame_filter)
-    if (job := jobs.running_job()) and job.start:
-        callers = compiles.callers_of(job.start, callers)
+    callers = Stack(real[first:].filter(_settings.frame_filter))
+    job = jobs.running_job()
+    return compiles.callers_of(job.start, callers) if job and job.start else callers
+
+
+def call_site(summaries: Sequence[FrameSummary], callers: Stack) -> CallSite:
+    """The way from the outermost compiled call to a graph break, however much of it is traced."""
     # Torch's frames count only for where the break is, since really running adds others.
     is_users = _settings.frame_filter._verdicts
     traced = [*(each for each in summaries[:-1] if is_users[each.filename]), *summaries[-1:]]
@@ -157,7 +187,8 @@ def failed(error: BaseException, call: Stack, reasons: list[Finding]) -> Finding
         ran = Stack.from_traceback(error.__traceback__).filter(_settings.frame_filter)
         where = made_at(traced_stack(error)) or blamed_in(error) or made_at(Stack(ran) or call)
     kind = name_of_type(type(error))
-    return Finding("failed", kind, where, f"{kind}: {compiles.own_words_of(error)}")
+    detail = f"{kind}: {compiles.own_words_of(error)}"
+    return Finding("failed", kind, where, detail, advice=advice_in(error))
 
 
 def fallback(error: BaseException, failed: Finding) -> Finding:

@@ -22,12 +22,13 @@ class Job:
     stack: Stack = field(default_factory=Stack)
     clock: Clock = field(default_factory=lambda: Clock(""))
     reasons: list[Finding] = field(default_factory=list)
+    call_number: int | None = None
     outcome: str = "failed"
     why: str = "It had not ended when this was recorded."
 
     def record(self) -> CompileRecord:
         facts = (self.id, self.function, self.stack, tuple(self.reasons), self.outcome, self.why)
-        return CompileRecord(*facts, self.clock.costs(self.stack))
+        return CompileRecord(*facts, self.clock.costs(self.stack), self.call_number)
 
 
 @dataclass(eq=False)

@@ -165,6 +165,7 @@ class Recording:
             finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
             for _, job, finding in list(self._pages.entries)
         ]
+        findings = _without_futile_advice(findings)
         return list(map(self._as_launched, findings)) if self._pages.choices else findings
 
     def _as_launched(self, finding: Finding) -> Finding:
@@ -206,6 +207,15 @@ class Recording:
             self._failure = describe.failure(error)
         except Exception as fault:
             _faults.report(("recorder",), "a recording's end", fault)
+
+
+def _without_futile_advice(findings: list[Finding]) -> list[Finding]:
+    """It is no use making a size or a float dynamic if the new compile has fixed a value again."""
+    fixing = {each.compile for each in findings if each.kind == "specialization"}
+    return [
+        each._replace(advice="") if each.kind == "recompile" and each.compile in fixing else each
+        for each in findings
+    ]
 
 
 def _kinds_with_origins() -> list[str]:

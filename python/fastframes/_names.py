@@ -1,0 +1,32 @@
+"""Puts the names that Dynamo makes up into the words of the user's source."""
+
+import re
+
+_RESUMED = re.compile(r"(?:[\w.<>]+\.)?torch_dynamo_resume_in_(\w+?)_at_(\d+)\b")
+_STACK_SLOT = r"___stack\d+"
+_SPELLINGS = (
+    (_RESUMED, r"\1 after line \2"),
+    (re.compile(r"\._(?:modules|parameters|buffers)\['(\d+)'\]"), r"[\1]"),
+    (re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]"), r".\1"),
+    (re.compile(r"(?<![\w.])(?:kwargs|G|L)\['(\w+)'\]"), r"\1"),
+    (re.compile(_STACK_SLOT), "<value from before the break>"),
+    (re.compile(r"___check_obj_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 is the same object"),
+    (re.compile(r"___check_type_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 has the same type"),
+)
+
+
+def in_users_words(text: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def is_dynamos(source: str) -> bool:
+    """Whether a value has no name in the user's code."""
+    return re.search(_STACK_SLOT, source) is not None
+
+
+def resumed_function(name: str) -> tuple[str, int] | None:
+    """For the rest of a function after a graph break: the function, and the line that broke it."""
+    match = _RESUMED.fullmatch(name)
+    return (match[1], int(match[2])) if match else None

@@ -1,0 +1,61 @@
+"""Groups the recompiles that one call has set off, so that one change is one entry."""
+
+import re
+from typing import NamedTuple
+
+from .._findings import CompileRecord, Finding, Report, without_new_value
+from .._names import resumed_function
+
+_ABOUT_SIZES = re.compile(r"(size|stride) mismatch|\.(size|stride)\(\)")
+
+
+class Cause(NamedTuple):
+    first: Finding
+    followers: list[Finding]  # The recompiles of the other pieces, in the same call.
+    breaks: list[Finding]  # Those that split the function into these pieces.
+    # What else has changed: in the other pieces, and against the other cached versions.
+    other_reasons: list[Finding]
+
+
+def causes_in(report: Report) -> list[Cause]:
+    by_call: dict[object, list[Finding]] = {}
+    for index, finding in enumerate(report.findings):
+        if finding.kind == "recompile":
+            made = _compile_of(finding, report)
+            call = (
+                ("alone", index) if made is None or made.call_number is None else made.call_number
+            )
+            by_call.setdefault(call, []).append(finding)
+    breaks = [finding for finding in report.findings if finding.kind == "graph_break"]
+    return [_cause(first, others, breaks, report) for first, *others in by_call.values()]
+
+
+def _compile_of(finding: Finding, report: Report) -> CompileRecord | None:
+    return None if finding.compile is None else report.compiles[finding.compile]
+
+
+def _cause(
+    first: Finding, followers: list[Finding], breaks: list[Finding], report: Report
+) -> Cause:
+    made = _compile_of(first, report)
+    # A new size goes through every piece, under another name in each.
+    is_resized = _ABOUT_SIZES.search(first.name)
+    own = [each for each in followers if not (is_resized and _ABOUT_SIZES.search(each.name))]
+    distinct = {_subject(first): first}
+    for reason in (*own, *(made.reasons[1:] if made else ())):
+        distinct.setdefault(_subject(reason), reason)
+    pieces = [each.function for f in followers if (each := _compile_of(f, report))]
+    splitting = [each for each in breaks if any(_splits(each, piece) for piece in pieces)]
+    return Cause(first, followers, splitting, list(distinct.values())[1:])
+
+
+def _subject(reason: Finding) -> str:
+    return re.sub(r"\d+", "", without_new_value(reason.name))
+
+
+def _splits(graph_break: Finding, function: str) -> bool:
+    """Whether a function is compiled by itself because of that break."""
+    frames = [(resumed_function(f.name) or (f.name,), f.lineno) for f in graph_break.where.stack]
+    if resumed := resumed_function(function):
+        return any((name[0], lineno) == resumed for name, lineno in frames)
+    return any(name[0] == function.rpartition(".")[2] for name, _ in frames[1:])
