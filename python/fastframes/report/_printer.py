@@ -1,4 +1,4 @@
-"""Writes rows that fit the terminal. Nothing in the user's text is taken for markup or an escape."""
+"""Writes rows that fit the terminal. The user's text is never taken for markup or an escape."""
 
 import os
 import sys
@@ -45,17 +45,24 @@ class Printer:
         self.say()
         self.say(title, "bold")
 
-    def table(self, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> None:
-        """A row starts with a place and ends with source. These two give way if it is too wide."""
+    def table(
+        self, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...], kept: int = 0
+    ) -> None:
+        """A row starts with a place and ends with source, which has `kept` columns or more.
+
+        These two give way if it is too wide.
+        """
         shown = [list(map(self._shown, row)) for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
         between = sum(width + len(_GAP) for width in widths[1:-1])
-        widths[0] = min(widths[0], max(self._width - len(_GAP) - between, _NARROWEST_PLACE))
+        left = self._width - len(_GAP) - between - (kept and kept + len(_GAP))
+        widths[0] = min(widths[0], max(left, _NARROWEST_PLACE))
         room = self._width - widths[0] - between - 2 * len(_GAP)
         for place, *cells, source in shown:
-            texts = [_without_first_folders(place, widths[0]), *cells]
+            texts = [_with_fewer_folders(place, widths[0]), *cells]
             padded = [t + " " * (w - cell_len(t)) for t, w in zip(texts, widths, strict=False)]
-            padded.append(_fitted(source, room) if room >= _NARROWEST_SOURCE else "")
+            is_worth_it = room >= min(_NARROWEST_SOURCE, cell_len(source))
+            padded.append(_fitted(source, room) if is_worth_it and source else "")
             self._write(Text(_GAP).join([Text(), *map(Text, padded, styles)]))
 
     def _shown(self, text: str) -> str:
@@ -78,10 +85,10 @@ def _fitted(text: str, room: int) -> str:
     return clipped(text, length)
 
 
-def _without_first_folders(place: str, width: int) -> str:
-    words, space, path = place.rpartition("traced from ")
-    parts = path.split(os.sep)
-    while cell_len(words + space + path) > width and len(parts) > 1:
+def _with_fewer_folders(place: str, width: int) -> str:
+    """Keeps the first folder, which is a library's package, and as many of the last as fit."""
+    first, *parts = place.split(os.sep)
+    while cell_len(place) > width and len(parts) > 1:
         parts = parts[1:]
-        path = os.sep.join(["...", *parts])
-    return words + space + path
+        place = os.sep.join([first, "...", *parts])
+    return place

@@ -12,7 +12,7 @@ from ._causes import Cause, causes_in
 from ._printer import Printer
 from ._words import at_most, context_of, counted, explained, location, where
 
-_MOST_ENTRIES, _MOST_AT_ONE_LINE, _MOST_OTHER_REASONS = 6, 3, 2
+_MOST_ENTRIES, _MOST_AT_ONE_LINE, _MOST_OTHER_REASONS = 6, 4, 2
 _LINES_FOR_A_REASON = 3
 
 

@@ -60,13 +60,14 @@ class _Summary:
 
     def print_rows(self, title: str, header: tuple[str, ...], rows: list[_profiles.Row]) -> None:
         """In place of its source, a line in a library has the user's own line that leads to it."""
-        table = [("", *header, "")] if any(header) else []
+        table, room = [("", *header, "")] if any(header) else [], 0
         for place, cells, source in rows:
             caller = self._callers.of(place)
             last = f"from {location(caller.filename, caller.lineno)}" if caller else source
+            room = max(room, len(last) if caller else 0)
             table.append((where(place) if place else "no line", *cells, last))
         self.printer.heading(title)
-        self.printer.table(table, ("cyan", *[""] * len(header), "dim"))
+        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), room)
 
     def print_profile(self, profile: Profile) -> None:
         on_device = " on the device" * (_profiles.time_measure(self._report) != RUN_SECONDS)
@@ -102,7 +103,8 @@ class _Summary:
             return alone.get(place, LineCost()).amount
 
         calls = [at for at in whole if at and whole[at].amount >= own_time(at) + _MIN_SECONDS]
-        calls.sort(key=lambda place: is_in_library(place.filename))
+        # A library's calls mostly just pass on what the user's have set off.
+        calls = [place for place in calls if not is_in_library(place.filename)] or calls
         slowest = [place for place in alone if place and own_time(place) >= _MIN_SECONDS]
         lines = {
             place: whole.get(place) or alone[place]

@@ -28,11 +28,12 @@ VERSIONS = (
 )
 
 # How much of a value each check looks at. They keep no state, so asking one changes nothing.
-Reads = Literal["identity", "length", "tensor", "all"]
+Reads = Literal["identity", "length", "keys", "tensor", "all"]
 _CHECKS: dict[str, Reads] = {
     **dict.fromkeys(("ID_MATCH", "TYPE_MATCH", "DICT_LENGTH"), "identity"),
     **dict.fromkeys(("TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH"), "identity"),
     "LENGTH_CHECK": "length",
+    "DICT_CONTAINS": "keys",
     "TENSOR_MATCH": "tensor",
     "EQUALS_MATCH": "all",
 }
@@ -116,6 +117,10 @@ def size_mismatch_in(code: str) -> tuple[str, int, tuple[int, int]] | None:
     return (size[1], int(size[2]), (int(size[3]), int(size[4]))) if size else None
 
 
+def is_tensor(value: object) -> bool:
+    return issubclass(type(value), torch.Tensor)
+
+
 def is_plain_tensor(value: object) -> bool:
     return type(value) is torch.Tensor
 
@@ -133,7 +138,8 @@ def dtensor_checked_by(code: str, manager: Any) -> str | None:
 
 def checks_structure(check: Any) -> bool:
     """Whether it fails for another kind or number of things, as opposed to another value."""
-    return type(check).__name__ in ("TYPE_MATCH", "NONE_MATCH", "DICT_LENGTH", "LENGTH_CHECK")
+    kinds = ("TYPE_MATCH", "NONE_MATCH", "DICT_LENGTH", "DICT_CONTAINS", "LENGTH_CHECK")
+    return type(check).__name__ in kinds
 
 
 def guarded_lengths(output_graph: Any) -> tuple[list[str], dict[str, Any]]:

@@ -77,7 +77,7 @@ def as_torch_gives(message: str, call: Stack) -> Finding:
 def closest_first() -> list[Finding]:
     """The reasons of the closest versions, and of any other that missed on a further guard.
 
-    The closest version has the call's structure, then the fewest changed arguments, then values.
+    The closest version has the call's structure, then the fewest changed arguments, then changes.
     """
     running, reader = innermost_scope(_Compile), Reader()
     if running is None:

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
-import torch
-
 from ..._findings import NEW_VALUE
 from .._internals import guards
 from .._reading import UNKNOWN, is_exactly, is_plain, length_of, name_of, name_of_type
@@ -18,24 +16,31 @@ _MAX_KEYS = 64
 _Names = Mapping[str, object]
 
 
+class _Change(NamedTuple):
+    is_structural: bool
+    what: object  # The same for all the tensors that have changed alike, as a cache's do.
+
+
 class Distance(NamedTuple):
     """How far a call is from a cached version. It sorts the closest first."""
 
     has_other_structure: bool  # Another type, length or set of keys, as opposed to sizes or values.
     arguments: int  # The globals count as one, and so does each kind of global state.
-    values: int
+    changes: int
 
 
 def distance(root: Any, reader: Reader, names: _Names) -> Distance:
     """Goes through all of a version's guards. Torch stops at the first that fails."""
-    by_argument = [[False] for check in guards.checks_of_state(root) if not check(names["L"])]
+    failed = (check for check in guards.checks_of_state(root) if not check(names["L"]))
+    by_argument = [[_Change(False, check)] for check in failed]
     by_argument += filter(None, _changes_under(root, reader, names))
-    changes = [is_structural for each in by_argument for is_structural in each]
-    return Distance(any(changes), len(by_argument) or 1, len(changes) or 1)
+    changes = {change for each in by_argument for change in each}
+    is_structural = any(change.is_structural for change in changes)
+    return Distance(is_structural, len(by_argument) or 1, len(changes) or 1)
 
 
-def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list[bool]]:
-    """For each part of a value, its changes: true for one of structure."""
+def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list[_Change]]:
+    """For each part of a value, its changes."""
     for source, child in guards.children_of(manager):
         if (value := reader.read(source, names)) is UNKNOWN:
             continue
@@ -43,11 +48,11 @@ def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list
         # What comes after a failed check, or below it, takes for granted that it has passed.
         if (failed := next((check for check in checks if not check(value)), None)) is None:
             yield [change for each in _changes_under(child, reader, names) for change in each]
+        elif differences := _differences(guards.expected_of_tensor(failed), value):
+            yield [_Change(False, each) for each in differences]
         else:
-            expected = guards.expected_of_tensor(failed)
-            is_no_tensor = bool(expected) and not issubclass(type(value), torch.Tensor)
-            is_structural = guards.checks_structure(failed) or is_no_tensor
-            yield [is_structural] + [False] * _differences(expected, value)
+            is_no_tensor = guards.expected_of_tensor(failed) and not guards.is_tensor(value)
+            yield [_Change(guards.checks_structure(failed) or bool(is_no_tensor), source)]
 
 
 def keys_of(value: Any) -> list[object] | None:
@@ -74,19 +79,22 @@ def _can_read(reads: guards.Reads, value: object) -> bool:
     if reads == "length":
         return length_of(value) is not UNKNOWN
     if reads == "tensor":
-        return bool(guards.layout_of(value)) or not issubclass(type(value), torch.Tensor)
+        return bool(guards.layout_of(value)) or not guards.is_tensor(value)
+    if reads == "keys":
+        return keys_of(value) is not None
     return reads == "identity" or is_plain(value)
 
 
-def _differences(expected: dict[str, str], value: object) -> int:
-    """In how many ways a tensor differs from what its guard wants."""
+def _differences(expected: dict[str, str], value: object) -> list[tuple[str, str]]:
+    """What a tensor's guard wants and what it finds, wherever the two differ."""
     if not expected or not (found := guards.facts_of_tensor(value)):
-        return 0
+        return []
 
     def differs(key: str) -> bool:  # A dynamic size or stride is None.
         return not re.fullmatch(re.escape(expected[key]).replace("None", r"\d+"), found[key])
 
-    return differs("dtype") + differs("requires_grad") + (differs("size") or differs("stride"))
+    keys = ("dtype", "requires_grad", "size" if differs("size") else "stride")
+    return [(expected[key], found[key]) for key in keys if differs(key)]
 
 
 def new_values(condition: str, reader: Reader, names: _Names) -> str:
