@@ -13,6 +13,8 @@ from ._provenance import Provenance
 
 _Data = TypeVar("_Data")
 
+_SENTENCE_AND_FRAMES = re.compile(r"^(\S.*)\n((?:  .*\n?)+)", re.MULTILINE)
+
 # Released pickles of a stack that only started a trace name this class.
 StartingLine = Stack
 # In a recompile's name, the failed guard ends here, and the value that it has met follows.
@@ -130,14 +132,19 @@ class Failure(NamedTuple):
     type: str
     message: str
     stack: Stack
+    places: tuple[tuple[str, Stack], ...] = ()  # Those in its notes, each after its sentence.
 
     @classmethod
     def of(cls, error: BaseException, frame_filter: FrameFilter | None, text: str) -> "Failure":
         """`text` is the error's message, which its notes follow."""
-        notes = (note for note in vars(error).get("__notes__", ()) if type(note) is str)
+        notes = [note for note in vars(error).get("__notes__", ()) if type(note) is str]
         message = "\n".join([text, *notes]).strip()
         stack = Stack.from_traceback(error.__traceback__).filter(frame_filter)
-        return cls(type(error).__name__, message, stack)
+        blocks = (block for note in notes for block in _SENTENCE_AND_FRAMES.findall(note))
+        places = (
+            (sentence, Stack.parse(frames).filter(frame_filter)) for sentence, frames in blocks
+        )
+        return cls(type(error).__name__, message, stack, tuple(each for each in places if each[1]))
 
 
 @dataclass

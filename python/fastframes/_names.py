@@ -10,8 +10,8 @@ _SPELLINGS = (
     (re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]"), r".\1"),
     (re.compile(r"(?<![\w.])(?:kwargs|G|L)\['(\w+)'\]"), r"\1"),
     (re.compile(_STACK_SLOT), "<value from before the break>"),
-    (re.compile(r"___check_obj_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 is the same object"),
-    (re.compile(r"___check_type_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 has the same type"),
+    (re.compile(r"___check_obj_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 is another object"),
+    (re.compile(r"___check_type_id\((.*?), \d+\)(?:, type=<.*?'>)?"), r"\1 has another type"),
 )
 
 

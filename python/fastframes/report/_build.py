@@ -60,7 +60,7 @@ def redacted(report: Report) -> Report:
         title=redactor.path(report.title),
         findings=list(map(finding, report.findings)),
         sources=quoted_lines(report),
-        failure=report.failure and report.failure._replace(message=""),
+        failure=report.failure and report.failure._replace(message="", places=()),
         compiles=[
             each._replace(reasons=tuple(map(finding, each.reasons)), why="")
             for each in report.compiles

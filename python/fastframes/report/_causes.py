@@ -1,15 +1,25 @@
-"""Groups the recompiles that one call has set off, so that one change is one entry."""
+"""Turns problems into entries. All the recompiles that one call has set off are one entry."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._findings import CompileRecord, Finding, Report, without_new_value
-from .._names import resumed_function
+from .._names import in_users_words, resumed_function
+from ._words import at_most, counted, explained, location
 
+_MOST_OTHER_REASONS = 3
 _ABOUT_SIZES = re.compile(r"(size|stride) mismatch|\.(size|stride)\(\)")
 
 
-class Cause(NamedTuple):
+class Entry(NamedTuple):
+    finding: Finding
+    reason: str  # In the words of the user's source.
+    remarks: tuple[str, ...]
+    size: int  # How many findings it stands for.
+
+
+class _Cause(NamedTuple):
     first: Finding
     followers: list[Finding]  # The recompiles of the other pieces, in the same call.
     breaks: list[Finding]  # Those that split the function into these pieces.
@@ -17,7 +27,35 @@ class Cause(NamedTuple):
     other_reasons: list[Finding]
 
 
-def causes_in(report: Report) -> list[Cause]:
+def entries(report: Report, kind: str) -> list[Entry]:
+    causes = (
+        _causes_in(report)
+        if kind == "recompile"
+        else [_Cause(each, [], [], []) for each in report.findings if each.kind == kind]
+    )
+    return [
+        Entry(
+            each.first,
+            in_users_words(explained(each.first)),
+            tuple(_remarks_on(each)),
+            1 + len(each.followers),
+        )
+        for each in causes
+    ]
+
+
+def _remarks_on(cause: _Cause) -> Iterator[str]:
+    if cause.followers:
+        last = (each.where.stack[-1] for each in cause.breaks if each.where)
+        places = [*dict.fromkeys(location(frame.filename, frame.lineno) for frame in last)]
+        breaks = f", because of the graph break{'s' * (len(places) > 1)} at " if places else ""
+        pieces = counted(1 + len(cause.followers), "function")
+        yield f"This one call recompiled {pieces}{breaks}{', '.join(at_most(places))}"
+    for reason in cause.other_reasons[:_MOST_OTHER_REASONS]:
+        yield f"Also {in_users_words(reason.name)}"
+
+
+def _causes_in(report: Report) -> list[_Cause]:
     by_call: dict[object, list[Finding]] = {}
     for index, finding in enumerate(report.findings):
         if finding.kind == "recompile":
@@ -36,7 +74,7 @@ def _compile_of(finding: Finding, report: Report) -> CompileRecord | None:
 
 def _cause(
     first: Finding, followers: list[Finding], breaks: list[Finding], report: Report
-) -> Cause:
+) -> _Cause:
     made = _compile_of(first, report)
     # A new size goes through every piece, under another name in each.
     is_resized = _ABOUT_SIZES.search(first.name)
@@ -46,7 +84,7 @@ def _cause(
         distinct.setdefault(_subject(reason), reason)
     pieces = [each.function for f in followers if (each := _compile_of(f, report))]
     splitting = [each for each in breaks if any(_splits(each, piece) for piece in pieces)]
-    return Cause(first, followers, splitting, list(distinct.values())[1:])
+    return _Cause(first, followers, splitting, list(distinct.values())[1:])
 
 
 def _subject(reason: Finding) -> str:

@@ -78,6 +78,16 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
     }
 
 
+def _failure_fields(failure: Failure, tables: _Tables) -> dict[str, Any]:
+    fields = {
+        "type": failure.type,
+        "message": failure.message,
+        "stack": tables.number(failure.stack),
+    }
+    places = [(sentence, tables.number(stack)) for sentence, stack in failure.places]
+    return fields | ({"places": places} if places else {})
+
+
 def _profile_fields(profile: Profile, tables: _Tables) -> dict[str, Any]:
     return {
         "costs": [
@@ -117,7 +127,7 @@ def document_of(report: Report) -> dict[str, Any]:
         "title": report.title,
         "rank": report.rank,
         **{key: value for key, value in as_a_rule_empty.items() if value},
-        "failure": failure and {**failure._asdict(), "stack": tables.number(failure.stack)},
+        "failure": failure and _failure_fields(failure, tables),
         "compiles": [_compile_fields(each, tables) for each in report.compiles],
         "findings": [_finding_fields(each, tables) for each in report.findings],
         **({"profile": _profile_fields(report.profile, tables)} if report.profile else {}),
@@ -281,7 +291,9 @@ def _read(document: dict[str, Any]) -> Report:
 
     def failure(item: dict[str, Any]) -> Failure:
         kind, message = _texts(item, "type", "message")
-        return Failure(kind, message, stack(item))
+        pairs = (expect(pair, list) for pair in expect(item.get("places", []), list))
+        places = tuple((expect(sentence, str), _pick(stacks, n)) for sentence, n in pairs)
+        return Failure(kind, message, stack(item), places)
 
     unrecorded_kinds = KINDS.keys() - FIRST_KINDS - set(_strings(document["more_kinds"]))
     return Report(

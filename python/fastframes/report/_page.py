@@ -7,29 +7,34 @@ from typing import Any
 import jinja2
 from markupsafe import escape
 
-from .._costs import COMPILE_SECONDS, by_line
+from .._costs import MEASURES, LineCost, by_line
 from .._findings import COMPILES, Report
 from .._kinds import KINDS
+from .._names import in_users_words
 from . import _script
+from ._causes import entries
 from ._highlight import highlighted, is_whole
 from ._json_format import document_of
 from ._lines import is_in_library
+from ._profiles import time_measure, totals
 from ._ranks import differences, labels_of
 
 
 def render(reports: list[Report]) -> str:
     holders = {name: n for n, report in reversed([*enumerate(reports)]) for name in report.sources}
     sources = {name: reports[number].sources[name] for name, number in holders.items()}
+    profiles = [report.profile for report in reports if report.profile]
     data = {
         "reports": list(map(document_of, reports)),
         # The rest follows from the reports and from our tables.
-        "kinds": [(name, kind.noun, kind.is_problem) for name, kind in KINDS.items()],
-        "times": list(map(_times_by_line, reports)),
+        "kinds": [(name, kind.noun) for name, kind in KINDS.items()],
+        "derived": list(map(_derived_from, reports)),
         "files": [
             {
                 "name": name,
                 "report": holders[name],
                 "isWhole": is_whole(sources[name]),
+                "isInLibrary": is_in_library(name),
                 "styles": highlighted(sources[name]),
             }
             for name in _users_files_first(list(filter(sources.get, sources)), reports)
@@ -44,10 +49,14 @@ def render(reports: list[Report]) -> str:
         title=reports[0].title,
         labels=labels_of(reports),
         differences=differences(reports) if len(reports) > 1 else None,
-        is_empty=not any(report.findings or report.compiles for report in reports),
+        is_empty=not any(
+            report.findings or report.compiles or report.profile for report in reports
+        ),
         is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
         lacks_compiles=any(COMPILES in report.lacks for report in reports),
         missing=list(dict.fromkeys(part for report in reports for part in report.missing)),
+        remarks=list(dict.fromkeys(remark for each in profiles for remark in each.remarks)),
+        has_profile=bool(profiles),
         kinds=KINDS,
         script=_script.joined("page.js", lambda name: loader.get_source(environment, name)[0]),
         gaps=list(dict.fromkeys(report.gap for report in reports if report.gap)),
@@ -63,9 +72,41 @@ def render_for_notebook(report: Report) -> str:
     )
 
 
-def _times_by_line(report: Report) -> list[tuple[Any, ...]]:
-    lines = by_line(report.costs(), COMPILE_SECONDS)
-    return [(place, line.source, line.by_phase) for place, line in lines.items() if line.amount]
+def _derived_from(report: Report) -> dict[str, Any]:
+    present, indexes = totals(report), {id(each): n for n, each in enumerate(report.findings)}
+    first = time_measure(report)
+    names = sorted((name for name in MEASURES if present.get(name)), key=lambda name: name != first)
+    problems = (each for kind in KINDS if KINDS[kind].is_problem for each in entries(report, kind))
+    return {
+        "measures": [_measure(report, name, present[name]) for name in names],
+        "problems": [(indexes[id(each.finding)], each.reason, each.remarks) for each in problems],
+        "functions": [in_users_words(each.function) for each in report.compiles],
+    }
+
+
+def _measure(report: Report, name: str, total: float) -> dict[str, Any]:
+    alone, through = (by_line(report.costs(), name, callees=each) for each in (False, True))
+    no_line: Counter[str] = Counter()
+    for place, line in alone.items():
+        if place is None or place.only_started:
+            no_line.update(line.by_phase)
+    lines = [
+        (
+            *(place.filename, place.lineno, line.source),
+            *((each.by_phase, each.is_shared) for each in (alone.get(place, LineCost()), line)),
+        )
+        for place, line in through.items()
+        if place
+    ]
+    title, unit, _ = MEASURES[name]
+    return {
+        "name": name,
+        "title": title,
+        "unit": unit,
+        "total": total,
+        "noLine": no_line,
+        "lines": lines,
+    }
 
 
 def _users_files_first(filenames: list[str], reports: list[Report]) -> list[str]:

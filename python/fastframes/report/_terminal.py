@@ -49,7 +49,7 @@ class _Summary:
         name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
         say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
         if report.failure:
-            kind, message, stack = report.failure
+            kind, message, stack, _ = report.failure
             place = f" at {where(place_of(made_at(stack)))}" if stack else ""
             headline = headline_of(message)
             say(f"It ended with {kind}{place}{headline and ': '}{headline}", "red", most_lines=4)

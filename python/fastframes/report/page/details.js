@@ -1,11 +1,12 @@
 // The pane that shows the chosen item, compile or failure, or else the overview.
 
-import { button, byId, duration, element, firstLine, hint, phasesText, refill } from "./dom.js";
+import { rankingView, shownMeasure } from "./costs.js";
+import { button, byId, counted, duration, element, firstLine, hint, phasesText, refill } from "./dom.js";
 import { chooseFinding } from "./findings.js";
-import { nouns } from "./model.js";
+import { byLastLine, nouns } from "./model.js";
 import { overview } from "./overview.js";
 import { withMatchesMarked } from "./search.js";
-import { endOf, stackView } from "./stack.js";
+import { endOf, linesView, stackView } from "./stack.js";
 import { lineOf, run, state, update, watch } from "./state.js";
 
 function heading(title, subtitle) {
@@ -37,20 +38,24 @@ function kernelsBeside(node) {
 }
 
 function findingView(finding) {
-  const { kind, name, phase, detail, graph, compile } = finding;
+  const { kind, name, phase, detail, advice, graph, compile, stacks } = finding;
+  const remarks = run.problems.find((each) => each.finding === finding)?.remarks ?? [];
+  const lines = byLastLine(stacks).size;
   const within = compile ? `${compile.id} ${compile.function}` : graph;
-  const at = finding.stacks.length > 1 ? `${finding.stacks.length} lines` : endOf(finding.stacks[0]);
+  const at = lines > 1 ? counted(lines, "line") : endOf(stacks[0]);
   return [
     ...heading(`${phase && `${phase} `}${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
+    ...(advice ? [element("p", "advice", `Next: ${advice}`)] : []),
+    ...remarks.map(hint),
     message(detail),
     ...(kind === "node" ? kernelsBeside(finding) : []),
-    ...finding.stacks.flatMap(stackView),
+    ...(stacks.length > 1 ? linesView(stacks) : stackView(stacks[0])),
   ];
 }
 
 function compileView({ id, function: name, outcome, why, seconds, phases, reasons, stack }) {
   return [
-    ...heading(`${id} ${name}: ${outcome}`, `${duration(seconds)}: ${phasesText(phases)}`),
+    ...heading(`${id} ${name}: ${outcome}`, `${duration(seconds)}: ${phasesText(phases, "seconds")}`),
     message(why),
     ...reasons.flatMap((reason) => [element("h3", "", `Version ${reason.name}`), ...stackView(reason.stack)]),
     element("h3", "", "Set off by"),
@@ -58,8 +63,9 @@ function compileView({ id, function: name, outcome, why, seconds, phases, reason
   ];
 }
 
-function failureView({ type, message: text, stack }) {
-  return [...heading(type, `At ${endOf(stack)}`), message(text), ...stackView(stack)];
+function failureView({ type, message: text, stack, places }) {
+  const noted = places.flatMap((place) => [element("h3", "", place.sentence), ...stackView(place.stack)]);
+  return [...heading(type, `At ${endOf(stack)}`), ...noted, message(text), ...stackView(stack)];
 }
 
 function chosenView() {
@@ -67,12 +73,30 @@ function chosenView() {
   const compile = run.compiles[/^compile:(\d+)$/.exec(state.item)?.[1]];
   if (finding) return findingView(finding);
   if (compile) return compileView(compile);
-  return state.item === "failure" && run.failure ? failureView(run.failure) : [overview()];
+  if (state.item === "ranking" && shownMeasure())
+    return [...heading(`Lines by ${shownMeasure().title}`, ""), ...rankingView()];
+  return state.item === "failure" && run.failure ? failureView(run.failure) : null;
 }
 
+// Where the reader left the overview: how far each of its boxes was scrolled, and which entry had the focus.
+let left = { run, offsets: [], focused: -1 };
+
 function showDetails() {
-  refill(byId("stack"), chosenView());
-  byId("stack").scrollTop = 0;
+  const box = byId("stack");
+  const scrolling = () => [box, ...box.querySelectorAll(".entries")];
+  const entries = () => [...box.querySelectorAll(".entry")];
+  if (box.querySelector(".overview")) {
+    const offsets = scrolling().map((each) => each.scrollTop);
+    left = { run: left.run, offsets, focused: entries().indexOf(document.activeElement) };
+  }
+  const chosen = chosenView();
+  refill(box, chosen ?? [overview()]);
+  box.scrollTop = 0;
+  if (!chosen && left.run === run) {
+    if (box.contains(document.activeElement)) entries()[left.focused]?.focus({ preventScroll: true });
+    for (const [index, each] of scrolling().entries()) each.scrollTop = left.offsets[index] ?? 0;
+  }
+  left.run = run;
 }
 
 function showFailure() {
@@ -89,4 +113,4 @@ function showFailure() {
 
 byId("failure").onclick = () => update({ item: "failure", line: lineOf(run.failure.stack) });
 watch([], showFailure);
-watch(["item"], showDetails);
+watch(["item", "measure", "alone"], showDetails);

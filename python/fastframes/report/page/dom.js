@@ -4,16 +4,34 @@ export const byId = (id) => document.getElementById(id);
 export const baseName = (file) => file.split(/[/\\]/).pop();
 export const firstLine = (text) => text.trim().split("\n", 1)[0];
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const duration = (seconds) =>
-  seconds < 0.9995 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
-export const isWorthShowing = (seconds) => seconds >= 0.0005;
+export const duration = (seconds) => quantity(seconds, "seconds");
 export const hint = (text) => element("p", "hint", text);
 
-export function phasesText(phases) {
-  const longest = Object.entries(phases)
-    .filter(([, seconds]) => isWorthShowing(seconds))
-    .sort(([, a], [, b]) => b - a);
-  return longest.map(([phase, seconds]) => `${phase} ${duration(seconds)}`).join(", ");
+const STEPS = {
+  seconds: [
+    [1, "s"],
+    [1e-3, "ms"],
+    [1e-6, "µs"],
+  ],
+  bytes: [
+    [2 ** 30, "GiB"],
+    [2 ** 20, "MiB"],
+    [2 ** 10, "KiB"],
+    [1, "B"],
+  ],
+};
+
+export function quantity(amount, unit) {
+  const [size, name] = STEPS[unit].find(([each]) => amount >= each * 0.9995) ?? STEPS[unit].at(-1);
+  const hasFraction = amount / size < 99.95 && !["B", "µs"].includes(name);
+  return `${(amount / size).toFixed(hasFraction ? 1 : 0)} ${name}`;
+}
+
+/** The phases that have a hundredth or more, the largest first. */
+export function phasesText(phases, unit) {
+  const all = Object.entries(phases).sort(([, a], [, b]) => b - a);
+  const shown = all.filter(([phase, amount]) => phase && amount >= all[0][1] / 100);
+  return shown.map(([phase, amount]) => `${phase} ${quantity(amount, unit)}`).join(", ");
 }
 
 export function element(tag, className, ...children) {

@@ -14,11 +14,15 @@ export function chooseFinding(finding) {
   update({ item: String(finding.index), line: isAtChosenLine ? state.from : lineOf(...finding.stacks) });
 }
 
+/** Kernels share their names, above all those of a library. */
+const positionOf = ({ compile, graph, phase, position }) => `${compile?.id ?? graph} ${phase} #${position}`.trim();
+
 function findingCells(finding) {
   const frame = matchingFrame(finding);
   const detail = frame ? `${baseName(frame.file)}:${frame.line} ${frame.text}` : firstLine(finding.detail);
   return [
     element("span", `kind ${finding.kind}`, nouns.get(finding.kind)),
+    ...(finding.position ? [element("span", "position", positionOf(finding))] : []),
     element("span", "name", ...withMatchesMarked(firstLine(finding.name))),
     element("span", "detail", ...withMatchesMarked(detail === finding.name ? "" : detail)),
   ];
@@ -42,13 +46,15 @@ function listFindings() {
   byId("graph").value = graph;
   if (byId("search").value !== state.search) byId("search").value = state.search;
   list.show(listed);
-  if (!listed.length && found.length) {
-    const release = () => update({ kind: "" });
-    const offer = button("", release, `Show its ${counted(found.length, "other item")}`);
+  // First the kind is released, and if that shows nothing, the graph and the search too.
+  const others = found.length ? found : from ? inScope : [];
+  if (!listed.length && others.length) {
+    const release = () => update(found.length ? { kind: "" } : { kind: "", graph: "", search: "" });
+    const offer = button("", release, `Show its ${counted(others.length, "other item")}`);
     offer.addEventListener("click", () => byId("findings").focus());
     byId("nothing").replaceChildren(offer);
   }
-  byId("nothing").hidden = listed.length > 0 || !found.length;
+  byId("nothing").hidden = listed.length > 0 || !others.length;
 }
 
 /** The pressed button stays even where there is none of its kind, so that it can be released. */

@@ -26,6 +26,13 @@ export class VirtualList {
     this.draw();
   }
 
+  /** Builds the rows in view anew, and stays where it is. */
+  rebuild() {
+    for (const row of this.rows.values()) row.remove();
+    this.rows.clear();
+    this.draw();
+  }
+
   /** Marks a row, or none for -1, without acting on it. */
   select(index) {
     this.selected = index;

@@ -1,10 +1,9 @@
 // The report's data, and its index by source line.
 
-import { byId, isWorthShowing } from "./dom.js";
+import { byId } from "./dom.js";
 
 export const data = JSON.parse(byId("data").textContent);
 export const nouns = new Map(data.kinds.map(([kind, noun]) => [kind, noun]));
-export const problemKinds = data.kinds.filter(([, , isProblem]) => isProblem).map(([kind]) => kind);
 const fileNumbers = new Map(data.files.map(({ name }, number) => [name, number]));
 
 /** One line of one file, in the form that the address has. */
@@ -59,15 +58,35 @@ export function tally(findings) {
   return [...nouns.keys()].filter((kind) => counts.has(kind)).map((kind) => [kind, counts.get(kind)]);
 }
 
-/** One JSON report, and its compile time by line. */
+/** One measure by line. A line is worth showing if it has a ten-thousandth of the whole. */
+function measureOf({ name, title, unit, total, noLine, lines }) {
+  const viewOf = ([phases, isShared]) => {
+    const amount = sum(Object.values(phases));
+    return { phases, isShared, amount, isWorthShowing: amount > total / 1e4 };
+  };
+  const costs = lines.map(([file, line, text, alone, through]) => {
+    return { file, line, text, place: placeOf(file, line), alone: viewOf(alone), through: viewOf(through) };
+  });
+  const most = (view) => costs.reduce((largest, cost) => Math.max(largest, cost[view].amount), 0);
+  const byPlace = new Map(costs.map((cost) => [cost.place, cost]));
+  const scales = { mostAlone: most("alone"), mostThrough: most("through") };
+  return { name, title, unit, noLine: viewOf([noLine]), lines: byPlace, ...scales };
+}
+
+/** The last lines of these stacks, each with the stacks that end there. */
+export const byLastLine = (stacks) => Map.groupBy(stacks, (stack) => stack.frames.at(-1)?.place);
+
+/** One JSON report, and what Python has worked out from it. */
 export class Run {
-  constructor(report, times) {
+  constructor(report, { measures, problems, functions }) {
     const { findings, compiles, failure } = report;
     const stacks = stacksOf(report);
-    this.failure = failure && { ...failure, stack: stacks[failure.stack] };
+    const places = (failure?.places ?? []).map(([sentence, stack]) => ({ sentence, stack: stacks[stack] }));
+    this.failure = failure && { ...failure, places, stack: stacks[failure.stack] };
     this.compiles = compiles.map((each, index) => ({
       ...each,
       index,
+      function: functions[index],
       stack: stacks[each.stack],
       reasons: each.reasons.map(({ name, stack }) => ({ name, stack: stacks[stack] })),
       phases: phasesOf(each.times),
@@ -81,6 +100,7 @@ export class Run {
       otherNames: each.other_names ?? [],
       phase: each.phase ?? "",
       detail: each.detail,
+      advice: each.advice ?? "",
       graph: each.graph,
       compile: this.compiles[each.compile],
       stacks: [each.stack, ...each.other_stacks].map((number) => stacks[number]),
@@ -91,12 +111,29 @@ export class Run {
     this.through = new Map();
     for (const finding of this.findings) this.addToIndex(finding);
 
-    const timed = times.map(([at, text, phases]) => ({ at, text, phases, seconds: sum(Object.values(phases)) }));
-    this.secondsOfNoLine = sum(timed.filter(({ at }) => !at || at[2]).map(({ seconds }) => seconds));
-    this.slowest = timed
-      .filter(({ at, seconds }) => at && !at[2] && isWorthShowing(seconds))
-      .map(({ at: [file, line], ...time }) => ({ file, line, place: placeOf(file, line), ...time }));
-    this.times = new Map(this.slowest.map((time) => [time.place, time]));
+    this.problems = problems.map(([index, reason, remarks]) => ({ finding: this.findings[index], reason, remarks }));
+    this.measures = new Map(measures.map((each) => [each.name, measureOf(each)]));
+    this.operations = (report.profile?.operations ?? []).map((each) => ({
+      ...each,
+      stacks: each.stacks.map((number) => stacks[number]),
+    }));
+    const kernels = this.findings.filter(({ kind }) => kind === "kernel");
+    for (const inOneGraph of Map.groupBy(kernels, ({ graph, phase }) => `${graph} ${phase}`).values()) {
+      for (const [index, kernel] of inOneGraph.entries()) kernel.position = index + 1;
+    }
+  }
+
+  /** The operators and kernels that a line has run, also through its calls, the slowest first. */
+  operationsAt(place) {
+    const own = this.operations.filter(({ stacks }) => stacks.some((s) => s.frames.some((f) => f.place === place)));
+    const sums = [...Map.groupBy(own, ({ phase, name }) => `${phase} ${name}`).values()].map((alike) => ({
+      ...alike[0],
+      lines: byLastLine(alike[0].stacks).size,
+      calls: sum(alike.map(({ calls }) => calls)),
+      seconds: sum(alike.map(({ seconds }) => seconds)),
+      deviceSeconds: sum(alike.map((each) => each.device_seconds)),
+    }));
+    return sums.sort((a, b) => b.deviceSeconds - a.deviceSeconds || b.seconds - a.seconds);
   }
 
   addToIndex(finding) {
@@ -112,6 +149,6 @@ export class Run {
   }
 
   leadsAnywhere(place) {
-    return this.made.has(place) || this.through.has(place);
+    return [this.made, this.through, this.measures.get("run_seconds")?.lines].some((index) => index?.has(place));
   }
 }

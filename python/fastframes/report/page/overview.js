@@ -1,10 +1,10 @@
-// What the page opens on: the compiles in order, and the lines that cost the most.
+// What the page opens on: the problems, the lines that cost the most, and the compiles in order.
 
-import { button, duration, element, firstLine, withHeat } from "./dom.js";
+import { noLineText, rankedEntry, ranking, shownMeasure } from "./costs.js";
+import { button, counted, duration, element, withHeat } from "./dom.js";
 import { chooseFinding } from "./findings.js";
-import { nouns, problemKinds, sum } from "./model.js";
+import { nouns, sum } from "./model.js";
 import { framesOf } from "./search.js";
-import { heatCell } from "./source.js";
 import { endOf, locationOf } from "./stack.js";
 import { chooseLine, lineOf, NOTHING_CHOSEN, run, state, update } from "./state.js";
 
@@ -26,21 +26,20 @@ function entry(className, onclick, ...cells) {
   return Object.assign(made, { title: cells.map((cell) => cell.textContent).join("  ") });
 }
 
-function problemEntry(finding) {
+function problemEntry({ finding, reason }) {
   return entry(
     "problem",
     () => chooseFinding(finding),
     element("span", `tag ${finding.kind}`, nouns.get(finding.kind)),
     element("span", "at", endOf(finding.stacks[0])),
-    element("span", "rest", firstLine((finding.kind === "failed" && finding.detail) || finding.name)),
+    element("span", "rest", reason),
   );
 }
 
-function compileEntries(compile, longest) {
-  const problems = compile.findings.filter(({ kind }) => problemKinds.includes(kind));
+function compileEntry(compile, longest) {
   // A function with no tensor operation runs eagerly, and that is no loss.
-  const wentWrong = problems.some(({ kind }) => kind === compile.outcome);
-  const head = entry(
+  const wentWrong = compile.findings.some(({ kind }) => kind === compile.outcome);
+  return entry(
     "compile",
     () => chooseCompile(compile),
     withHeat(element("span", "heat", duration(compile.seconds)), compile.seconds / longest),
@@ -48,7 +47,6 @@ function compileEntries(compile, longest) {
     element("span", "rest", compile.function),
     element("span", wentWrong ? `tag ${compile.outcome}` : "hint", compile.outcome),
   );
-  return [head, ...problems.map(problemEntry)];
 }
 
 function lineEntry(at, amount) {
@@ -75,23 +73,25 @@ function busiestLines() {
   });
 }
 
+function costliestLines() {
+  const costs = ranking();
+  const all = button("link all", () => update({ item: "ranking" }), `Show all ${counted(costs.length, "line")}`);
+  const made = part("slowest", `Lines by ${shownMeasure().title}`, all, costs.slice(0, TOP_LINES).map(rankedEntry));
+  made.append(element("p", "hint no-line", noLineText()));
+  return made;
+}
+
 export function overview() {
-  const { compiles, slowest } = run;
+  const { compiles, problems } = run;
   const parts = [];
-  const problems = run.findings.filter(({ kind, compile }) => !compile && problemKinds.includes(kind));
-  if (compiles.length || problems.length) {
+  if (problems.length) parts.push(part("problems", "Problems", String(problems.length), problems.map(problemEntry)));
+  if (shownMeasure()) parts.push(costliestLines());
+  else if (run.made.size) parts.push(part("busiest", "Lines that made the most", "", busiestLines()));
+  if (compiles.length) {
     const seconds = compiles.map((compile) => compile.seconds);
     const longest = seconds.reduce((most, each) => Math.max(most, each), 1e-9);
-    const entries = [...compiles.flatMap((compile) => compileEntries(compile, longest)), ...problems.map(problemEntry)];
-    parts.push(
-      part("compiles", "Compiles", compiles.length ? `${compiles.length} in ${duration(sum(seconds))}` : "", entries),
-    );
-  }
-  if (slowest.length) {
-    const entries = slowest.slice(0, TOP_LINES).map((time) => lineEntry(time, heatCell(time)));
-    parts.push(part("slowest", "Slowest lines", `${duration(run.secondsOfNoLine)} belongs to no line`, entries));
-  } else if (run.made.size) {
-    parts.push(part("busiest", "Lines that made the most", "", busiestLines()));
+    const entries = compiles.map((compile) => compileEntry(compile, longest));
+    parts.push(part("compiles", "Compiles", `${compiles.length} in ${duration(sum(seconds))}`, entries));
   }
   return element("div", "overview", ...parts);
 }

@@ -4,9 +4,15 @@ import { byId } from "./dom.js";
 import { list, showAll } from "./findings.js";
 import { placeOf } from "./model.js";
 import { source, stepToLineWithFindings } from "./source.js";
-import { chooseLine, lineOf, readAddress, run, state, update, watch } from "./state.js";
+import { arriveAt, chooseLine, lineOf, readAddress, run, state, update, watch } from "./state.js";
 import "./details.js";
 import "./splitter.js";
+
+/** From a frame or an entry in the details, to the next or the previous one. */
+function stepInDetails(from, step) {
+  const stops = [...byId("stack").querySelectorAll(".link, .entry, summary")].filter((each) => each.checkVisibility());
+  stops[stops.indexOf(from) + step]?.focus();
+}
 
 function onKey(event) {
   const { key, target } = event;
@@ -23,7 +29,12 @@ function onKey(event) {
     return;
   } else if (key === "n" || key === "p") {
     stepToLineWithFindings(key === "n" ? 1 : -1);
-  } else if ((key === "ArrowDown" || key === "ArrowUp") && ![byId("stack"), byId("findings")].includes(target)) {
+  } else if ((key === "ArrowDown" || key === "ArrowUp") && target.matches("#stack *")) {
+    stepInDetails(target, key === "ArrowDown" ? 1 : -1);
+  } else if (
+    (key === "ArrowDown" || key === "ArrowUp") &&
+    ![byId("stack"), byId("findings"), byId("line-costs")].includes(target)
+  ) {
     byId("source").focus();
     source.onKey(event);
   } else {
@@ -44,5 +55,5 @@ for (const each of document.querySelectorAll("#differences .link")) {
 watch([], () => (byId("run").selectedIndex = Number(state.run)));
 watch(["theme"], () => (document.documentElement.dataset.theme = state.theme));
 
-update(readAddress());
-if (run.failure && !state.file && !state.item) update({ line: lineOf(run.failure.stack) });
+arriveAt(readAddress());
+if (run.failure && !state.file && !state.item) arriveAt({ line: lineOf(run.failure.stack) });

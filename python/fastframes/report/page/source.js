@@ -1,8 +1,9 @@
-// The source pane: one file, with counts and compile time in its margin.
+// The source pane: one file, with counts and a cost in its margin.
 
-import { baseName, byId, counted, duration, element, phasesText, withHeat } from "./dom.js";
+import { heatCell, shownMeasure } from "./costs.js";
+import { baseName, byId, counted, element } from "./dom.js";
 import { VirtualList } from "./list.js";
-import { data, lineAt, nouns, placeOf, sum, tally } from "./model.js";
+import { byLastLine, data, lineAt, nouns, placeOf, sum, tally } from "./model.js";
 import { chooseLine, run, state, update, watch } from "./state.js";
 
 export const source = new VirtualList(byId("source"), sourceCells, (row) => chooseLine(placeOfRow(row)));
@@ -11,6 +12,7 @@ const firstBusyRow = (file) => file.rows.findIndex(([line]) => run.made.has(plac
 const firstLeadingRow = (file) => file.rows.findIndex(([line]) => run.leadsAnywhere(placeOf(file.name, line)));
 
 let shownFile;
+let linesOfItem = new Map(); // Marked if the chosen item has several.
 const placeOfRow = ([line]) => placeOf(shownFile.name, line);
 
 function countsAt(place) {
@@ -23,12 +25,6 @@ function countsAt(place) {
   return through ? [["through", through, `${counted(through, "item")} through its calls`], ...counts] : counts;
 }
 
-export function heatCell(time) {
-  if (!time) return element("span", "heat");
-  const cell = withHeat(element("span", "heat", duration(time.seconds)), time.seconds / run.slowest[0].seconds);
-  return Object.assign(cell, { title: `Compile time: ${phasesText(time.phases)}` });
-}
-
 function sourceCells(row) {
   const [line, ...runs] = row;
   const place = placeOfRow(row);
@@ -38,7 +34,8 @@ function sourceCells(row) {
   const code = element("span", "code");
   for (let i = 0; i < runs.length; i += 2) code.append(element("span", runs[i], runs[i + 1]));
   const gutter = element("span", "gutter", element("span", "margin", ...counts), element("span", "lineno", line));
-  if (run.slowest.length) gutter.prepend(heatCell(run.times.get(place)));
+  if (shownMeasure()) gutter.prepend(heatCell(place));
+  if (linesOfItem.has(place)) code.classList.add("of-item");
   if (place !== run.failure?.stack.frames.at(-1)?.place) return [gutter, code];
   return [gutter, element("span", "error", code, element("b", "", `  ← ${run.failure.type}`))];
 }
@@ -60,6 +57,13 @@ function markLine() {
   source.select(file === shownFile ? source.items.findIndex((row) => row[0] === line) : -1);
 }
 
+function markLinesOfItem() {
+  const lines = byLastLine(run.findings[state.item]?.stacks ?? []);
+  if (lines.size <= 1 && !linesOfItem.size) return;
+  linesOfItem = lines.size > 1 ? lines : new Map();
+  source.rebuild();
+}
+
 export function stepToLineWithFindings(step) {
   const rows = source.items;
   const start = source.selected < 0 && step < 0 ? rows.length : source.selected;
@@ -75,3 +79,5 @@ for (const { name } of data.files) {
 byId("file").onchange = (event) => update({ file: String(event.target.selectedIndex), line: "" });
 watch(["file"], showFile);
 watch(["file", "line"], markLine);
+watch(["item"], markLinesOfItem);
+watch(["measure", "alone"], () => source.rebuild());

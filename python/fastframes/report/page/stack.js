@@ -1,7 +1,7 @@
 // Shows stacks, with each frame's expression marked.
 
-import { baseName, button, element, hint } from "./dom.js";
-import { lineAt } from "./model.js";
+import { baseName, button, counted, element, hint } from "./dom.js";
+import { byLastLine, lineAt } from "./model.js";
 import { update } from "./state.js";
 
 export const locationOf = ({ file, line }) => `${baseName(file)}:${line}`;
@@ -36,6 +36,17 @@ export function stackView({ frames: inside, onlyStarted }) {
     );
   });
   return [...(onlyStarted ? [hint("No line of yours made it. It was traced from:")] : []), element("ol", "", ...items)];
+}
+
+/** For what has several stacks: each last line once, with the ways to it folded away. */
+export function linesView(stacks) {
+  return [...byLastLine(stacks).values()].map((ways) => {
+    const last = stackView({ ...ways[0], frames: ways[0].frames.slice(-1) });
+    if (ways.every(({ frames }) => frames.length <= 1)) return element("div", "one-line", ...last);
+    const folded = element("details", "", element("summary", "hint", `${counted(ways.length, "way")} to it`));
+    folded.addEventListener("toggle", () => folded.append(...ways.flatMap(stackView)), { once: true });
+    return element("div", "one-line", ...last, folded);
+  });
 }
 
 /** Where a stack ends, in a few words. */

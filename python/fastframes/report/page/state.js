@@ -8,9 +8,9 @@ export const NOTHING_CHOSEN = {
   kind: "",
   graph: "",
   search: "",
-  item: "", // What the details show: a finding's number, "compile:" and a number, or "failure".
+  item: "", // What the details show: a finding's number, "compile:" and a number, "ranking" or "failure".
 };
-const DEFAULTS = { run: "0", file: "", theme: "", ...NOTHING_CHOSEN };
+const DEFAULTS = { run: "0", file: "", theme: "", measure: "", alone: "", ...NOTHING_CHOSEN };
 
 export let state = {};
 export let run;
@@ -24,17 +24,19 @@ export function watch(keys, view) {
 export function update(changes) {
   const before = state;
   state = { ...state, ...changes };
-  if (changes.line) state.file = changes.line.split(":")[0];
+  if (changes.line && !changes.file) state.file = changes.line.split(":")[0];
   if (state.run !== before.run) {
     const number = data.reports[Number(state.run)] ? Number(state.run) : 0;
-    run = new Run(data.reports[number], data.times[number]);
+    run = new Run(data.reports[number], data.derived[number]);
   }
   for (const { keys, view } of views) {
     // Choosing the same thing again scrolls back to it.
     const isChanged = (key) => state[key] !== before[key] || (key === "line" && changes.line);
     if (["run", ...keys].some(isChanged)) view();
   }
-  writeAddress();
+  // Back returns to the last selection. It passes over typing, and over steps with the arrow keys.
+  const isNewSelection = "run" in before && ["line", "item", "run"].some((key) => state[key] !== before[key]);
+  writeAddress(isNewSelection && !isStepping);
 }
 
 export function readAddress() {
@@ -44,20 +46,36 @@ export function readAddress() {
 
 // Browsers refuse to change the address as often as a held key repeats.
 let isKeyHeld = false;
+let isStepping = false;
 
-function writeAddress() {
+function writeAddress(isNewEntry) {
   if (isKeyHeld || location.protocol === "about:") return; // A notebook's frame has no address.
   const chosen = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
-  history.replaceState(null, "", `#${new URLSearchParams(chosen)}`);
+  const hash = `#${new URLSearchParams(chosen)}`;
+  if (hash !== (location.hash || "#")) history[isNewEntry ? "pushState" : "replaceState"](null, "", hash);
 }
 
-addEventListener("keydown", (event) => (isKeyHeld = event.repeat), { capture: true });
+function onKeyDown(event) {
+  isKeyHeld = event.repeat;
+  isStepping = /^(Arrow|Page)/.test(event.key);
+}
+
+addEventListener("keydown", onKeyDown, { capture: true });
 addEventListener("keyup", () => {
+  isStepping = false;
   if (!isKeyHeld) return;
   isKeyHeld = false;
   writeAddress();
 });
-addEventListener("hashchange", () => update(readAddress()));
+addEventListener("hashchange", () => arriveAt(readAddress()));
+
+/** Shows a selection without making a new entry in the browser's history. */
+export function arriveAt(changes) {
+  const wasStepping = isStepping;
+  isStepping = true;
+  update(changes);
+  isStepping = wasStepping;
+}
 
 /** The first line of the stacks that can be shown, or else the line that is marked already. */
 export const lineOf = (...some) =>
