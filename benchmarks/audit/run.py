@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from . import downstream, nans, stages
+from . import downstream, nans, profiles, stages
 from .judge import Verdict, judge
 from .programs import Program, generate
 from .readers import FASTFRAMES, Reader
@@ -35,6 +35,14 @@ AUDITS = {
         functools.partial(downstream.judge_kernels, warm=True), _COMPILABLE, in_plain_torch=False
     ),
     "ONNX, optimized": Audit(downstream.judge_onnx, {"values", "unbacked", "region", "autograd"}),
+    "a profile's operators": Audit(
+        functools.partial(profiles.judge_operators, backend=None), _COMPILABLE, in_plain_torch=False
+    ),
+    "a profile's operators, compiled": Audit(
+        functools.partial(profiles.judge_operators, backend="aot_eager"),
+        _COMPILABLE,
+        in_plain_torch=False,
+    ),
     "planted NaNs": Audit(
         functools.partial(nans.judge_nans, backend=None), _COMPILABLE, in_plain_torch=False
     ),

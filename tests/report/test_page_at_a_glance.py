@@ -33,8 +33,8 @@ def line(page, text):
 def test_it_opens_on_the_compiles_and_the_slowest_lines(page):
     expect(page.locator("#compiles .compile b")).to_have_text(["0/0", "1/0", "0/1", "1/1", "0/2"])
     expect(page.locator("#compiles .compile .heat")).to_have_text([re.compile(r"\d m?s")] * 5)
-    expect(page.locator("#compiles .problem")).to_contain_text(
-        ["slow_compile.py:22", "expected 4, actual 5", "expected 4, actual 5", "(now 8)"]
+    expect(page.locator("#problems .problem")).to_contain_text(
+        ["expected 4, actual 5", "(now 8)", "slow_compile.py:22"]
     )
     slowest = page.locator("#slowest .line").first
     expect(slowest).to_be_in_viewport()

@@ -14,7 +14,7 @@ import fastframes.torch as fft
 from twins import FAMILIES, Program
 
 SEEDS = range(int(os.environ.get("FASTFRAMES_SEEDS", "21")))
-WATCHERS = [fft.record]
+WATCHERS = [fft.record, fft.profile]
 
 
 def compiled(model):
@@ -48,14 +48,14 @@ def run(program, prepare, watcher=contextlib.nullcontext):
         return program.run(prepare), recording
 
 
-@pytest.mark.parametrize("watcher", WATCHERS)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_twins(seed, watcher, tmp_path):
+def test_compiled_twins(seed, tmp_path):
     program = Program(seed, tmp_path)
     plain, _ = run(program, compiled)
-    with fft.enabled():
-        watched, recording = run(program, compiled, watcher)
-    assert watched == plain
+    for watcher in WATCHERS:
+        with fft.enabled():
+            watched, recording = run(program, compiled, watcher)
+        assert watched == plain
 
     metrics = get_compilation_metrics()
     assert [each.id for each in recording.compiles] == [each.compile_id for each in metrics] != []
@@ -69,13 +69,13 @@ def test_compiled_twins(seed, watcher, tmp_path):
     recording.check(recompiles=len(recording.recompiles))
 
 
-@pytest.mark.parametrize("watcher", WATCHERS)
 @pytest.mark.parametrize("prepare", [exported, traced])
 @pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 4, len(FAMILIES))])
-def test_traced_twins(seed, prepare, watcher, tmp_path):
+def test_traced_twins(seed, prepare, tmp_path):
     program = Program(seed, tmp_path, calls=4)
     plain, _ = run(program, prepare)
-    with fft.enabled():
-        watched, recording = run(program, prepare, watcher)
-    assert watched == plain
+    for watcher in WATCHERS:
+        with fft.enabled():
+            watched, recording = run(program, prepare, watcher)
+        assert watched == plain
     assert recording.origins or "SpyError" in str(plain)

@@ -21,7 +21,7 @@ function findingCells(finding) {
   const frame = matchingFrame(finding);
   const detail = frame ? `${baseName(frame.file)}:${frame.line} ${frame.text}` : firstLine(finding.detail);
   return [
-    element("span", `kind ${finding.kind}`, nouns.get(finding.kind)),
+    ...(state.kind ? [] : [element("span", `kind ${finding.kind}`, nouns.get(finding.kind))]),
     ...(finding.position ? [element("span", "position", positionOf(finding))] : []),
     element("span", "name", ...withMatchesMarked(firstLine(finding.name))),
     element("span", "detail", ...withMatchesMarked(detail === finding.name ? "" : detail)),
