@@ -1,3 +1,4 @@
+import os
 import textwrap
 
 import pytest
@@ -35,3 +36,7 @@ def example(tmp_path_factory):
     result = python("-m", "fastframes", "run", *outputs, "examples/slow_compile.py", cwd=ROOT)
     assert result.returncode == 0, result.stderr
     return result, folder
+
+
+def pytest_configure():
+    os.environ["COLUMNS"] = "200"  # So that no temporary folder's length decides where a row wraps.

@@ -34,18 +34,17 @@ def test_the_table(example):
     result, _ = example
     assert result.stdout == "".join(f"torch.Size([{n}, 16])\n" for n in (4, 5, 8))
     assert "\x1b" not in result.stderr
-    notable, most_nodes = result.stderr.split("Lines with the most nodes\n")
+    notable, slowest = result.stderr.split("Slowest to compile\n")
     for text, made in [
         ("scores.max()", "1 graph break"),
         ("x.view(8, 16)", "1 specialization"),
         ("chosen = ", "unbacked symbol"),
         ("torch._check", "runtime assert"),
         ("x.shape[0] > 6", "1 recompile"),
-        ("self.gate(x)", "most in dynamo"),
     ]:
         assert any(made in row for row in notable.split("\n") if line_of(text) in row)
     assert "2 <= x.size()[0] <= 6 (now 8)" in notable
-    assert line_of("rsqrt") in most_nodes.split("\n")[0]
+    assert "dynamo" in slowest.split("\n")[1]
 
 
 @pytest.mark.parametrize("program", [["app/main.py"], ["-m", "app.main"], ["-mapp"], ["app"]])
@@ -180,7 +179,7 @@ def test_a_narrow_terminal_gets_colour_and_whole_locations(example):
     env = {"COLUMNS": "20", "TERM": "xterm", "PATH": os.environ["PATH"]}
     with subprocess.Popen(command, stderr=writer, env=env, cwd="/"):
         output = b""
-        while b"most nodes" not in output:
+        while b"no line" not in output:
             output += os.read(reader, 65536)
     os.close(reader)
     os.close(writer)

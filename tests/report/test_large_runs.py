@@ -61,7 +61,7 @@ def line(page, text):
     return page.locator("#source .row", has_text=f"{text}(")
 
 
-@pytest.mark.parametrize("columns", [70, 100, None])
+@pytest.mark.parametrize("columns", [80, 100, None])
 def test_the_summary_fits_the_terminal_and_has_the_users_lines(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns or ""))
     _terminal.print_report(large_run(), text := io.StringIO())

@@ -217,7 +217,7 @@ def test_kinds_differ_in_colour_and_counts_are_readable(page, scheme):
 
 
 def test_the_first_arrow_moves_from_the_chosen_line(page):
-    page.locator("#compiles .problem", has_text="graph break").click()
+    page.locator("#problems .problem", has_text="graph break").click()
     page.locator("#source").focus()
     page.keyboard.press("ArrowDown")
     expect(page.locator(f"{CHOSEN_LINE} .lineno")).to_have_text("23")

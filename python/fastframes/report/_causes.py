@@ -88,7 +88,7 @@ def _cause(
 
 
 def _subject(reason: Finding) -> str:
-    return re.sub(r"\d+", "", without_new_value(reason.name))
+    return re.sub(r"\d+| == .*", "", without_new_value(reason.name))
 
 
 def _splits(graph_break: Finding, function: str) -> bool:

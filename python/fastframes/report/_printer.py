@@ -1,6 +1,7 @@
 """Writes rows that fit the terminal. The user's text is never taken for markup or an escape."""
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -13,8 +14,9 @@ from rich.text import Text
 from ._words import clipped, printable
 
 _WIDTH_OF_A_FILE = 100
-_NARROWEST_SOURCE, _NARROWEST_PLACE = 16, 24
+_NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 24
 _GAP = "  "
+_GLUE = "\0"  # Stands for a space at which no line may break. Shown text has none.
 
 
 class Printer:
@@ -22,7 +24,9 @@ class Printer:
         self._file = file or sys.stderr
         self._console = Console(file=self._file, force_jupyter=False, soft_wrap=True)
         is_known = self._console.is_terminal or os.environ.get("COLUMNS", "").isdecimal()
-        self._width = max(self._console.width, 40) if is_known else _WIDTH_OF_A_FILE
+        self._width = self._console.width if is_known else _WIDTH_OF_A_FILE
+        if self._width < _NARROWEST:  # Nothing would be left of a row, so let the terminal fold it.
+            self._width = _WIDTH_OF_A_FILE * 10
 
     def say(
         self, text: str = "", style: str = "", indent: int = 0, most_lines: int | None = None
@@ -30,7 +34,7 @@ class Printer:
         """Wraps between words, so that a name stays whole even if it is wider than the terminal."""
         margin = " " * indent
         lines = textwrap.wrap(
-            self._shown(text),
+            re.sub(r"(?<=\d) (?=[a-z])", _GLUE, self._shown(text)),
             self._width,
             initial_indent=margin,
             subsequent_indent=margin + _GAP,
@@ -39,7 +43,7 @@ class Printer:
             max_lines=most_lines,
             placeholder=" ...",
         )
-        self._write(Text("\n".join(lines), style))
+        self._write(Text("\n".join(lines).replace(_GLUE, " "), style))
 
     def heading(self, title: str) -> None:
         self.say()
@@ -64,6 +68,8 @@ class Printer:
             is_worth_it = room >= min(_NARROWEST_SOURCE, cell_len(source))
             padded.append(_fitted(source, room) if is_worth_it and source else "")
             self._write(Text(_GAP).join([Text(), *map(Text, padded, styles)]))
+            if len(shown) == 1 and source and not is_worth_it:
+                self._write(Text(3 * _GAP + _fitted(source, self._width - 6), styles[-1]))
 
     def _shown(self, text: str) -> str:
         encoding = self._console.encoding

@@ -103,6 +103,8 @@ class _Summary:
             return alone.get(place, LineCost()).amount
 
         calls = [at for at in whole if at and whole[at].amount >= own_time(at) + _MIN_SECONDS]
+        # Of the calls on one way, which all have the same time, the innermost tells most.
+        calls = [*{(whole[at].amount, is_in_library(at.filename)): at for at in calls}.values()]
         # A library's calls mostly just pass on what the user's have set off.
         calls = [place for place in calls if not is_in_library(place.filename)] or calls
         slowest = [place for place in alone if place and own_time(place) >= _MIN_SECONDS]

@@ -83,12 +83,12 @@ def test_one_call_is_one_entry_and_two_calls_are_two():
         for size, scale in ((4, 2), (5, 2), (5, True)):
             function(torch.ones(size), scale)
     summary = summary_of(recording)
-    assert len(recording.recompiles) == 7
+    assert len(recording.recompiles) == 6
     place = f"test_causes.py:{inner.__code__.co_firstlineno + 2}"
     found = re.findall(
         rf"recompiled (\d) functions, because of the graph break at \S*{place}", summary
     )
-    assert sorted(found) == ["3", "4"]
+    assert sorted(found) == ["2", "4"]
     assert summary.count("size mismatch") == 2  # The second call's, and the first version's again.
     assert "___" not in summary
     assert "resume" not in summary

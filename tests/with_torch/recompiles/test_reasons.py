@@ -262,7 +262,7 @@ def test_a_dictionary_stands_where_it_is_read():
     x = torch.ones(2)
     (reason,) = last_recompile(function, (x, {"a": 1}), (x, {"a": 1, "b": 2})).reasons
     assert lines(reason.stack) == ["return y + sum(options.values())"]
-    assert reason.name.endswith("= 2)")
+    assert reason.name.endswith("= 2), with 'b'")
 
 
 def test_a_string_that_looks_like_a_comment():

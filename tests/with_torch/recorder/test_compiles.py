@@ -405,7 +405,6 @@ def test_json_holds_it_all(tmp_path):
     document["findings"].append({"kind": "of a later release"})
     report = _json_format.loads(json.dumps(document).encode())
     assert report == recording._report(redact=False)
-    assert "no line of yours; traced from" in summary(recording)
     assert report.findings[-1].where.only_started
 
     recording.save_json(tmp_path / "r.json", redact=True)

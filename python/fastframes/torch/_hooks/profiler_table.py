@@ -6,11 +6,12 @@ from .autograd_table import ENGINE
 from .loading import Hook, Part
 from .patching import Patch
 from .recorder_table import TUNING
-from .targets import AOT, COMPILE, COMPILED_GRAPH, EXPORT
+from .targets import AOT, COMPILE, COMPILED_GRAPH, EXPORT, GRAPH_MODULE
 
 _LINES = Part(
     (
         *(Patch(at, before=profiler.before_compiling, outermost=True) for at in (COMPILE, EXPORT)),
+        Patch(f"{GRAPH_MODULE}.recompile", after=profiler.after_recompiling),
         Patch(ENGINE, before=profiler.before_pass),
         Patch(
             "torch.autograd.function",

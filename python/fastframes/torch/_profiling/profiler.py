@@ -159,6 +159,12 @@ def _is_watched(frame_filter: FrameFilter, filename: str) -> bool:
     return is_generated(filename) or bool(frame_filter._verdicts[filename])
 
 
+def after_recompiling(_: object, module: Any) -> None:
+    """A file's first line may be the `def` of its `forward`, whose frame has no module."""
+    if code := getattr(vars(type(module)).get("forward"), "__code__", None):
+        source_map.learn(code.co_filename, module)
+
+
 def _profiler_here() -> Profiler | None:
     return next((each for each in _running if each.timeline.is_here()), None)
 
