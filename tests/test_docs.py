@@ -45,3 +45,26 @@ def test_the_first_example():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.skipif("inductor" not in fft.status(), reason="the guide quotes a newer torch")
+def test_the_guide(tmp_path):
+    """Runs each command, makes each change, and looks for each piece of output."""
+    script, printed = tmp_path / "finetune.py", ""
+    script.write_text((ROOT / "examples/finetune.py").read_text())
+    guide = (ROOT / "docs/guide.md").read_text()
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
+        if kind == "sh":
+            result = python("-m", *block.split(), cwd=tmp_path, env={"COLUMNS": "100"})
+            assert result.returncode == 0, result.stderr
+            printed = result.stdout + result.stderr[result.stderr.find("fastframes: ") :]
+            assert "diff" in block or max(map(len, printed.split("\n"))) <= 100
+        elif kind == "diff":
+            rows = block.splitlines(keepends=True)
+            old, new = ("".join(row[1:] for row in rows if row[0] != sign) for sign in "+-")
+            assert script.read_text().count(old) == 1
+            script.write_text(script.read_text().replace(old, new))
+        else:
+            assert re.search(".*".join(map(re.escape, block.strip().split("..."))), printed)
+    before, after = re.search(r"Saved for backward: ([\d.]+) MiB -> ([\d.]+)", printed).groups()
+    assert float(after) < 0.85 * float(before)

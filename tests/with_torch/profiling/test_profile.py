@@ -279,3 +279,16 @@ def test_it_is_silent_and_restarts_inside_no_open_range(monkeypatch, capfd):
             loop(torch.ones(1))
     assert operators(recording, "forward")["inside"] == {"add": 5000}
     assert "profiler_start" not in capfd.readouterr().err
+
+
+def test_waiting_for_a_loaders_worker_is_that_lines_time():
+    def slowly(batch):
+        time.sleep(0.15)
+        return torch.tensor(batch).sin()
+
+    options = {"num_workers": 1, "collate_fn": slowly, "multiprocessing_context": "fork"}
+    with fft.profile() as recording:
+        batches = list(torch.utils.data.DataLoader([0.0] * 3, **options))  # loading
+    assert [batch.item() for batch in batches] == [0] * 3
+    assert by_mark(recording, "run_seconds")["loading"] > 0.4
+    assert "sin" not in operators(recording, "forward")["loading"]

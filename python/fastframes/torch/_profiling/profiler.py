@@ -51,6 +51,7 @@ class Profiler:
         self.backward_starts: list[int] = []
         self._remarks: dict[str, None] = {}
         self._own_seconds = 0.0
+        self._process = os.getpid()
 
     def result(self) -> Profile:
         self.fold_if_safe()
@@ -78,7 +79,7 @@ class Profiler:
                 raise
 
     def end(self, why: str = "") -> None:
-        if self not in _running:
+        if self not in _running or self._stops_in_child():
             return
         try:
             kineto.wait_for(self._device)
@@ -95,7 +96,17 @@ class Profiler:
             self._contexts.clear()
             _running.clear()
 
+    def _stops_in_child(self) -> bool:
+        """Gives up in a forked child, such as a loader's worker, where Kineto cannot be stopped."""
+        if is_child := self._process != os.getpid():
+            self.timeline.stop()
+            kineto.ignore_operators()
+            _running.clear()
+        return is_child
+
     def fold_if_safe(self) -> None:
+        if self not in _running or self._stops_in_child():
+            return
         if not self.timeline.is_here() or self.timeline.position()[1] != Context():
             return
         inside = _core.extract()[self._outer_frames :]
@@ -203,14 +214,3 @@ def before_other_profiler(*args: object, **kwargs: object) -> None:
         profiler.end(_GAVE_WAY)
     elif _running:
         raise _core.ForCaller(RuntimeError("fastframes is profiling on another thread"))
-
-
-def _stop_in_child() -> None:
-    for profiler in _running:
-        profiler.timeline.stop()
-        kineto.ignore_operators()
-    _running.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stop_in_child)
