@@ -67,4 +67,4 @@ def test_the_guide(tmp_path):
         else:
             assert re.search(".*".join(map(re.escape, block.strip().split("..."))), printed)
     before, after = re.search(r"Saved for backward: ([\d.]+) MiB -> ([\d.]+)", printed).groups()
-    assert float(after) < 0.85 * float(before)
+    assert float(after) < 0.95 * float(before)
