@@ -1,7 +1,8 @@
 """Builds fastframes and tests it in many environments: `python .ci/matrix.py [TARGET ...]`.
 
-With no target it runs them all. Any `torch-X.Y.Z` is a target. A Python that is not on PATH comes
-from conda-forge, through micromamba. The environments are kept under build/matrix.
+With no target it runs them all. Any `torch-X.Y.Z` is a target, also with a Python as in
+`torch-2.16.0-on-3.15`. A Python that is not on PATH comes from conda-forge, through micromamba. The
+environments are kept under build/matrix.
 """
 
 import os
@@ -18,7 +19,13 @@ PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 MIXIN_ONLY_TORCH = "torch-2.4.1"
 OLDEST_HOOKED_TORCH = "torch-2.9.1"
 CUDA_TORCH = "2.14.1"
-TORCHES = [MIXIN_ONLY_TORCH, OLDEST_HOOKED_TORCH, "torch-2.13.0", "torch-2.14.1", "torch-2.16.0"]
+TORCHES = [
+    MIXIN_ONLY_TORCH,
+    OLDEST_HOOKED_TORCH,
+    "torch-2.13.0",
+    "torch-2.14.1",
+    "torch-2.16.0-on-3.15",
+]
 TARGETS = [*PYTHONS, "public-api", "sanitizers", *TORCHES, "cuda", "executorch", "packages"]
 
 
@@ -86,8 +93,9 @@ def test_sanitizers() -> None:
 
 
 def test_torch(target: str) -> None:
-    python = environment(target)
-    install_torch(python, target.removeprefix("torch-"))
+    version, _, on = target.removeprefix("torch-").partition("-on-")
+    python = environment(target, interpreter(on) if on else sys.executable)
+    install_torch(python, version)
     if target == MIXIN_ONLY_TORCH:
         install(python, "torch,test-core")
         run(python, "-m", "pytest", "-q", "tests/with_torch/nodes/test_mixin.py")
