@@ -101,6 +101,19 @@ inline PyObject* dict_item(PyObject* dict, PyObject* key) {
 #endif
 }
 
+// From 3.14, an immortal object's count has room both ways, for extensions that never test for one.
+// A stack counts each of its entries twice, so it leaves that test out too.
+#if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030E0000 && SIZEOF_VOID_P > 4 && \
+    !defined(Py_GIL_DISABLED) && !defined(Py_REF_DEBUG)
+inline void incref(PyObject* object) { ++object->ob_refcnt; }
+inline void decref(PyObject* object) {
+  if (--object->ob_refcnt == 0) _Py_Dealloc(object);
+}
+#else
+inline void incref(PyObject* object) { Py_INCREF(object); }
+inline void decref(PyObject* object) { Py_DECREF(object); }
+#endif
+
 // The exception being raised, with its traceback attached. Clears the error.
 inline PyObject* take_exception() {
 #if PY_VERSION_HEX >= 0x030C0000

@@ -88,7 +88,7 @@ void Selector::sift_running(Keep keep) const {
   sift(running.view(), keep);
 }
 
-bool Selector::shows_file(PyObject* filename) const { return judge(filename) != kHidden; }
+bool Selector::shows(PyObject* code) const { return judge(Entry::at(code, 0)) != kHidden; }
 
 py::object Selector::select(py::handle stack) const {
   compat::Lock lock;

@@ -26,7 +26,8 @@ class Selector {
   // The frames of `stack` that are not hidden.
   py::object select(py::handle stack) const;
 
-  bool shows_file(PyObject* filename) const;
+  // For code that is running.
+  bool shows(PyObject* code) const;
 
   // These two look at the running frames inside the innermost root.
   py::object frames() const;

@@ -112,7 +112,7 @@ void stack_dealloc(PyObject* self) {
     compat::Lock lock;
     forget_stack(stack);
   }
-  for (const Entry& entry : stack->entries()) Py_DECREF(entry.object);
+  for (const Entry& entry : stack->entries()) compat::decref(entry.object);
   free_stack(stack);
 }
 

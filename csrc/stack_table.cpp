@@ -48,7 +48,7 @@ py::object intern_stack(const Entries& entries, PyTypeObject* type) {
   g_stacks.make_room();
   Stack* stack = allocate(type, wanted.size());
   std::memcpy(stack->entries().data(), wanted.data(), wanted.size_bytes());
-  for (const Entry& entry : wanted) Py_INCREF(entry.object);
+  for (const Entry& entry : wanted) compat::incref(entry.object);
   stack->identity_hash = hash;
   stack->value_hash = -1;
   stack->in_table = type->tp_dictoffset == 0;

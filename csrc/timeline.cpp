@@ -194,7 +194,7 @@ class Timeline {
 
   // Returns whether the code is watched.
   bool on_event(PyObject* code, Py_ssize_t skip) {
-    if (!watched_.shows_file(reinterpret_cast<PyCodeObject*>(code)->co_filename)) return false;
+    if (!watched_.shows(code)) return false;
     py::object stack = stack_from(skip);
     const int64_t time = now();
     if (!stack.is(now_.key.stack)) {

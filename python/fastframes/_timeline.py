@@ -39,13 +39,13 @@ class Spans:
 
 
 def new_timeline(
-    is_watched: Callable[[str], bool],
+    verdict_on: Callable[[str], int],
     outer_frames: int,
     seconds_until_due: float,
     clock: Callable[[], int] | None = None,
 ) -> Timeline:
-    """`outer_frames` is how many of the running frames lie outside what is timed."""
-    watched = Selector(Verdicts(is_watched), (), ())
+    """It watches the files that are not hidden. `outer_frames` lie outside what is timed."""
+    watched = Selector(Verdicts(verdict_on), (), ())
     return Timeline(watched, _IMPORTING, outer_frames, int(seconds_until_due * 1e9), clock)
 
 

@@ -135,8 +135,9 @@ class _Summary:
 def _totals(report: Report) -> str:
     totals = _profiles.totals(report)
     compiles = f"{counted(len(report.compiles), 'compile')} in {totals[COMPILE_SECONDS]:.2f} s"
+    besides = " besides compiling" * bool(report.compiles)
     parts = [
-        report.profile and f"ran for {quantity(totals[RUN_SECONDS], 'seconds')}",
+        report.profile and f"ran for {quantity(totals[RUN_SECONDS], 'seconds')}{besides}",
         report.compiles and compiles,
         _counts(Counter(finding.kind for finding in report.findings), KINDS),
     ]

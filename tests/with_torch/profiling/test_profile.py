@@ -292,3 +292,38 @@ def test_waiting_for_a_loaders_worker_is_that_lines_time():
     assert [batch.item() for batch in batches] == [0] * 3
     assert by_mark(recording, "run_seconds")["loading"] > 0.4
     assert "sin" not in operators(recording, "forward")["loading"]
+
+
+def test_a_tensors_hook_has_its_lines_and_leaves_the_derivative_its_own():
+    def hook(gradient):
+        return gradient.neg()  # hook
+
+    with fft.profile() as recording:
+        x = ones(2)
+        y = x.sin()  # hooked
+        for tensor in (x, y):
+            tensor.register_hook(hook)
+        y.sum().backward()
+    backward = operators(recording, "backward")
+    assert (backward["hook"], backward["hooked"]["cos"]) == ({"neg": 2}, 1)
+
+
+def test_code_that_a_library_has_generated_goes_to_its_call():
+    function = torch.compile(lambda x: x[2:].sin(), backend="eager", dynamic=True)
+    with fft.profile() as recording:
+        for size in (5, 6):
+            function(torch.ones(size))
+            torch.nn.utils.rnn.PackedSequence(torch.ones(1), torch.ones(1))
+    assert {filename for filename, _ in recording.by_line("run_seconds")} == {__file__}
+
+
+def test_it_leaves_a_warming_profiler_and_itt_whole():
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=1)
+    with torch.profiler.profile(schedule=schedule) as theirs:
+        with pytest.raises(RuntimeError, match="torch's profiler"), fft.profile():
+            pass
+        theirs.step()
+    for _ in range(2):
+        with fft.profile() as recording, torch.autograd.profiler.emit_itt():
+            ones(1).sin()
+    assert "the profile ends there" in recording._bare_report().profile.remarks[0]

@@ -8,6 +8,13 @@ from .patching import Patch
 from .recorder_table import TUNING
 from .targets import AOT, COMPILE, COMPILED_GRAPH, EXPORT, GRAPH_MODULE
 
+_OTHER_PROFILERS = (
+    "torch.autograd.profiler:profile._prepare_trace",
+    "torch.autograd.profiler:emit_itt.__enter__",
+    "torch.autograd.profiler:emit_nvtx.__enter__",
+    "torch.autograd.profiler_legacy:profile.__enter__",
+)
+
 _LINES = Part(
     (
         *(Patch(at, before=profiler.before_compiling, outermost=True) for at in (COMPILE, EXPORT)),
@@ -19,9 +26,7 @@ _LINES = Part(
             before=profiler.before_function,
             outermost=True,
         ),
-        Patch(
-            "torch.autograd.profiler:profile._prepare_trace", before=profiler.before_other_profiler
-        ),
+        *(Patch(at, before=profiler.before_other_profiler) for at in _OTHER_PROFILERS),
     ),
     (*kineto.PROFILER, *dynamo.OWN_CODE),
 )

@@ -109,14 +109,6 @@ def changed_size_in(code: str) -> str | None:
     return f"{size[1]}.size()[{size[2]}]" if size else None
 
 
-def size_mismatch_in(code: str) -> tuple[str, int, tuple[int, int]] | None:
-    """The tensor, the dimension, and the sizes that were expected and found."""
-    size = re.match(
-        r"tensor '(.*?)' size mismatch at index (\d+). expected (\d+), actual (\d+)", code
-    )
-    return (size[1], int(size[2]), (int(size[3]), int(size[4]))) if size else None
-
-
 def is_tensor(value: object) -> bool:
     return issubclass(type(value), torch.Tensor)
 

@@ -1,5 +1,6 @@
 """Torch's profiler, without its Python side, whose flag makes compiled code do more."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from . import files
 from .assumptions import assume
 
 PROFILER = (
-    assume("torch.autograd.profiler:profile._prepare_trace", "_prepare_profiler(", "fwd_thread_id"),
+    assume("torch.autograd.profiler:profile._prepare_trace", "_prepare_profiler(", "_step_dict"),
     assume("torch.profiler._memory_profiler", "experimental_event_tree", "alloc_size"),
 )
 
@@ -45,7 +46,16 @@ def is_running() -> bool:
 
 
 def is_in_use() -> bool:
-    return is_running() or torch.autograd.profiler._is_profiler_enabled
+    """Whether any profiler is on, or is warming up, which only its own object knows."""
+    module = torch.autograd.profiler
+    if is_running() or module._is_profiler_enabled:
+        return True
+    has_schedule = "ProfilerStep" in module.KinetoStepTracker._step_dict
+    others = gc.get_referrers(module.profile) if has_schedule else ()
+    return any(
+        type(each) is module.profile and each.entered and each.kineto_results is None
+        for each in others
+    )
 
 
 def may_have_open_range(filename: str, function: str) -> bool:
@@ -112,6 +122,13 @@ def roots_of(result: Any) -> list[Event]:
 def is_hosts(event: Event) -> bool:
     """Whether it is an operator or another range, and no event of a device or its driver."""
     return bool(event.tag == _profiler._EventType.TorchOp)
+
+
+def function_in(evaluation: Event, name: str) -> Event:
+    """The event that has a derivative's number. The one around it lacks that after a hook."""
+    if number_of(evaluation) >= 0:
+        return evaluation
+    return next((each for each in evaluation.children if each.name == name), evaluation)
 
 
 def number_of(event: Event) -> int:

@@ -116,9 +116,10 @@ class Fold:
 
     def _visit_derivative(self, event: Event, name: str, outer: Derivative | None) -> None:
         start, end = event.start_time_ns, event.end_time_ns
-        thread = self._forward_threads.get(event.correlation_id, 0)
-        forward = self._forwards.find(thread, kineto.number_of(event))
-        derivative = Derivative(name, forward, thread != event.start_tid)
+        function = kineto.function_in(event, name)
+        thread = self._forward_threads.get(function.correlation_id, 0)
+        forward = self._forwards.find(thread, kineto.number_of(function))
+        derivative = Derivative(name, forward, thread not in (0, event.start_tid))
         if self._operators is not None and name == kineto.COMPILED_BACKWARD:
             self._derivatives.append((start, end, derivative))
         if outer is None:  # Two devices may work at once, and the host's time passes only once.

@@ -41,8 +41,8 @@ class Profiler:
         self._frame_filter, self._outer_frames = frame_filter, outer_frames
         self._device = kineto.available_device()
         period = _SECONDS_ON_DEVICE if self._device else _SECONDS_BETWEEN_FOLDS
-        is_watched = functools.partial(_is_watched, frame_filter)
-        self.timeline = _timeline.new_timeline(is_watched, outer_frames, period)
+        verdict_on = functools.partial(_verdict_on, frame_filter)
+        self.timeline = _timeline.new_timeline(verdict_on, outer_frames, period)
         self._books, self._forwards = Books(), Forwards()
         # By the identity of a stack and a context, which each entry keeps alive.
         self._sites: dict[tuple[int, int], tuple[Site, Stack, Context]] = {}
@@ -161,13 +161,13 @@ class Profiler:
         return wrapper
 
 
-def _is_watched(frame_filter: FrameFilter, filename: str) -> bool:
+def _verdict_on(frame_filter: FrameFilter, filename: str) -> int:
     """Runs once for each file, while a frame of it runs."""
     if source_map.is_generated(filename):
         own = (f for f in source_map.running_frames() if f.f_code.co_filename == filename)
         if frame := next(own, None):
             source_map.node_of_frame(frame, frame.f_lineno)  # It learns the file's nodes.
-    return is_generated(filename) or bool(frame_filter._verdicts[filename])
+    return _core.USER if is_generated(filename) else frame_filter._verdicts[filename]
 
 
 def after_recompiling(_: object, module: Any) -> None:

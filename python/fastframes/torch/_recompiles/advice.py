@@ -2,26 +2,35 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from ..._names import in_users_words, is_dynamos
 from .._internals import guards
 from . import values
 from .sources import Reader
 
+_MOST_MARKS = 3
+_Names = Mapping[str, object]
 
-def next_step(code: str, reader: Reader, names: Mapping[str, object]) -> str:
-    """`code` is the guard that failed. Empty if there is nothing sure to advise."""
-    if size := guards.size_mismatch_in(code):
-        tensor, dimension, sizes = size
-        # Torch keeps a parameter's sizes static, and compiles 0 and 1 apart whatever it is told.
-        if (
-            min(sizes) < 2
-            or is_dynamos(tensor)
-            or not guards.is_plain_tensor(reader.read(tensor, names))
-        ):
-            return ""
-        name = in_users_words(guards.as_in_reason(tensor))
-        return f"Mark this dimension dynamic first: torch._dynamo.mark_dynamic({name}, {dimension})"
+
+def _marks(root: Any, reader: Reader, names: _Names) -> str:
+    """All must be marked at once, since a size that stays static fixes any that equals it."""
+    changed = list(dict.fromkeys(values.resized(root, reader, names)))
+    # Torch compiles 0 and 1 apart, whatever it is told.
+    if not changed or any(size < 2 or is_dynamos(source) for source, _, size in changed):
+        return ""
+    spelt = [(in_users_words(guards.as_in_reason(source)), at) for source, at, _ in changed]
+    # A decorator's `args` are no name of the user's.
+    if len(spelt) > _MOST_MARKS or any(name.startswith("args[") for name, _ in spelt):
+        return "Make the sizes dynamic from the start: torch.compile(..., dynamic=True)"
+    calls = "; ".join(f"torch._dynamo.mark_dynamic({name}, {at})" for name, at in spelt)
+    return f"Mark {'these dimensions' if spelt[1:] else 'this dimension'} dynamic first: {calls}"
+
+
+def next_step(code: str, root: Any, reader: Reader, names: _Names) -> str:
+    """`code` is the guard under `root` that failed. Empty if there is nothing sure to advise."""
+    if guards.changed_size_in(code):
+        return _marks(root, reader, names)
     condition = guards.condition_in(code)
     subject = values.subject_of(condition) or ""
     if re.search(r" == -?\d", condition) and type(reader.read(subject, names)) is float:

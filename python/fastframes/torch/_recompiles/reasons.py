@@ -144,7 +144,7 @@ def _reason(miss: _Miss, reader: Reader, call: Stack) -> Finding:
     if subject in version.keys:
         name += values.changed_keys(version.keys[subject], reader.read(subject, miss.names))
     name += guards.hint_in(miss.message)
-    step = advice.next_step(code, reader, miss.names)
+    step = advice.next_step(code, miss.manager.root, reader, miss.names)
     return Finding("recompile", name, where or made_at(call), miss.message, advice=step)
 
 

@@ -55,6 +55,23 @@ def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list
             yield [_Change(guards.checks_structure(failed) or bool(is_no_tensor), source)]
 
 
+def resized(manager: Any, reader: Reader, names: _Names) -> Iterator[tuple[str, int, int]]:
+    """Each dimension of a plain tensor that has changed, with the smaller of its two sizes."""
+    for source, child in guards.children_of(manager):
+        value = reader.read(source, names)
+        checks = [check for reads, check in guards.checks_of(child) if _can_read(reads, value)]
+        wanted = next(filter(None, map(guards.expected_of_tensor, checks)), None)
+        if wanted and guards.is_plain_tensor(value):
+            sizes = zip(
+                wanted["size"].split(", "), guards.layout_of(value).get("size", ()), strict=False
+            )
+            for dimension, (old, new) in enumerate(sizes):
+                if old.isdecimal() and int(old) != new:
+                    yield source, dimension, min(int(old), new)
+        elif value is not UNKNOWN and all(check(value) for check in checks):
+            yield from resized(child, reader, names)
+
+
 def keys_of(value: Any) -> list[object] | None:
     """The keys of a small dictionary, if they are all plain."""
     if not issubclass(type(value), dict) or dict.__len__(value) > _MAX_KEYS:
