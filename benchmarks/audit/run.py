@@ -23,6 +23,8 @@ def _judge_graphs(stage: stages.Stage, program: Program, reader: Reader) -> Iter
 
 
 _COMPILABLE = stages.STAGES["Dynamo"].able
+# In eager code, torch traces the derivative of a higher-order op apart from its callers.
+_WITHOUT_BODIES = _COMPILABLE - {"ops"}
 AUDITS = {
     **{
         name: Audit(functools.partial(_judge_graphs, stage), stage.able)
@@ -36,7 +38,9 @@ AUDITS = {
     ),
     "ONNX, optimized": Audit(downstream.judge_onnx, {"values", "unbacked", "region", "autograd"}),
     "a profile's operators": Audit(
-        functools.partial(profiles.judge_operators, backend=None), _COMPILABLE, in_plain_torch=False
+        functools.partial(profiles.judge_operators, backend=None),
+        _WITHOUT_BODIES,
+        in_plain_torch=False,
     ),
     "a profile's operators, compiled": Audit(
         functools.partial(profiles.judge_operators, backend="aot_eager"),
@@ -44,7 +48,7 @@ AUDITS = {
         in_plain_torch=False,
     ),
     "planted NaNs": Audit(
-        functools.partial(nans.judge_nans, backend=None), _COMPILABLE, in_plain_torch=False
+        functools.partial(nans.judge_nans, backend=None), _WITHOUT_BODIES, in_plain_torch=False
     ),
     "planted NaNs, in Inductor's kernels": Audit(
         functools.partial(nans.judge_nans, backend="inductor"), _COMPILABLE, in_plain_torch=False

@@ -42,7 +42,7 @@ def runs(tmp_path_factory):
 def test_the_table_has_time_and_memory_alone_and_through_calls(runs):
     folder, result = runs
     alone, through = result.stderr.split("Time and memory, through calls")
-    assert result.returncode == 0
+    assert (result.returncode, "profiler_start" in result.stderr) == (0, False)
     assert re.search(r"train.py:5 +[\d.]+ \w?s +[\d.]+ \w?s +8.00 KiB +[\d.]+ KiB +wide = ", alone)
     assert re.search(r"train.py:6 +\d+ ms +time.sleep", alone)
     assert re.search(r"train.py:10 .* 8.00 KiB .* loss = layer\(x\)", through)

@@ -1,6 +1,7 @@
 """The timeline of lines, on a clock that moves only when the test says so."""
 
 import contextlib
+import functools
 import sys
 import threading
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(
 class Clock:
     def __init__(self):
         ticks = []
-        self.spend, self.read = ticks.append, lambda: sum(ticks)
+        self.spend, self.read = ticks.append, functools.partial(sum, ticks)
 
 
 @contextlib.contextmanager
@@ -73,6 +74,7 @@ def test_each_line_gets_its_own_time():
 def test_unwatched_code_imports_and_other_threads_count_as_their_call(tmp_path, monkeypatch):
     clock = Clock()
     monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("slow_to_import", None)
     monkeypatch.setattr(sys, "spending", lambda: clock.spend(7), raising=False)
     (tmp_path / "slow_to_import.py").write_text("import sys\nsys.spending()")
     unwatched = eval(compile("lambda: clock.spend(3)", "unwatched.py", "eval"), {"clock": clock})

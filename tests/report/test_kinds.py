@@ -39,7 +39,7 @@ def test_a_new_row_reaches_the_gate_the_terminal_the_page_and_diff(
     assert json.loads((tmp_path / "one").read_text())["findings"][0]["detail"] == ""
 
     page = show(recording._repr_html_()).frame_locator("iframe")
-    expect(page.locator("#compiles .problem .tag")).to_have_text("host sync")
+    expect(page.locator("#problems .problem .tag")).to_have_text("host sync")
     expect(page.locator("#kinds .sync")).to_have_css("color", "rgb(191, 35, 48)")
 
     assert [main(["diff", old, paths[2]]) for old in paths] == [0, 1, 0]

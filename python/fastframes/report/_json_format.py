@@ -51,7 +51,7 @@ def _compile_fields(made: CompileRecord, tables: _Tables) -> dict[str, Any]:
     return {
         **{key: getattr(made, key) for key in _COMPILE_TEXTS},
         "stack": tables.number(made.call),
-        "call": made.call_number,
+        **({} if made.call_number is None else {"call": made.call_number}),
         "reasons": [
             {"kind": each.kind, "name": each.name, "stack": tables.first(each.where)}
             for each in made.reasons

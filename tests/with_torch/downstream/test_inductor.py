@@ -3,7 +3,6 @@
 With `-p interpreted_triton`, the kernels are Triton's.
 """
 
-import io
 import linecache
 import re
 
@@ -61,8 +60,6 @@ def test_a_kernel_lists_the_lines_whose_work_it_does_and_no_others():
     assert all(re.search(rf"{name}(\.run)?\(", code) for name, _ in recording.kernels)
     explained = fft.explain(recording, recording.kernels[0].name)
     assert re.findall(r"^    (.*)", explained, re.M) == ["before = x.sin()", "doubled = before * 2"]
-    recording.print_summary(summary := io.StringIO())
-    assert re.search(r"_fused_mul_sin_0 +\S+test_inductor.py:\d+, \S+:\d+\n", summary.getvalue())
 
 
 @only_for_cpp

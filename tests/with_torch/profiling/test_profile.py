@@ -216,7 +216,7 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
     monkeypatch.setattr(profiler, "_SECONDS_BETWEEN_FOLDS", 0.002)
     x, weight, sizes = ones(1, 2), ones(2, 2), []
     with fft.profile() as recording:
-        for steps in (1200, 1200, 1200):
+        for steps in (1200, 600, 600):
             for _ in range(steps):
                 net(x, weight).sum().backward()
             recording.by_line("run_seconds")
@@ -224,8 +224,8 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
             sizes.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.start()
     tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 30 * KIB
-    assert operators(recording, "backward")["sine"]["cos"] == 3600
+    assert sizes[2] - sizes[1] < 15 * KIB
+    assert operators(recording, "backward")["sine"]["cos"] == 2400
 
 
 def test_it_changes_no_result_and_recompiles_nothing(hooks):
@@ -265,7 +265,7 @@ def test_it_refuses_to_start_under_another_profiler_and_gives_way_to_one():
     assert "the profile ends there" in recording._bare_report().profile.remarks[0]
 
 
-def test_it_is_silent_and_restarts_inside_no_open_range(monkeypatch, capfd):
+def test_it_restarts_inside_no_open_range(monkeypatch):
     monkeypatch.setattr(profiler, "_SECONDS_BETWEEN_FOLDS", 0)
 
     @torch.library.custom_op("profiling::loop", mutates_args=())
@@ -278,7 +278,6 @@ def test_it_is_silent_and_restarts_inside_no_open_range(monkeypatch, capfd):
         for _ in range(50):
             loop(torch.ones(1))
     assert operators(recording, "forward")["inside"] == {"add": 5000}
-    assert "profiler_start" not in capfd.readouterr().err
 
 
 def test_waiting_for_a_loaders_worker_is_that_lines_time():

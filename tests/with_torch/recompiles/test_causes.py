@@ -129,16 +129,29 @@ def test_a_wrapper_has_the_name_of_what_it_wraps():
 def test_marking_the_dimension_that_is_advised_ends_the_recompiles():
     def run(first_step):
         torch.compiler.reset()
-        function = compiled(lambda tokens: tokens.sin())
+        function = compiled(lambda tokens, mask: tokens + mask)
         with fft.record() as recording:
             for size in (4, 5, 9):
-                tokens = torch.ones(2, size)
-                exec(first_step, {"torch": torch, "tokens": tokens})
-                function(tokens)
+                batch = {"tokens": torch.ones(size + 7, size), "mask": torch.ones(size)}
+                exec(first_step, {"torch": torch, **batch})
+                function(**batch)
         return recording
 
     (advice,) = advice_of(run(""))
     assert run(advice.partition(": ")[2]).recompiles == []
+
+
+def test_dynamic_true_is_advised_for_what_has_no_name_and_ends_the_recompiles():
+    def run(**options):
+        torch.compiler.reset()
+        function = torch.compile(lambda *args: args[0].sin(), backend="eager", **options)
+        with fft.record() as recording:
+            for size in (4, 5, 9):
+                function(torch.ones(size))
+        return recording
+
+    assert "dynamic=True" in advice_of(run())[0]
+    assert run(dynamic=True).recompiles == []
 
 
 def test_making_the_float_a_tensor_ends_the_recompiles():
