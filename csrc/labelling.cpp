@@ -60,9 +60,30 @@ void restore_recording(PyObject* state) {
   if (tracer != Py_None) set_recording(tracer, Py_True);
 }
 
+// The `create_node` that comes after the mixin's, if it is a plain method. Null otherwise.
+py::object next_plain_method(py::handle mixin, PyObject* tracer) {
+  const py::object order = borrowed(Py_TYPE(tracer)->tp_mro);
+  bool is_past = false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(order.ptr()); ++i) {
+    auto* const base = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(order.ptr(), i));
+    PyObject* found =
+        is_past && base->tp_dict ? compat::dict_item(base->tp_dict, names().create_node) : nullptr;
+    if (auto method = py::reinterpret_steal<py::object>(found)) {
+      const bool is_plain = PyType_HasFeature(Py_TYPE(found), Py_TPFLAGS_METHOD_DESCRIPTOR);
+      return is_plain ? method : py::object();
+    }
+    is_past |= mixin.ptr() == reinterpret_cast<PyObject*>(base);
+  }
+  return {};
+}
+
 // `super(mixin, tracer).create_node(*args)`, where `args` start with the tracer.
 PyObject* create_in_next_base(py::handle mixin, PyObject* const* args, Py_ssize_t count,
                               PyObject* keywords) {
+  // Making a `super` and a bound method would be a seventh of all that the mixin costs.
+  if (const py::object method = next_plain_method(mixin, args[0])) {
+    return PyObject_Vectorcall(method.ptr(), args, count, keywords);
+  }
   PyObject* const pair[] = {mixin.ptr(), args[0]};
   auto* const super = reinterpret_cast<PyObject*>(&PySuper_Type);
   const auto bases =

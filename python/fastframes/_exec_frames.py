@@ -17,7 +17,8 @@ _INDUCTOR = re.compile(r"[/\\]torch[/\\]_inductor[/\\]")
 def owner_of(code: CodeType, namespace: dict[str, Any]) -> str:
     """The file that code with these globals counts as."""
     is_of_dataclass = getattr(code, "co_qualname", "").startswith("__create_fn__.")
-    if is_of_dataclass or any(name in namespace for name in _MARKS):
+    is_dynamos_guard = code.co_name == "guard" and "G" in namespace
+    if is_of_dataclass or is_dynamos_guard or any(name in namespace for name in _MARKS):
         return HIDDEN_STRING
     file = namespace.get("__file__")
     return file if isinstance(file, str) else EXEC

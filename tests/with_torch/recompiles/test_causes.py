@@ -34,10 +34,10 @@ def test_other_sizes_are_closer_than_other_keys():
             forward(ids=torch.ones(size))
             forward(ids=torch.ones(2), mask=torch.ones(size))
     first, second, third = (each.name for each in recording.recompiles)
-    assert first.endswith("len(kwargs) == 1 (now 2), with 'mask'")
+    assert re.search(r"len\(kwargs\).*2\), with 'mask'$", first)
     assert second.startswith("0/0: tensor 'kwargs['ids']' size mismatch")
     assert third.startswith("0/1: tensor 'kwargs['mask']' size mismatch")
-    assert "Also 0/1: len(kwargs) == 2 (now 1), without 'mask'" in summary_of(recording)
+    assert re.search(r"Also 0/1: len\(kwargs\)\D*2 .*?1\), without 'mask'", summary_of(recording))
 
 
 class Unset:

@@ -16,7 +16,7 @@ from .fx import value_of
 
 CALLS = (
     assume("torch._functorch.aot_autograd:aot_module_simplified", ".zero_grad = mod.zero_grad"),
-    assume("torch._dynamo.utils:CleanupHook", "self.scope[self.name]", "CleanupManager.instance"),
+    assume("torch._dynamo.utils:CleanupHook", "CleanupHook(scope, name", "CleanupManager.instance"),
 )
 
 _WRITES_UNSEEN = re.compile(r"_foreach_\w+_(\.|$)|_fused_|_get_data_attr")
