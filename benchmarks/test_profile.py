@@ -57,7 +57,7 @@ def test_distilgpt2(race):
 
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
     tokens = torch.randint(50_000, (8, 128))
-    race(contestants(lambda: model(tokens, labels=tokens).loss.backward(), 1, True), rounds=5)
+    race(contestants(lambda: model(tokens, labels=tokens).loss.backward(), 1, True), rounds=13)
 
 
 def by_fastframes():
