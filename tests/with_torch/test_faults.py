@@ -55,6 +55,7 @@ def trace_with_a_fault():
 """
 
 
+@pytest.mark.holds_without_hooks
 def test_a_fault_fails_its_test_however_well_it_is_hidden(tmp_path):
     tests = """
 def test_faulty():

@@ -106,6 +106,7 @@ def test_the_report_of_a_file_needs_neither_torch_nor_the_weights(program, tmp_p
         (lambda data: data, '"onnx" extra', "onnx"),
     ],
 )
+@pytest.mark.holds_without_hooks
 def test_a_file_that_cannot_be_read_gets_one_line(tmp_path, spoil, cause, hidden):
     node = onnx.helper.make_node("Relu", ["x"], ["y"])
     model = onnx.helper.make_model(onnx.helper.make_graph([node], "graph", [], []))

@@ -71,6 +71,7 @@ def test_compiled_twins(seed, tmp_path):
 
 @pytest.mark.parametrize("prepare", [exported, traced])
 @pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 4, len(FAMILIES))])
+@pytest.mark.holds_without_hooks  # Some programs fail before they make a node.
 def test_traced_twins(seed, prepare, tmp_path):
     program = Program(seed, tmp_path, calls=4)
     plain, _ = run(program, prepare)
