@@ -25,6 +25,10 @@ def is_exactly(value: object, *types: type) -> bool:
     return id(type(value)) in map(id, types)
 
 
+def is_tensor(value: object) -> bool:
+    return issubclass(type(value), torch.Tensor)
+
+
 def definition(cls: type, name: str) -> tuple[type | None, object]:
     """The first of a class and its bases to define `name`, and what it has under that name."""
     for base in _mro_of(cls):

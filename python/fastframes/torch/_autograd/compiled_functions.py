@@ -7,7 +7,7 @@ from torch.fx import GraphModule
 from ..._core import Frame, enter_scope, innermost_scope
 from ..._provenance import Provenance, made_at, merged
 from .._errors.notes import add_note, located, notes_on
-from .._internals import backward_graph, dynamo
+from .._internals import backward_graph, compiles, dynamo
 from .._internals.backward_graph import Function
 from .._side_table import SideTable
 from .._stacks import current
@@ -31,8 +31,7 @@ _nan_notes_by_function: SideTable[list[str]] = SideTable()
 
 
 def before_backend(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> object:
-    code = dynamo.compiled_code(output_graph)
-    function = Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    function = compiles.start_of(dynamo.compiled_code(output_graph))
     texts = (node.stack_trace for node in gm.graph.nodes if node.op.startswith("call_"))
     call = made_at(current.calling_frames())
     return enter_scope(_Compile(function, call, list(dict.fromkeys(filter(None, texts)))))

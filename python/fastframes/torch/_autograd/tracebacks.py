@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ... import _cli
+from ... import _stack
 from ..._core import Stack
 from .._internals import backward_graph
 from .._stacks import current, indirect
 from .._stacks.stand_ins import SplicedStack
 
-_RUNS_PROGRAM = os.path.join(os.path.dirname(_cli.__file__), "_program.py")
+# By its path, since importing the command would slow down every `import fastframes.torch`.
+_RUNS_PROGRAM = os.path.join(os.path.dirname(_stack.__file__), "_cli", "_program.py")
 _failures = itertools.count()
 
 

@@ -62,6 +62,10 @@ def functionalizes_write(frames: Iterable[FrameType]) -> bool:
     return bool(schema and schema.is_mutable)
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
 def share_storage(first: object, second: object) -> bool:
     if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
         return False

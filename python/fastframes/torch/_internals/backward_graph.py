@@ -136,7 +136,7 @@ def may_be_changed_result(saved: Any) -> bool:
 def last_write_to(tensor: torch.Tensor) -> Function | None:
     """The newest function in the history of a tensor's memory."""
     with torch._C.DisableTorchFunction():
-        return (tensor if tensor._base is None else tensor._base).grad_fn
+        return autograd.base_of(tensor).grad_fn
 
 
 def only_writes(function: Function) -> bool:

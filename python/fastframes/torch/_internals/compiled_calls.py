@@ -59,10 +59,6 @@ def is_torchs_own(node: Node) -> bool:
     return isinstance(target, str) or package in _OWN_PACKAGES
 
 
-def base_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
-
-
 def graph_is_kept() -> bool:
     """Whether the running backward pass lets its functions be run again."""
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())

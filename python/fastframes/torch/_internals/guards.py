@@ -109,10 +109,6 @@ def changed_size_in(code: str) -> str | None:
     return f"{size[1]}.size()[{size[2]}]" if size else None
 
 
-def is_tensor(value: object) -> bool:
-    return issubclass(type(value), torch.Tensor)
-
-
 def is_plain_tensor(value: object) -> bool:
     return type(value) is torch.Tensor
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._internals import operators
+from .._reading import is_tensor
 from .shadows import has_nan, is_finite
 
 
@@ -48,7 +49,7 @@ def _has_floats(tensor: torch.Tensor) -> bool:
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     found = []
     for value in values:
-        if issubclass(type(value), torch.Tensor):
+        if is_tensor(value):
             found.append(value)
         elif issubclass(type(value), list | tuple):
             found += tensors_in(value)

@@ -12,7 +12,7 @@ import torch
 from ..._core import enter_scope, innermost_scope, only_if
 from .. import _faults, _graphs, _settings
 from .._autograd import compiled_functions
-from .._internals import backward_graph, compiled_calls, dynamo, operators
+from .._internals import autograd, backward_graph, compiled_calls, dynamo, operators
 from .._side_table import SideTable
 from .._stacks import current
 from .calls import first_with_nan, tensors_in
@@ -109,7 +109,7 @@ def _after_call(outputs: Sequence[Any], state: tuple[Call, list[Any]]) -> None:
 def _remember_backward(call: Call, outputs: Sequence[Any]) -> None:
     for index, output in enumerate(outputs):
         for tensor in tensors_in([output]):
-            base = compiled_calls.base_of(tensor)
+            base = autograd.base_of(tensor)
             own = tensor if backward_graph.compiled_class_of(tensor.grad_fn) else base
             function = own.grad_fn
             if backward_graph.compiled_class_of(function) and call.has_made(function):

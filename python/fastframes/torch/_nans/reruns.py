@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 from ..._core import Stack, Wrapper, enter_scope
 from .._autograd.places import Place, place_of_graph_call
 from .._internals import autograd, backward_graph, compiled_calls, operators
+from .._reading import is_tensor
 from .calls import tensors_in
 from .here import Rerun
 
@@ -41,9 +42,9 @@ class Gradient(NamedTuple):
 class Call:
     def __init__(self, graph: Graph, args: Sequence[Any], captured: Stack) -> None:
         self.graph, self._captured = graph, captured
-        self._takes_gradient = [_is_tensor(each) and each.requires_grad for each in args]
+        self._takes_gradient = [is_tensor(each) and each.requires_grad for each in args]
         # Detached, or a backward's function would keep itself alive through them.
-        self.inputs = [each.detach() if _is_tensor(each) else each for each in args]
+        self.inputs = [each.detach() if is_tensor(each) else each for each in args]
         self._copies = {index: _copy(self.inputs[index]) for index in graph.written}
         self._versions = self._versions_now()
         self.written: tuple[int, ...] = ()
@@ -68,7 +69,7 @@ class Call:
         pairs = enumerate(zip(self._versions, self._versions_now(), strict=True))
         changed = {n for n, (old, new) in pairs if old != new}
         unknown = (
-            n for n in self._copies if self._versions[n] is None and _is_tensor(self.inputs[n])
+            n for n in self._copies if self._versions[n] is None and is_tensor(self.inputs[n])
         )
         self.written = tuple(sorted(changed.union(unknown)))
         known = self.graph.written if self.graph.has_run else ()
@@ -128,9 +129,7 @@ class Call:
         if gradients is None:
             return [*outputs, *(copies[index] for index in self.written)]
         roots = [
-            compiled_calls.base_of(outputs[each.output])
-            if each.is_for_base
-            else outputs[each.output]
+            autograd.base_of(outputs[each.output]) if each.is_for_base else outputs[each.output]
             for each in gradients
         ]
         values = [each.value for each in gradients]
@@ -138,19 +137,15 @@ class Call:
         return list(map(dict(zip(leaves, found, strict=True)).get, range(len(copies))))
 
     def _versions_now(self) -> list[int | None]:
-        return [autograd.version_of(each) if _is_tensor(each) else None for each in self.inputs]
+        return [autograd.version_of(each) if is_tensor(each) else None for each in self.inputs]
 
     def _random_now(self) -> list[list[int]]:
         return [state.tolist() for state in _random_states(self._devices).values()]
 
 
-def _is_tensor(value: object) -> bool:
-    return issubclass(type(value), torch.Tensor)
-
-
 def _copy(value: Any) -> Any:
     """Copies a tensor with its strides, since a graph may depend on them."""
-    if not _is_tensor(value):
+    if not is_tensor(value):
         return value
     copy = value.clone()
     if value.layout is not torch.strided or value.is_nested or copy.stride() == value.stride():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._findings import NEW_VALUE
 from .._internals import guards
-from .._reading import UNKNOWN, is_exactly, is_plain, length_of, name_of, name_of_type
+from .._reading import UNKNOWN, is_exactly, is_plain, is_tensor, length_of, name_of, name_of_type
 from .sources import Reader, parsed
 
 _MAX_SHOWN = 200
@@ -51,7 +51,7 @@ def _changes_under(manager: Any, reader: Reader, names: _Names) -> Iterator[list
         elif differences := _differences(guards.expected_of_tensor(failed), value):
             yield [_Change(False, each) for each in differences]
         else:
-            is_no_tensor = guards.expected_of_tensor(failed) and not guards.is_tensor(value)
+            is_no_tensor = guards.expected_of_tensor(failed) and not is_tensor(value)
             yield [_Change(guards.checks_structure(failed) or bool(is_no_tensor), source)]
 
 
@@ -96,7 +96,7 @@ def _can_read(reads: guards.Reads, value: object) -> bool:
     if reads == "length":
         return length_of(value) is not UNKNOWN
     if reads == "tensor":
-        return bool(guards.layout_of(value)) or not guards.is_tensor(value)
+        return bool(guards.layout_of(value)) or not is_tensor(value)
     if reads == "keys":
         return keys_of(value) is not None
     return reads == "identity" or is_plain(value)
