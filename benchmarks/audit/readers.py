@@ -1,11 +1,10 @@
 """Reads the answers of fastframes, and those of plain torch as its own users would, at its best."""
 
-import os
+import linecache
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 
 from fastframes import Frame, Stack
@@ -59,10 +58,8 @@ def _torchs_guards(shape_env: Any) -> list[Places]:
 
 
 def _restored(shortened: str) -> str:
-    """Torch cuts from a path whatever it has in common with torch's own folder."""
-    start = os.path.dirname(torch.__file__) + os.sep
-    paths = (start[:length] + shortened for length in range(len(start) + 1))
-    return next(filter(os.path.isabs, filter(os.path.isfile, paths)), "<frozen unknown>")
+    """Torch cuts off the start of a path. It has just read that file, to show the line."""
+    return next((file for file in linecache.cache if file.endswith(shortened)), "<frozen unknown>")
 
 
 def _torchs_onnx_nodes(exported: Any) -> dict[str, list[Places]]:
