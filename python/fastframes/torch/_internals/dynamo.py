@@ -3,12 +3,13 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from types import CodeType, ModuleType
 from typing import Any
 
 import torch
 
-from ..._core import Frame
+from ..._core import Frame, Stack, code_in
 from ..._filter import GENERATED_BY_FX
 from ..._names import resumed_function
 from . import files
@@ -36,7 +37,10 @@ BODIES = (
     ),
 )
 RUNNING = (assume("torch._dynamo.output_graph:OutputGraph", "self.global_scope", "self.root_tx"),)
-OWN_CODE = (assume("torch._dynamo.convert_frame", "orig_code_map[out_code] = "),)
+OWN_CODE = (
+    assume("torch._dynamo.convert_frame", "orig_code_map[out_code] = "),
+    assume("torch._dynamo.utils:ExactWeakKeyDictionary", "id(key) in self.values"),
+)
 RECORDING = (
     assume("torch._dynamo.exc:RestartAnalysis"),
     assume("torch._dynamo.symbolic_convert:InstructionTranslatorBase", "one_graph", "should_exit"),
@@ -101,12 +105,18 @@ def calls_graph(callees: Sequence[Frame]) -> bool:
     return any(each.filename.startswith(_RUNS_COMPILED) for each in callees[1:])
 
 
-def has_no_true_line(code: CodeType | None, frame: Frame, callees: Sequence[Frame]) -> bool:
-    """Whether a frame is Dynamo's own code, as it calls its graph or goes on after a break."""
-    originals = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", ())
-    if code is None or code not in originals:
-        return False
-    return frame.lineno == code.co_firstlineno or any(is_resumed(each.name) for each in callees)
+def without_true_line(captured: Stack) -> set[int]:
+    """The ids of the frames of Dynamo's own code that call its graph, or go on after a break."""
+    originals = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", None)
+    codes = code_in(captured)
+    if originals is None or originals.values.keys().isdisjoint(map(id, codes)):
+        return set()
+    return {
+        id(frame)
+        for code, frame, callee in zip_longest(codes, captured, captured[1:])
+        if code in originals
+        and (frame.lineno == code.co_firstlineno or (callee and is_resumed(callee.name)))
+    }
 
 
 def is_resumed(name: str) -> bool:

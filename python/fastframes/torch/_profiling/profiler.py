@@ -18,7 +18,7 @@ from .._stacks import source_map
 from .accounts import Books
 from .folding import Fold
 from .forwards import Forwards
-from .sites import Context, Site
+from .sites import Context, Reader, Site
 from .wrappers import Wrapper
 
 # A fold on a device waits for it, and takes longer.
@@ -38,7 +38,7 @@ _running: list["Profiler"] = []  # At most one, since Kineto serves the whole pr
 
 class Profiler:
     def __init__(self, frame_filter: FrameFilter, outer_frames: int) -> None:
-        self._frame_filter, self._outer_frames = frame_filter, outer_frames
+        self._reader, self._outer_frames = Reader(frame_filter), outer_frames
         self._device = kineto.available_device()
         period = _SECONDS_ON_DEVICE if self._device else _SECONDS_BETWEEN_FOLDS
         verdict_on = functools.partial(_verdict_on, frame_filter)
@@ -143,7 +143,7 @@ class Profiler:
         if (key := (id(stack), id(context))) not in self._sites:
             if len(self._sites) >= _MOST_SITES:
                 self._sites.clear()
-            self._sites[key] = Site(stack, context, self._books, self._frame_filter), stack, context
+            self._sites[key] = Site(stack, context, self._books, self._reader), stack, context
         return self._sites[key][0]
 
     def enter(self, **changes: Any) -> None:

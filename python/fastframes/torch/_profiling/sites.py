@@ -1,5 +1,6 @@
 """Turns a position on the timeline into the user's stacks, and those into accounts."""
 
+import functools
 from typing import NamedTuple
 
 from ..._core import Frame, Stack, code_in
@@ -9,6 +10,8 @@ from .._stacks import source_map
 from .._stacks.node_text import read
 from .accounts import Account, Books, Stacks
 from .wrappers import Step, Wrapper
+
+_MOST_FRAMES = 20_000
 
 
 class Context(NamedTuple):
@@ -28,22 +31,48 @@ class Derivative(NamedTuple):
     is_on_own_thread: bool  # As opposed to the thread that ran its forward operation.
 
 
+class Reader:
+    """Finds the user's lines in raw stacks. Most of their frames are the same, and read once."""
+
+    def __init__(self, frame_filter: FrameFilter) -> None:
+        self._frame_filter = frame_filter
+        self._whole_line = functools.lru_cache(_MOST_FRAMES)(_whole_line)
+
+    def read(self, raw: Stack, start: int, wrapper: Wrapper | None) -> Step:
+        """The user's frames from `start` on, with those that generated code stands for."""
+        users = set(map(id, raw.filter(self._frame_filter))) - dynamo.without_true_line(raw)
+        outer: list[Frame] = []
+        step = None  # Of the innermost generated code since the last of the user's frames.
+        for frame in list(raw)[start:]:
+            if id(frame) in users:
+                if step and len(step.stacks) == 1:
+                    outer += step.stacks[0]
+                outer.append(frame)
+                step = None
+            elif inner := _step_at(frame, wrapper):
+                step = inner if inner.stacks or not step else inner._replace(stacks=step.stacks)
+        step = step or Step()
+        stacks = self._under(outer, step.stacks or ((Stack(),) if outer else ()))
+        return Step(stacks, step.kernel, self._under(outer, step.holders))
+
+    def _under(self, callers: list[Frame], stacks: Stacks) -> Stacks:
+        return tuple([Stack(map(self._whole_line, [*callers, *stack])) for stack in stacks])
+
+
 class Site:
     """One stack in one context."""
 
-    def __init__(
-        self, raw: Stack, context: Context, books: Books, frame_filter: FrameFilter
-    ) -> None:
+    def __init__(self, raw: Stack, context: Context, books: Books, reader: Reader) -> None:
         self._books, self._function = books, context.function
         self._is_backward = context.backward_call is not None
         self._callers: Stacks = ()
         start = 0
         if context.backward_call is not None:
-            self._callers = _read(context.backward_call, 0, context, frame_filter).stacks
+            self._callers = reader.read(context.backward_call, 0, context.wrapper).stacks
             engine = autograd.engine_code()
             ends = (n for n, code in enumerate(code_in(raw), 1) if code is engine)
             start = max(ends, default=len(raw) if raw is context.backward_call else 0)
-        self._step = _read(raw, start, context, frame_filter)
+        self._step = reader.read(raw, start, context.wrapper)
         self.kernel = self._step.kernel
         self._accounts: dict[Derivative | None, tuple[Account, Account]] = {}
 
@@ -52,11 +81,11 @@ class Site:
         if derivative not in self._accounts:
             phase = "backward" if self._is_backward or derivative else "forward"
             own = self._step if self._is_running(derivative) else Step()
-            callers = derivative.forward.stacks if derivative and derivative.forward else ()
-            payer, holder = (
-                self._books.account(phase, _joined(callers or self._callers, stacks))
-                for stacks in (own.stacks, own.holders or own.stacks)
-            )
+            forward = derivative.forward.stacks if derivative and derivative.forward else ()
+            callers = forward or self._callers
+            payer = holder = self._books.account(phase, _joined(callers, own.stacks))
+            if own.holders:
+                holder = self._books.account(phase, _joined(callers, own.holders))
             self._accounts[derivative] = payer, holder
         return self._accounts[derivative]
 
@@ -84,36 +113,12 @@ def _joined(callers: Stacks, own: Stacks) -> Stacks:
     return tuple(Stack([*outer[: ends[-1]], *stack]) for stack in own)
 
 
-def _read(raw: Stack, start: int, context: Context, frame_filter: FrameFilter) -> Step:
-    """The user's frames from `start` on, with those that generated code stands for."""
-    frames, codes = list(raw)[start:], code_in(raw)[start:]
-    users = set(map(id, raw.filter(frame_filter)))
-    outer: list[Frame] = []
-    step = Step()  # Of the innermost generated code since the last of the user's frames.
-    for index, (frame, code) in enumerate(zip(frames, codes, strict=True)):
-        if id(frame) in users:
-            if not dynamo.has_no_true_line(code, frame, frames[index + 1 : index + 2]):
-                outer += [*(step.stacks[0] if len(step.stacks) == 1 else ()), frame]
-                step = Step()
-        elif inner := _step_at(frame, context):
-            step = inner if inner.stacks else inner._replace(stacks=step.stacks)
-
-    def under_callers(stacks: Stacks) -> Stacks:
-        return tuple(_without_columns([*outer, *stack]) for stack in stacks)
-
-    stacks = under_callers(step.stacks or ((Stack(),) if outer else ()))
-    return Step(stacks, step.kernel, under_callers(step.holders))
-
-
-def _step_at(frame: Frame, context: Context) -> Step | None:
+def _step_at(frame: Frame, wrapper: Wrapper | None) -> Step | None:
     if source_map.is_generated(frame.filename):
         return Step(read(source_map.text_at(frame.filename, frame.lineno)).makers)
-    return context.wrapper.step_at(frame) if context.wrapper else None
+    return wrapper.step_at(frame) if wrapper else None
 
 
-def _without_columns(frames: list[Frame]) -> Stack:
+def _whole_line(frame: Frame) -> Frame:
     """Time is known for a whole line. The function's name is that of before any graph break."""
-    return Stack(
-        Frame(each.filename, each.lineno, dynamo.original_name(each.name), line=each.line)
-        for each in frames
-    )
+    return Frame(frame.filename, frame.lineno, dynamo.original_name(frame.name), line=frame.line)
