@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ._internals.fx import delegated_module, graph_of, submodule
+from ._internals.fx import delegated_module, graph_of, inputs_of, submodule
 from ._internals.shapes import is_shape_env, shape_env_of
 
 NamedGraphs = list[tuple[str, Graph]]
@@ -59,10 +59,12 @@ def reachable(
 
     `follows(node, neighbour, found)` says whether to take a step to a node that is not yet found.
     """
-    found = dict.fromkeys(starts)
-    queue = list(found)
+    found: dict[Node, None] = {}
+    for node in starts:
+        found[node] = None
+    queue = [*found]
     for node in queue:  # It grows as we go.
-        for other in (*node.users, *node.all_input_nodes) if to_users else node.all_input_nodes:
+        for other in (*node.users, *inputs_of(node)) if to_users else inputs_of(node):
             if other not in found and follows(node, other, found):
                 found[other] = None
                 queue.append(other)

@@ -1,8 +1,9 @@
 """FX: tracers, graphs, generated code, and how a GraphModule is saved."""
 
+import operator
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -21,6 +22,7 @@ TRACING = (
     assume("torch.fx.proxy:TracerBase.create_node", "record_stack_traces"),
     assume("torch.fx._symbolic_trace:Tracer.trace", "_co_fields"),
     assume("torch.fx.graph:Graph.__init__", "self._tracer_cls"),
+    assume("torch.fx.node:Node", "self._input_nodes"),
     assume("torch.fx.experimental.proxy_tensor:PythonKeyTracer", "self.tensor_tracker"),
 )
 GENERATED_CODE = (
@@ -34,6 +36,8 @@ SAVING = (
 
 # Export's verifier refuses a stack on these (`_verify_stack_trace`).
 INPUT_AND_OUTPUT = ("placeholder", "output")
+# Like `all_input_nodes`, without the call and the copy.
+inputs_of: Callable[[Node], Iterable[Node]] = operator.attrgetter("_input_nodes")
 INTERPRETER_RUN = Interpreter.run.__code__
 # Where `GraphModule.__reduce_package__` stores stacks, in the releases that store any.
 SAVED_STACKS_KEY = "_graphmodule_graph_node_meta_stack_trace"

@@ -3,12 +3,14 @@
 import operator
 import weakref
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
 from .._graphs import reachable
+from .._internals.fx import inputs_of
 from .._side_table import SideTable
 from .._stacks import node_text
 from .._stacks.node_text import lacks_stack
@@ -17,6 +19,8 @@ from . import fusion
 # Doing either without bound, for each replacement, would be quadratic.
 _MAX_REPEATED_SEARCH = 16
 _MAX_CORRECTED = 16
+
+_users_of = operator.attrgetter("users")
 
 
 class _Pass(NamedTuple):
@@ -43,8 +47,7 @@ def before_replacing(
     """Finds the new nodes while nothing uses them yet, since old ones may lack a stack too."""
     if propagate_meta and isinstance(replace_with, Node):
         _drop_inherited_stack(replace_with)
-    text = old.meta.get("stack_trace")
-    if not text or lacks_stack(old):
+    if not old.meta.get("stack_trace") or lacks_stack(old):
         return None
     if isinstance(replace_with, Node):
         replacement = [replace_with]
@@ -93,7 +96,11 @@ def inherit_stack(nodes: Iterable[Node], text: str) -> None:
 
 
 def _state_of(graph: Graph) -> _Pass:
-    return _passes.get_or_make(graph, lambda: _Pass(set(), set(), {}, set()))
+    return _passes.get_or_make(graph, _first_pass)
+
+
+def _first_pass() -> _Pass:
+    return _Pass(set(), set(), {}, set())
 
 
 def _drop_inherited_stack(node: Node) -> None:
@@ -111,7 +118,7 @@ def _nodes_in(value: object) -> list[Node]:
 def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node], list[Node]]:
     """The new nodes among `replacement`, and the new nodes that were built to feed them."""
     # A pass may have labelled the last of its nodes and not the others.
-    fresh = [node for node in replacement if not node.users]
+    fresh = [*filterfalse(_users_of, replacement)]
     roots: list[Node] = []
     for node in replacement:
         if node not in roots and (
@@ -120,6 +127,14 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
             or (lacks_stack(node) and _is_new(node, fresh, state))
         ):
             roots.append(node)
+    for root in roots:
+        for source in inputs_of(root):
+            if source.name in state.provisional or lacks_stack(source):
+                return roots, _new_sources_of(roots, fresh, state)
+    return roots, []  # Most replacements are built from old nodes alone.
+
+
+def _new_sources_of(roots: list[Node], fresh: list[Node], state: _Pass) -> list[Node]:
     corrected = 0
 
     def is_new(node: Node, source: Node, _: object) -> bool:
@@ -129,8 +144,7 @@ def _new_nodes_behind(replacement: list[Node], state: _Pass) -> tuple[list[Node]
         corrected += node.name in state.provisional
         return node.name in state.provisional and corrected <= _MAX_CORRECTED
 
-    found = reachable(roots, is_new)
-    return roots, found[len(roots) :]
+    return reachable(roots, is_new)[len(roots) :]
 
 
 def _is_new(node: Node, fresh: list[Node], state: _Pass) -> bool:

@@ -39,7 +39,7 @@ def write(node: Node, text: str | None, *, overwrite: bool) -> bool:
 def lacks_stack(node: Node) -> bool:
     """Whether a node should have a stack, and has no text but the filler that export writes."""
     text = node.meta.get("stack_trace")
-    return (not text or _FILLER in str(text)) and node.op not in INPUT_AND_OUTPUT
+    return (not text or _FILLER in f"{text}") and node.op not in INPUT_AND_OUTPUT
 
 
 def text_of(where: Provenance, *, stripped: bool = True) -> str | None:
