@@ -2,16 +2,22 @@
 
 import re
 
+# Each choice starts with a plain character, which lets the search skip all others quickly.
 _ADDRESS = re.compile(
     r"""
-      (___check_\w+\([^\n]{0,1000}?,[ ])\d{5,}(?=\))               # Dynamo's guards on identity,
-    | ((?:___dict_version|\bid)\([^\n]{0,1000}?\)[ ]==[ ])\d+
-    | \b0x[0-9a-f]{6,}                                             # a repr,
-    | (?<=_)\d{9,}                                                 # and a name made from an id.
+      ___check_\w+\([^\n]{0,1000}?,[ ](\d{5,})(?=\))    # Dynamo's guards on identity,
+    | ___dict_version\([^\n]{0,1000}?\)[ ]==[ ](\d+)
+    | id(?<!\wid)\([^\n]{0,1000}?\)[ ]==[ ](\d+)
+    | _(\d{9,})                                         # a name made from an id,
+    | 0x(?<!\w0x)[0-9a-f]{6,}                           # and a repr.
     """,
     re.VERBOSE,
 )
 
 
 def without_addresses(text: str) -> str:
-    return _ADDRESS.sub(lambda found: f"{found[1] or found[2] or ''}...", text)
+    return _ADDRESS.sub(_up_to_address, text)
+
+
+def _up_to_address(found: re.Match[str]) -> str:
+    return f"{found.string[found.start() : found.start(found.lastindex or 0)]}..."

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from traceback import FrameSummary
 from types import CodeType, FunctionType, MethodType
@@ -28,6 +29,7 @@ from . import jobs
 from .journal import CallSite
 
 _input_names_by_env: SideTable[tuple[int, dict[Any, str]]] = SideTable()
+_file_and_line = operator.attrgetter("filename", "lineno")
 
 
 def nodes(graphs: NamedGraphs) -> Iterator[Finding]:
@@ -96,7 +98,7 @@ def dynamo_guards(output_graph: Any) -> Iterator[Finding]:
     seen = set()
     for guard_name, detail, summaries in dynamo.guards_of(output_graph):
         name = without_addresses(guard_name)
-        places = tuple((frame.filename, frame.lineno) for frame in summaries or ())
+        places = tuple(map(_file_and_line, summaries or ()))
         if (name, detail, places) not in seen:
             seen.add((name, detail, places))
             if places not in known:
