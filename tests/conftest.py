@@ -40,3 +40,7 @@ def example(tmp_path_factory):
 
 def pytest_configure():
     os.environ["COLUMNS"] = "200"  # So that no temporary folder's length decides where a row wraps.
+    # Most of the suite's time would go to spinning threads, worker processes, and the C++ compiler.
+    os.environ.update(
+        OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_VEC_ISA_OK="0"
+    )

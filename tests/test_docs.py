@@ -21,7 +21,8 @@ def test_python_examples(tmp_path, code, shown):
     if "cpp_fused" in shown and "inductor" not in fft.status():
         pytest.skip("the hook needs a newer torch")
     (tmp_path / "model.py").write_text(code)
-    result = python("model.py", cwd=tmp_path)
+    # These have torch's own choice of vector instructions, which the other tests go without.
+    result = python("model.py", cwd=tmp_path, env={"TORCHINDUCTOR_VEC_ISA_OK": ""})
     assert (result.returncode != 0) == bool(shown), result.stderr
     printed = result.stderr.replace(f"{tmp_path}/", "")
     for piece in shown.split("..."):

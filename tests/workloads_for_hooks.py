@@ -171,7 +171,7 @@ def packaging():
     return torch._inductor.aoti_compile_and_package(
         torch.export.export(Limited(), (torch.tensor(1),)),
         package_path=f"{_package_folder().name}/limited.pt2",
-        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+        inductor_configs={"aot_inductor.precompile_headers": False},
     )
 
 

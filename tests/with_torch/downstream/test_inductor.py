@@ -329,7 +329,7 @@ def test_the_kernels_and_errors_of_an_aot_package(hooks, tmp_path):
         path = torch._inductor.aoti_compile_and_package(
             program,
             package_path=str(tmp_path / "limited.pt2"),
-            inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+            inductor_configs={"aot_inductor.precompile_headers": False},
         )
     assert {line for _, lines in lines_by_kernel(recording) for line in lines} >= {
         "wave = x.sin()",

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="the hook nee
 SCRIPT = """
 import io, json, torch, fastframes.torch as fft
 from torch._dynamo.utils import counters
-torch._inductor.config.cpp.vec_isa_ok = False  # Testing for one takes seconds in each new cache.
+
 
 def model(x, index):
     wave = x.sin()
@@ -49,7 +49,7 @@ ADVICE = "TORCHINDUCTOR_FORCE_DISABLE_CACHES=1"
 
 def run(folder, script=SCRIPT, **env):
     (folder / "model.py").write_text(script)
-    env |= {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "cache")
     result = python("model.py", cwd=folder, env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
@@ -126,7 +126,7 @@ print(json.dumps(fft.explain(recording, "aten::mm")))
 
 
 def test_precompiled_code_gets_advice_that_helps(tmp_path):
-    filled, hit = (run(tmp_path, PRECOMPILED, TORCHINDUCTOR_VEC_ISA_OK="1") for _ in range(2))
+    filled, hit = (run(tmp_path, PRECOMPILED) for _ in range(2))
     assert "return x @ x" in filled
     assert "no known line" in hit
     assert "without torch._dynamo.config.caching_precompile" in hit

@@ -268,7 +268,7 @@ def test_an_error_that_a_device_raises_late_blames_no_line(backend):
 
 def test_derivatives_on_a_devices_thread_have_their_forward_lines():
     printed = run_code("""
-        import torch, fastframes.torch as fft
+        import os, torch, fastframes.torch as fft
         from torch.fx.experimental.proxy_tensor import make_fx
         torch.utils.backend_registration._setup_privateuseone_for_python_backend("npu")
         fft.install()
@@ -282,7 +282,8 @@ def test_derivatives_on_a_devices_thread_have_their_forward_lines():
             with torch._subclasses.FakeTensorMode():
                 x = torch.empty(4, device=device, requires_grad=True)
             graph = make_fx(gradient, tracing_mode="fake")(x)
-            print([origin.stack[-1].lineno for origin in fft.origins(graph)])
+            print([origin.stack[-1].lineno for origin in fft.origins(graph)], flush=True)
+        os._exit(0)  # The device's thread may still be dropping the pass, and abort a normal exit.
     """)
     on_cpu, *on_device = printed.splitlines()
     assert on_device == [on_cpu] * 2

@@ -120,7 +120,7 @@ def test_inductors_cache_is_hit_across_hooks(tmp_path):
             runs += [compile_and_count(True), compile_and_count(False)]
         print(json.dumps(runs))
     """
-    env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     plain, cached, retraced = json.loads(run_code(script, env=env, cwd=ROOT / "tests"))
     assert plain[0]["fxgraph_cache_miss"] == 2
     assert cached[0] == {"autograd_cache_hit": 1, "fxgraph_cache_hit": 2}
