@@ -62,7 +62,7 @@ def test_each_mechanism_stands_in_one_place():
         return [path.name for path in TORCH_LAYER if re.search(pattern, path.read_text())]
 
     assert files_with(r'\["stack_trace"\] = |stack_trace = ') == ["node_text.py"]
-    assert files_with(r"threading\.local|Weak\w*(Dictionary|Set)|weakref\.finalize") == []
+    assert files_with(r"threading\.local|\bWeak\w*(Dictionary|Set)|weakref\.finalize") == []
 
 
 def test_the_tests_are_laid_out_like_the_source():

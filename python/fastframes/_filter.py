@@ -31,7 +31,7 @@ _OPERATOR_LIBRARIES = (
 _OPERATOR_LIBRARY = re.compile(
     rf"/(?:site|dist)-packages/(?:{'|'.join(_OPERATOR_LIBRARIES)})/(?!(?:.*/)?_?models/)"
 )
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+UP_TO_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _STANDARD_LIBRARY = re.compile(r"/(?:lib(?:64)?/python3\.\d+t?|Lib)/(\w+)(?:/|\.py$)")
 # Export writes this made-up frame on the nodes that it adds.
 EXPORT_PLACEHOLDER = "torch/fx/passes/runtime_assert.py"
@@ -105,7 +105,7 @@ def _verdict(include: tuple[str, ...], exclude: tuple[str, ...], filename: str) 
         return HIDDEN
     if filename == EXEC:
         return BY_OWNER
-    return INSTALLED if _INSTALLED.search(filename.replace("\\", "/")) else USER
+    return INSTALLED if UP_TO_INSTALLED.match(filename) else USER
 
 
 def _is_users(filename: str, spellings: tuple[str, ...]) -> bool:

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -87,6 +88,13 @@ def test_thirty_thousand_nodes_make_a_small_document(show):
     page.locator("#findings").press("End")
     expect(page.locator("#source [aria-selected=true]")).to_contain_text("x + 30000")
     assert page.locator("*").count() < 2000
+
+
+def test_problems_that_read_the_same_share_a_row(show):
+    at = [made_at(Stack([Frame("m.py", line, "f", line="f(x)")])) for line in (1, 1, 1, 2)]
+    page = show(_page.render([Report("m", [Finding("eager", "the limit", each) for each in at])]))
+    rows = [re.compile(r"m.py:1.*3 times"), re.compile(r"m.py:2\s*the limit$")]
+    expect(page.locator("#problems .problem")).to_have_text(rows)
 
 
 def test_an_empty_report_and_a_notebook_frame(show):

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from .._core import Frame
 from .._costs import MEASURES, Place, place_of
+from .._filter import UP_TO_INSTALLED
 from .._findings import Finding, Report
-
-INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 
 @dataclass
@@ -23,7 +22,7 @@ class Line:
 
 
 def is_in_library(filename: str) -> bool:
-    return INSTALLED.match(filename) is not None
+    return UP_TO_INSTALLED.match(filename) is not None
 
 
 class OwnCallers:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 
 from .._costs import Place, place_of
+from .._filter import UP_TO_INSTALLED
 from .._findings import Finding, Report
 from .._names import in_users_words
-from ._lines import INSTALLED, is_in_library
+from ._lines import is_in_library
 
 REASON_WIDTH = 240
 _SOURCE_WIDTH = 60
@@ -24,7 +25,7 @@ def printable(text: str) -> str:
 
 
 def location(filename: str, lineno: int | None) -> str:
-    filename = INSTALLED.sub("", filename)
+    filename = UP_TO_INSTALLED.sub("", filename)
     with contextlib.suppress(OSError):  # The script may have removed its working folder.
         filename = filename.removeprefix(os.getcwd() + os.sep)
     return f"{filename}:{lineno}"

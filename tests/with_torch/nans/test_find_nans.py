@@ -390,3 +390,14 @@ def test_with_other_random_numbers_the_line_is_a_candidate():
     function = torch.compile(lambda x: in_forward(nn.functional.dropout(x)))
     error = escape_of(lambda: function(values().detach()).item())
     assert "may have been made by aten.log" in notes(error)
+
+
+def test_a_nan_is_followed_through_a_batch_norms_statistics():
+    norm = nn.BatchNorm1d(1)
+
+    def run():
+        logs = (values() - 1.5).log()  # made
+        norm(logs[:, None])
+        norm.running_mean.item()
+
+    assert marks(escape_of(run)) == ["made"]

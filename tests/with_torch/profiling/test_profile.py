@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import json
 import linecache
 import sys
 import threading
@@ -87,6 +88,14 @@ def test_bytes_are_exact():
         "first": 4, "exp": 4, "double": 0, "call": 0
     }  # fmt: skip
     assert by_mark(recording, "saved_bytes", callees=True)["call"] == sum(saved.values())
+
+
+def test_a_recording_saves_its_flame_graphs(tmp_path):
+    with fft.profile() as recording:
+        torch.ones(256)
+    recording.save_speedscope(tmp_path / "flames.json")
+    profiles = json.loads((tmp_path / "flames.json").read_text())["profiles"]
+    assert {each["name"]: each["endValue"] for each in profiles}["allocated_bytes"] == 1024
 
 
 def test_the_peak_has_only_what_was_alive_and_made_in_the_block():

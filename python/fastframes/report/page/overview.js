@@ -26,13 +26,23 @@ function entry(className, onclick, ...cells) {
   return Object.assign(made, { title: cells.map((cell) => cell.textContent).join("  ") });
 }
 
-function problemEntry({ finding, reason }) {
+/** One entry for all the problems that would read the same. */
+function problemEntries(problems) {
+  const groups = Map.groupBy(
+    problems,
+    ({ finding, reason }) => `${finding.kind} ${endOf(finding.stacks[0])} ${reason}`,
+  );
+  return [...groups.values()].map(([first, ...others]) => problemEntry(first, others.length + 1));
+}
+
+function problemEntry({ finding, reason }, times) {
   return entry(
     "problem",
     () => chooseFinding(finding),
     element("span", `tag ${finding.kind}`, nouns.get(finding.kind)),
     element("span", "at", endOf(finding.stacks[0])),
     element("span", "rest", reason),
+    ...(times > 1 ? [element("span", "hint", counted(times, "time"))] : []),
   );
 }
 
@@ -84,7 +94,7 @@ function costliestLines() {
 export function overview() {
   const { compiles, problems } = run;
   const parts = [];
-  if (problems.length) parts.push(part("problems", "Problems", String(problems.length), problems.map(problemEntry)));
+  if (problems.length) parts.push(part("problems", "Problems", String(problems.length), problemEntries(problems)));
   if (shownMeasure()) parts.push(costliestLines());
   else if (run.made.size) parts.push(part("busiest", "Lines that made the most", "", busiestLines()));
   if (compiles.length) {

@@ -114,7 +114,8 @@ def without_true_line(captured: Stack) -> set[int]:
     return {
         id(frame)
         for code, frame, callee in zip_longest(codes, captured, captured[1:])
-        if code in originals
+        if code is not None
+        and code in originals
         and (frame.lineno == code.co_firstlineno or (callee and is_resumed(callee.name)))
     }
 

@@ -42,6 +42,8 @@ _EFFECTS = {
 _EFFECT_BY_NAME = {f"aten.{n}": effect for effect, names in _EFFECTS.items() for n in names.split()}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _OVERWRITERS = ("aten.copy_", "aten.fill_", "aten.zero_", "aten._foreach_copy_")
+# Their schemas do not say so.
+_WRITE_STATISTICS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional")
 
 
@@ -61,6 +63,8 @@ def described(function: Any) -> Operator:
     name, tags = str(function.overloadpacket), function.tags
     arguments = dict(enumerate(function._schema.arguments))
     writes = [(n, each.name) for n, each in arguments.items() if each.is_write]
+    if name in _WRITE_STATISTICS:
+        writes += [(n, each.name) for n, each in arguments.items() if "running_" in each.name]
     ignores = [(n, each.name) for n, each in arguments.items() if each.is_out]
     fills_at_random = writes and torch.Tag.nondeterministic_seeded in tags
     if name in _OVERWRITERS or fills_at_random or name.endswith("_like") or ".new_" in name:
