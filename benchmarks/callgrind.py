@@ -3,6 +3,7 @@
 A count repeats to a few thousandths on a machine whose times move by a tenth.
 """
 
+import collections
 import ctypes
 import gc
 import json
@@ -13,6 +14,8 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+# Unused texts of nodes are freed about once in 4,000. One turn would pay for all or for none.
+TURNS = {"fx_long_function": 4}
 SWITCH = """
 #include <valgrind/callgrind.h>
 void count(int on) {
@@ -39,7 +42,10 @@ def instructions(contest, *sizes):
             check=True,
         )
         names = json.loads((folder / "names").read_text())
-        return {name: total(folder / f"turn.{n}") for n, name in enumerate(names, start=1)}
+        counts = collections.Counter()
+        for number, contestant in enumerate(names, start=1):
+            counts[contestant] += total(folder / f"turn.{number}") // names.count(contestant)
+        return dict(counts)
 
 
 def total(dump):
@@ -55,18 +61,21 @@ def take_turns(contest, *sizes):
     for context, prepare in contestants.values():  # Caches that all share are then warm for all.
         with context():
             prepare()()
-    for context, prepare in contestants.values():
+    names = []
+    for name, (context, prepare) in contestants.items():
         with context():
             prepare()()
-            work = prepare()
-            gc.collect()
-            gc.disable()
-            switch(1)
-            result = work()
-            switch(0)
-            gc.enable()
-            del result
-    Path("names").write_text(json.dumps(list(contestants)))
+            for _ in range(TURNS.get(contest, 1)):
+                work = prepare()
+                gc.collect()
+                gc.disable()
+                switch(1)
+                result = work()
+                switch(0)
+                gc.enable()
+                del result
+                names.append(name)
+    Path("names").write_text(json.dumps(names))
 
 
 if __name__ == "__main__":

@@ -43,11 +43,22 @@ void set_recording(PyObject* tracer, PyObject* value) {
   is_true(PyObject_SetAttr(tracer, names().record_stack_traces, value));
 }
 
+// Of `traces.Trace`.
+enum Field { kGraph, kHooksLabel, kReplacesTorch, kMixinsLabel };
+
+// Borrowed. Indexing a named tuple in the usual way would cost a fifth of labelling a node.
+PyObject* field_of(py::handle trace, Field field) {
+  if (!PyTuple_Check(trace.ptr()) || PyTuple_GET_SIZE(trace.ptr()) <= field) {
+    throw py::type_error("expected a trace");
+  }
+  return PyTuple_GET_ITEM(trace.ptr(), field);
+}
+
 py::object trace_of(PyObject* tracer, py::handle traces, py::handle start_trace) {
   const py::object key = checked(PyLong_FromVoidPtr(tracer));
   py::object trace = py::reinterpret_steal<py::object>(compat::dict_item(traces.ptr(), key.ptr()));
-  if (trace && PyTuple_Check(trace.ptr()) && PyTuple_GET_SIZE(trace.ptr()) > 0) {
-    const py::object graph = checked(PyObject_CallNoArgs(PyTuple_GET_ITEM(trace.ptr(), 0)));
+  if (trace) {
+    const py::object graph = checked(PyObject_CallNoArgs(field_of(trace, kGraph)));
     if (graph.is(attribute(tracer, names().graph))) return trace;
   }
   return call(start_trace, tracer);
@@ -118,12 +129,9 @@ py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
     PyObject* tracer = args[0];
     const py::object trace = trace_of(tracer, traces, start_trace);
     if (trace.is_none()) return trace;
-    if (!PyTuple_Check(trace.ptr()) || PyTuple_GET_SIZE(trace.ptr()) < 3) {
-      throw py::type_error("a trace must be a tuple of a graph, a label function and a flag");
-    }
-    PyObject* label = PyTuple_GET_ITEM(trace.ptr(), 1);
+    PyObject* label = field_of(trace, kHooksLabel);
     if (label == Py_None) return py::none();
-    const bool silences = PyTuple_GET_ITEM(trace.ptr(), 2) == Py_True &&
+    const bool silences = field_of(trace, kReplacesTorch) == Py_True &&
                           is_true(attribute(tracer, names().record_stack_traces));
     py::object state = checked(PyTuple_Pack(2, label, silences ? tracer : Py_None));
     if (silences) set_recording(tracer, Py_False);
@@ -146,7 +154,7 @@ py::object make_mixins_create_node(py::type mixin, py::dict traces, py::object s
     if (count < 1) throw py::type_error("create_node() needs a tracer");
     PyObject* tracer = args[0];
     const py::object trace = trace_of(tracer, traces, start_trace);
-    const py::object label = checked(PySequence_GetItem(trace.ptr(), 3));
+    PyObject* label = field_of(trace, kMixinsLabel);
     const bool silences = is_true(attribute(tracer, names().record_stack_traces));
     if (silences) set_recording(tracer, Py_False);  // Or torch would capture too, and first.
     py::object node;
@@ -157,7 +165,7 @@ py::object make_mixins_create_node(py::type mixin, py::dict traces, py::object s
       throw;
     }
     if (silences) set_recording(tracer, Py_True);
-    if (!label.is_none()) call(label, node.ptr());
+    if (label != Py_None) call(label, node.ptr());
     return node;
   };
   return variadic_function(create_node, "create_node",

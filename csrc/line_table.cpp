@@ -100,12 +100,20 @@ LineTable::LineTable(PyCodeObject* code)
       first_line_(code->co_firstlineno),
       last_found_{0, 0, first_line_} {}
 
-Position LineTable::find(int offset) {
-  if (offset < 0) return {.line = first_line_};
+LineTable::Bookmark LineTable::start_for(int offset) const {
+  const bool is_ahead = last_found_.offset <= offset;
+  // A trace mostly goes on from the furthest place so far.
+  if (is_ahead && (bookmarks_.empty() || bookmarks_.back().byte <= last_found_.byte)) {
+    return last_found_;
+  }
   const auto after = std::ranges::upper_bound(bookmarks_, offset, {}, &Bookmark::offset);
   const Bookmark nearest = after == bookmarks_.begin() ? Bookmark{0, 0, first_line_} : after[-1];
-  const bool resumes = nearest.byte <= last_found_.byte && last_found_.offset <= offset;
-  Reader reader(table_.ptr(), resumes ? last_found_ : nearest);
+  return is_ahead && nearest.byte <= last_found_.byte ? last_found_ : nearest;
+}
+
+Position LineTable::find(int offset) {
+  if (offset < 0) return {.line = first_line_};
+  Reader reader(table_.ptr(), start_for(offset));
   while (!reader.done()) {
     last_found_ = reader.at;
     const Position position = reader.next();

@@ -35,6 +35,8 @@ class LineTable {
   };
 
  private:
+  Bookmark start_for(int offset) const;
+
   py::object table_;
   int first_line_;
   std::vector<Bookmark> bookmarks_;
