@@ -124,9 +124,10 @@ py::object make_label_function(const Selector& selector, bool captures, py::obje
   });
 }
 
-py::tuple make_node_callbacks(py::dict traces, py::object start_trace) {
+py::tuple make_node_callbacks(py::type mixin, py::dict traces, py::object start_trace) {
   const auto before = [=](PyObject* const* args) -> py::object {
     PyObject* tracer = args[0];
+    if (PyObject_TypeCheck(tracer, reinterpret_cast<PyTypeObject*>(mixin.ptr()))) return py::none();
     const py::object trace = trace_of(tracer, traces, start_trace);
     if (trace.is_none()) return trace;
     PyObject* label = field_of(trace, kHooksLabel);

@@ -131,7 +131,7 @@ def every_file_is_the_users():
 def make_node(token, fails=False):
     tracer = types.SimpleNamespace(graph=token, record_stack_traces=True)
     label = every_file_is_the_users().label_function(True, pytest.fail)
-    callbacks = _core.node_callbacks({id(tracer): (lambda: token, label, True)}, pytest.fail)
+    callbacks = _core.node_callbacks(int, {id(tracer): (lambda: token, label, True)}, pytest.fail)
 
     def create_node(tracer):
         assert not tracer.record_stack_traces

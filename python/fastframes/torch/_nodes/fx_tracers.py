@@ -14,8 +14,6 @@ from .mixin import StackTraceMixin
 
 
 def _start_trace(tracer: Any) -> traces.Trace | None:
-    if isinstance(tracer, StackTraceMixin):
-        return None
     if dynamo.is_dynamo_tracer(tracer) or fx.is_loading(tracer):
         return traces.start(tracer)
     if not (isinstance(tracer, torch.fx.Tracer) or tracer.record_stack_traces):
@@ -41,6 +39,8 @@ def _start_trace(tracer: Any) -> traces.Trace | None:
     )
 
 
-before_node, after_node, after_failure = node_callbacks(traces.by_tracer_id, _start_trace)
+before_node, after_node, after_failure = node_callbacks(
+    StackTraceMixin, traces.by_tracer_id, _start_trace
+)
 # The Python functions that those three call.
 CALLED_NATIVELY = (_start_trace, Labeller.label, BackwardLabeller.label)
