@@ -149,6 +149,18 @@ def saved_result_with_items_set(x):
     return out
 
 
+def saved_result_set_by_a_mask(x):
+    out = x.softmax(0)  # needed
+    out[x > 0] = 0  # changed
+    return out
+
+
+def saved_result_filled(x):
+    out = x.softmax(0)  # needed
+    out[...] = 0  # changed
+    return out
+
+
 def saved_result_changed_unseen(x):
     out = x.exp()  # needed
     with torch.no_grad():
@@ -180,6 +192,8 @@ def after_an_optimizers_step(x):
         (saved_result, ["changed"]),
         (saved_result_in_a_module, ["changed"]),
         (saved_result_with_items_set, ["changed"]),
+        (saved_result_set_by_a_mask, ["changed"]),
+        (saved_result_filled, ["changed"]),
         (saved_result_changed_unseen, [None]),
         (saved_mask, [None]),
         (after_an_optimizers_step, [None]),

@@ -145,7 +145,8 @@ def only_writes(function: Function) -> bool:
 
 
 def assigns_items(function: Function) -> bool:
-    return bool(function.name().startswith("IndexPut"))
+    """Whether a subscript that made this function was written to, and not read."""
+    return bool(function.name().startswith(("IndexPut", "IndexFill", "MaskedFill", "Fill")))
 
 
 def compiled_class_of(function: Function | None) -> type | None:
