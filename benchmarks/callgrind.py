@@ -15,7 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 # Unused texts of nodes are freed about once in 4,000. One turn would pay for all or for none.
-TURNS = {"fx_long_function": 4}
+TURNS = {"fx_long_function": 4, "fx_blocks": 4}
 SWITCH = """
 #include <valgrind/callgrind.h>
 void count(int on) {

@@ -14,7 +14,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import fastframes.torch as fft
-from fastframes.torch._profiling import profiler
+from fastframes.torch._profiling import forwards, profiler
 
 KIB = 1024
 
@@ -223,18 +223,22 @@ def test_a_graph_from_another_thread_gets_no_line_of_this_one():
 
 def test_memory_does_not_grow_with_the_steps(monkeypatch):
     monkeypatch.setattr(profiler, "_SECONDS_BETWEEN_FOLDS", 0.002)
+    monkeypatch.setattr(forwards, "_KEPT_ANYWAY", 16)
+    # CPython's cache of attributes holds on to each name that was built for a lookup.
+    clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
     x, weight, sizes = ones(1, 2), ones(2, 2), []
     with fft.profile() as recording:
-        for steps in (1200, 600, 600):
+        for steps in (100, 100, 600):
             for _ in range(steps):
                 net(x, weight).sum().backward()
             recording.by_line("run_seconds")
+            clear_caches()
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.start()
     tracemalloc.stop()
     assert sizes[2] - sizes[1] < 15 * KIB
-    assert operators(recording, "backward")["sine"]["cos"] == 2400
+    assert operators(recording, "backward")["sine"]["cos"] == 800
 
 
 def test_it_changes_no_result_and_recompiles_nothing(hooks):
