@@ -28,7 +28,7 @@ def fastframes(folder, *arguments, **env):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder, results = tmp_path_factory.mktemp("profiles"), []
-    for name, top, repeats, sleep in (("old", "", "2", "0.1"), ("new", "\n\n", "8", "0.9")):
+    for name, top, repeats, sleep in (("old", "", "2", "0.1"), ("new", "\n\n", "8", "0.6")):
         (folder / "train.py").write_text(top + SCRIPT)
         outputs = ("--json", f"{name}.json", "--speedscope", f"{name}.flames")
         results.append(
