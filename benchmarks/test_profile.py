@@ -113,4 +113,4 @@ def test_share_on_the_right_line(race, tmp_path):
         "torch": by_torch,
         "scalene": lambda: by_scalene(tmp_path),
     }
-    race({name: lambda peer=peer: share(peer()) for name, peer in peers.items()}, 1, unit="share")
+    race({name: lambda peer=peer: 100 * share(peer()) for name, peer in peers.items()}, 1, unit="%")
