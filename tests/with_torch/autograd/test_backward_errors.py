@@ -183,6 +183,7 @@ def after_an_optimizers_step(x):
     return out
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a saved tensor cannot be unpacked")
 @pytest.mark.parametrize(
     ("forward", "changes"),
     [
@@ -256,6 +257,9 @@ def test_torchs_nan_check_runs_no_custom_operator_again():
     ("backend", "debug"), [(None, False), (None, True), ("eager", False), ("aot_eager", False)]
 )
 def test_a_checkpoint_names_each_tensor_that_differs(backend, debug):
+    if backend == "aot_eager" and torch.__version__ < "2.13":
+        pytest.skip("a saved tensor cannot be unpacked")
+
     def expert(tokens):
         return tokens.tan()  # inside
 

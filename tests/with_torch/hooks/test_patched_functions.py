@@ -21,7 +21,8 @@ from fastframes.torch._hooks.tables import TABLES
 from support import run_code
 
 HOOKS = [*fft.status(), "recorder"]
-PATCHES = list(dict.fromkeys(patch for hook in HOOKS for patch in TABLES[hook].patches))
+PARTS = [part for hook in HOOKS for part in (TABLES[hook].core, *TABLES[hook].extras)]
+PATCHES = list(dict.fromkeys(p for part in PARTS if not part.is_too_new for p in part.patches))
 for each in PATCHES:
     importlib.import_module(each.module)
 TARGETS = sorted({target for patch in PATCHES for target in patch.targets()})

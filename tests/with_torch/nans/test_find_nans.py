@@ -248,6 +248,7 @@ def test_a_scalers_overflow_is_no_fault_but_a_true_nan_under_it_is(backend):
     assert marks(escape_of(lambda: step(lambda y: in_backward(y * 0)))) == ["made"]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="kernels need this release")
 def test_a_nan_that_only_a_kernel_gives():
     def net(x):
         y = x.cos() @ x
@@ -267,6 +268,9 @@ def test_a_nan_that_only_a_kernel_gives():
 
 @pytest.mark.parametrize("backend", [None, "inductor"])
 def test_results_and_random_state_are_as_without_it(backend):
+    if backend == "inductor" and torch.__version__ < "2.13":
+        pytest.skip("it recompiles under any dispatch mode")
+
     def loss(x, counts):
         counts += 1
         masked = nn.functional.dropout(x, 0.5).masked_fill(x == 0, -math.inf)
@@ -289,6 +293,7 @@ def test_results_and_random_state_are_as_without_it(backend):
     assert marks(escape_of(lambda: in_forward(values()).item())) == ["made"]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="kernels need this release")
 def test_inductors_own_check_blames_no_line(hooks):
     with torch._inductor.config.patch(nan_asserts=True), pytest.raises(AssertionError) as caught:
         torch.compile(in_forward)(values().detach())

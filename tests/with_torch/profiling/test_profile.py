@@ -17,6 +17,7 @@ import fastframes.torch as fft
 from fastframes.torch._profiling import forwards, profiler
 
 KIB = 1024
+needs_compiled_lines = pytest.mark.skipif(torch.__version__ < "2.13", reason="they go to the call")
 
 
 def mark_of(filename, lineno):
@@ -60,7 +61,9 @@ def train(function, steps=1):
     return recording
 
 
-@pytest.mark.parametrize("backend", [None, "eager", "aot_eager"])
+@pytest.mark.parametrize(
+    "backend", [None, "eager", pytest.param("aot_eager", marks=needs_compiled_lines)]
+)
 def test_operators_are_counted_by_line(backend, hooks, monkeypatch):
     monkeypatch.setattr(profiler, "_SECONDS_BETWEEN_FOLDS", 0)  # Also between the two passes.
     recording = train(torch.compile(net, backend=backend) if backend else net, steps=40)
@@ -111,6 +114,7 @@ def test_the_peak_has_only_what_was_alive_and_made_in_the_block():
     assert recording.by_line("saved_bytes") == recording.by_line("device_seconds") == {}
 
 
+@needs_compiled_lines
 def test_inductors_kernels_and_buffers_have_their_lines(hooks):
     recording = train(torch.compile(net), steps=5)
     forward, backward = operators(recording, "forward"), operators(recording, "backward")
@@ -128,6 +132,7 @@ def test_inductors_kernels_and_buffers_have_their_lines(hooks):
     assert through["call"] >= through["first"] + through["second"] > 0
 
 
+@needs_compiled_lines
 def test_two_graphs_with_the_same_code_keep_their_lines(hooks):
     one = torch.compile(lambda x: x.cosh())  # one
     other = torch.compile(lambda x: x.cosh())  # other
@@ -138,6 +143,7 @@ def test_two_graphs_with_the_same_code_keep_their_lines(hooks):
     assert calls == {"one": 1, "other": 2}
 
 
+@needs_compiled_lines
 def test_code_compiled_without_hooks_goes_to_its_call():
     recording = train(torch.compile(net))
     assert (
@@ -228,7 +234,7 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
     clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
     x, weight, sizes = ones(1, 2), ones(2, 2), []
     with fft.profile() as recording:
-        for steps in (100, 100, 600):
+        for steps in (100, 300, 300, 300):
             for _ in range(steps):
                 net(x, weight).sum().backward()
             recording.by_line("run_seconds")
@@ -237,10 +243,12 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
             sizes.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.start()
     tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 15 * KIB
-    assert operators(recording, "backward")["sine"]["cos"] == 800
+    # A leak shows in each stretch, and a table of Python's that doubles only in one.
+    assert min(sizes[2] - sizes[1], sizes[3] - sizes[2]) < 8 * KIB
+    assert operators(recording, "backward")["sine"]["cos"] == 1000
 
 
+@needs_compiled_lines
 def test_it_changes_no_result_and_recompiles_nothing(hooks):
     def outcome():
         torch.manual_seed(0)

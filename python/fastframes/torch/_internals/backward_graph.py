@@ -24,13 +24,20 @@ def is_function(value: object) -> bool:
     return issubclass(type(value), torch.autograd.graph.Node)
 
 
+def _metadata_of(function: Function) -> dict[str, Any]:
+    try:
+        return dict(function.metadata)
+    except RuntimeError:  # In torch 2.9, a custom function's object can outlive the function.
+        return {}
+
+
 def traceback_of(function: Function) -> object:
-    return function.metadata.get("traceback_")
+    return _metadata_of(function).get("traceback_")
 
 
 def parent_of(function: Function) -> Function | None:
     """The function whose derivative was running when this one was made, in anomaly mode."""
-    return function.metadata.get("parent_")
+    return _metadata_of(function).get("parent_")
 
 
 def name_of(function: Function) -> str:
