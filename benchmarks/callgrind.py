@@ -14,8 +14,9 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-# Unused texts of nodes are freed about once in 4,000. One turn would pay for all or for none.
-TURNS = {"fx_long_function": 4, "fx_blocks": 4}
+# Means of several turns. In these, one would pay for all of some rare work or for none of it,
+# such as freeing the unused texts of nodes.
+TURNS = {"fx_long_function": 4, "fx_blocks": 4, "anomaly_step": 4}
 SWITCH = """
 #include <valgrind/callgrind.h>
 void count(int on) {

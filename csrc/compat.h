@@ -101,6 +101,18 @@ inline PyObject* dict_item(PyObject* dict, PyObject* key) {
 #endif
 }
 
+// A new reference to what a weak reference points to, or null if that has died.
+inline PyObject* referent_of(PyObject* reference) {
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject* object = nullptr;
+  PyWeakref_GetRef(reference, &object);
+  return object;
+#else
+  PyObject* object = PyWeakref_GetObject(reference);
+  return object == Py_None ? nullptr : Py_XNewRef(object);
+#endif
+}
+
 // From 3.14, an immortal object's count has room both ways, for extensions that never test for one.
 // A stack counts each of its entries twice, so it leaves that test out too.
 #if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030E0000 && SIZEOF_VOID_P > 4 && \

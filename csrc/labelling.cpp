@@ -17,7 +17,7 @@ struct Names {
   PyObject* stack_trace = interned("stack_trace");
 };
 
-const Names& names() {
+FASTFRAMES_GNU(always_inline) inline const Names& names() {
   static const Names instance;
   return instance;
 }
@@ -33,8 +33,8 @@ py::object call(py::handle function, PyObject* argument) {
 bool is_input_or_output(PyObject* node) {
   const py::object op = attribute(node, names().op);
   const auto is = [&](PyObject* name) {
-    return PyUnicode_GET_LENGTH(op.ptr()) == PyUnicode_GET_LENGTH(name) &&
-           PyUnicode_Compare(op.ptr(), name) == 0;
+    return PyUnicode_CHECK_INTERNED(op.ptr()) ? op.ptr() == name
+                                              : PyUnicode_Compare(op.ptr(), name) == 0;
   };
   return PyUnicode_Check(op.ptr()) && (is(names().placeholder) || is(names().output));
 }
@@ -44,7 +44,7 @@ void set_recording(PyObject* tracer, PyObject* value) {
 }
 
 // Of `traces.Trace`.
-enum Field { kGraph, kHooksLabel, kReplacesTorch, kMixinsLabel };
+enum Field { kGraph, kHooksLabel, kReplacesTorch, kMixinsLabel, kTracer, kKey };
 
 // Borrowed. Indexing a named tuple in the usual way would cost a fifth of labelling a node.
 PyObject* field_of(py::handle trace, Field field) {
@@ -54,21 +54,37 @@ PyObject* field_of(py::handle trace, Field field) {
   return PyTuple_GET_ITEM(trace.ptr(), field);
 }
 
-py::object trace_of(PyObject* tracer, py::handle traces, py::handle start_trace) {
-  const py::object key = checked(PyLong_FromVoidPtr(tracer));
-  py::object trace = py::reinterpret_steal<py::object>(compat::dict_item(traces.ptr(), key.ptr()));
-  if (trace) {
-    const py::object graph = checked(PyObject_CallNoArgs(field_of(trace, kGraph)));
-    if (graph.is(attribute(tracer, names().graph))) return trace;
-  }
-  return call(start_trace, tracer);
+// Null if it has died.
+py::object weak_field_of(py::handle trace, Field field) {
+  PyObject* reference = field_of(trace, field);
+  if (!PyWeakref_Check(reference)) throw py::type_error("expected a weak reference");
+  return py::reinterpret_steal<py::object>(compat::referent_of(reference));
 }
 
-// The state of one node: its label function, and the tracer if we switched its capture off.
-void restore_recording(PyObject* state) {
-  PyObject* tracer = PyTuple_GetItem(state, 1);
-  if (!tracer) throw py::error_already_set();
-  if (tracer != Py_None) set_recording(tracer, Py_True);
+// The table's own key for the last tracer. With a new int, a lookup costs three times as much.
+PyObject* g_last_key = nullptr;
+const PyObject* g_last_tracer = nullptr;
+
+py::object trace_of(PyObject* tracer, py::handle traces, py::handle start_trace) {
+  const py::object key =
+      tracer == g_last_tracer ? borrowed(g_last_key) : checked(PyLong_FromVoidPtr(tracer));
+  py::object trace = py::reinterpret_steal<py::object>(compat::dict_item(traces.ptr(), key.ptr()));
+  if (!trace || !weak_field_of(trace, kGraph).is(attribute(tracer, names().graph))) {
+    return call(start_trace, tracer);
+  }
+  if (PyObject* own_key = field_of(trace, kKey); own_key != g_last_key) {
+    Py_XSETREF(g_last_key, Py_NewRef(own_key));
+    g_last_tracer = tracer;
+  }
+  return trace;
+}
+
+// The state of one node is its label function, or the whole trace if we switched torch's capture
+// off. This switches that on again, and gives the function.
+PyObject* restore_recording(PyObject* state) {
+  if (!PyTuple_Check(state)) return state;
+  if (const py::object tracer = weak_field_of(state, kTracer)) set_recording(tracer.ptr(), Py_True);
+  return field_of(state, kHooksLabel);
 }
 
 // The `create_node` that comes after the mixin's, if it is a plain method. Null otherwise.
@@ -114,13 +130,13 @@ py::object make_label_function(const Selector& selector, bool captures, py::obje
     Entries frames;
     const bool is_direct = selector.gather_direct(frames);
     if (!captures && is_direct) return py::none();
-    if (!is_direct || frames.view().empty() ||
-        is_true(PyDict_Check(meta.ptr()) ? PyDict_Contains(meta.ptr(), names().stack_trace) : 1)) {
-      return call(label_slowly, node);
+    if (is_direct && !frames.view().empty() && PyDict_Check(meta.ptr())) {
+      const py::object text = node_text(frames, /*stripped=*/true);
+      PyObject* present = PyDict_SetDefault(meta.ptr(), names().stack_trace, text.ptr());
+      if (!present) throw py::error_already_set();
+      if (present == text.ptr()) return py::none();
     }
-    const py::object text = node_text(frames, /*stripped=*/true);
-    is_true(PyDict_SetItem(meta.ptr(), names().stack_trace, text.ptr()));
-    return py::none();
+    return call(label_slowly, node);
   });
 }
 
@@ -134,13 +150,12 @@ py::tuple make_node_callbacks(py::type mixin, py::dict traces, py::object start_
     if (label == Py_None) return py::none();
     const bool silences = field_of(trace, kReplacesTorch) == Py_True &&
                           is_true(attribute(tracer, names().record_stack_traces));
-    py::object state = checked(PyTuple_Pack(2, label, silences ? tracer : Py_None));
-    if (silences) set_recording(tracer, Py_False);
-    return state;
+    if (!silences) return borrowed(label);
+    set_recording(tracer, Py_False);
+    return trace;
   };
   const auto after = [](PyObject* const* args) -> py::object {
-    restore_recording(args[1]);
-    call(PyTuple_GET_ITEM(args[1], 0), args[0]);
+    call(restore_recording(args[1]), args[0]);
     return py::none();
   };
   const auto failed = [](PyObject* const* args) -> py::object {

@@ -12,13 +12,12 @@ py::object make_label_function(const Selector& selector, bool captures, py::obje
 
 // Makes the `before`, `after` and `failed` callbacks for a tracer's `create_node`.
 //
-// `traces[id(tracer)]`, or else `start_trace(tracer)`, gives None or a tuple: a weak reference to
-// the graph, its label function or None, and whether to switch torch's own capture off.
-// A tracer with the `mixin` is left to that.
+// `traces[id(tracer)]`, or else `start_trace(tracer)`, gives None or a `Trace` of
+// `torch/_nodes/traces.py`. A tracer with the `mixin` is left to that.
 py::tuple make_node_callbacks(py::type mixin, py::dict traces, py::object start_trace);
 
 // Makes the `create_node` of `mixin`, for the same table. It calls that of the tracer's next base,
-// with torch's own capture off, and then the label function that is a trace's fourth item, or None.
+// with torch's own capture off, and then the trace's `mixins_label`, if it has one.
 py::object make_mixins_create_node(py::type mixin, py::dict traces, py::object start_trace);
 
 }  // namespace fastframes

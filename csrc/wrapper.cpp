@@ -158,6 +158,13 @@ PyObject* wrapper_call(PyObject* self, PyObject* const* args, size_t count, PyOb
   return result.release().ptr();
 }
 
+// For a wrapper with no callbacks, such as the one that stays on each target.
+PyObject* pass_on(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
+  py::object result = call(function_of(self).ptr(), args, count, keywords);
+  if (!result) deliver_error();
+  return result.release().ptr();
+}
+
 PyObject* wrapper_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   static const char* names[] = {"function", "on_fault", "instead", "before",
                                 "after",    "failed",   nullptr};
@@ -170,7 +177,9 @@ PyObject* wrapper_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   PyObject* self = type->tp_alloc(type, 0);
   if (!self) return nullptr;
   Wrapper* wrapper = as_wrapper(self);
-  wrapper->vectorcall = wrapper_call;
+  const bool is_bare =
+      instead == Py_None && before == Py_None && after == Py_None && failed == Py_None;
+  wrapper->vectorcall = is_bare ? pass_on : wrapper_call;
   wrapper->function = Py_NewRef(function);
   wrapper->on_fault = Py_NewRef(on_fault);
   wrapper->instead = Py_NewRef(instead);

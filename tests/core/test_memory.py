@@ -128,10 +128,15 @@ def every_file_is_the_users():
     return _core.Selector(Users(), (), ())
 
 
+class Tracer:
+    graph, record_stack_traces = Users, True
+
+
 def make_node(token, fails=False):
-    tracer = types.SimpleNamespace(graph=token, record_stack_traces=True)
+    tracer = Tracer()
     label = every_file_is_the_users().label_function(True, pytest.fail)
-    callbacks = _core.node_callbacks(int, {id(tracer): (lambda: token, label, True)}, pytest.fail)
+    trace = (weakref.ref(tracer.graph), label, True, None, weakref.ref(tracer), id(tracer))
+    callbacks = _core.node_callbacks(int, {trace[-1]: trace}, pytest.fail)
 
     def create_node(tracer):
         assert not tracer.record_stack_traces

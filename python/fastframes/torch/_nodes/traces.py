@@ -17,13 +17,14 @@ Label = Callable[[Node], None]
 class Trace(NamedTuple):
     """How the nodes of one trace are labelled."""
 
-    # The extension reads the first four.
+    # The extension reads the first six.
     graph: "weakref.ref[Graph]"
     hooks_label: Label | None
     replaces_torch: bool  # Whether torch's own capture is switched off.
     mixins_label: Label | None
-    captures: bool
     tracer: "weakref.ref[Any]"
+    key: int  # In `by_tracer_id`. A lookup with this very object compares nothing.
+    captures: bool
 
 
 by_tracer_id: dict[int, Trace] = {}
@@ -40,7 +41,7 @@ def start(
     key = id(tracer)
     reference = dropped_with(tracer, by_tracer_id, key)
     graph = weakref.ref(tracer.graph)
-    trace = Trace(graph, hooks_label, replaces_torch, mixins_label, captures, reference)
+    trace = Trace(graph, hooks_label, replaces_torch, mixins_label, reference, key, captures)
     by_tracer_id[key] = trace
     return trace
 
