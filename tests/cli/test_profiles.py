@@ -97,4 +97,4 @@ def test_a_damaged_profile_is_refused(runs, amount, tmp_path):
     document["profile"]["costs"][0]["amount"] = amount
     (tmp_path / "bad.json").write_text(json.dumps(document))
     result = fastframes(tmp_path, "report", "bad.json")
-    assert (result.returncode, "the report is damaged" in result.stderr) == (2, True)
+    assert (result.returncode, f"damaged: {amount!r} is no number" in result.stderr) == (2, True)

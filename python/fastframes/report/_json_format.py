@@ -202,7 +202,7 @@ def _strings(value: object) -> list[str]:
 
 
 def _amount(item: dict[str, Any], key: str, unit: str = "seconds") -> float:
-    if not 0 <= item[key] < _MOST[unit]:
+    if not (isinstance(item[key], int | float) and 0 <= item[key] < _MOST[unit]):
         raise ValueError(f"{item[key]!r} is no number of {unit}")
     return float(item[key])
 
