@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.nn.modules.module import _has_any_global_hook
 
 from .assumptions import assume
 from .autograd import version_of
@@ -17,6 +16,7 @@ from .fx import value_of
 CALLS = (
     assume("torch._functorch.aot_autograd:aot_module_simplified", ".zero_grad = mod.zero_grad"),
     assume("torch._dynamo.utils:CleanupHook", "CleanupHook(scope, name", "CleanupManager.instance"),
+    assume("torch.nn.modules.module:_has_any_global_hook"),
 )
 
 _WRITES_UNSEEN = re.compile(r"_foreach_\w+_(\.|$)|_fused_|_get_data_attr")
@@ -51,7 +51,8 @@ def inputs_that_may_change(graph: Graph, nodes: list[Node]) -> tuple[int, ...]:
 def is_torchs_own(node: Node) -> bool:
     """Whether running a node runs no code of the user's."""
     target = node.target
-    if node.op == "call_module" or str(target) == "print" or _has_any_global_hook():
+    has_global_hook = torch.nn.modules.module._has_any_global_hook()
+    if node.op == "call_module" or str(target) == "print" or has_global_hook:
         return False
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(target).startswith(("aten.", "prims."))
