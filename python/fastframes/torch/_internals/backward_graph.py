@@ -24,9 +24,9 @@ def is_function(value: object) -> bool:
     return issubclass(type(value), torch.autograd.graph.Node)
 
 
-def _metadata_of(function: Function) -> dict[str, Any]:
+def _metadata_of(function: Function) -> Any:
     try:
-        return dict(function.metadata)
+        return function.metadata
     except RuntimeError:  # In torch 2.9, a custom function's object can outlive the function.
         return {}
 
