@@ -13,6 +13,7 @@ pybind11_add_module(
   csrc/allocations.cpp
   csrc/code_record.cpp
   csrc/collector.cpp
+  csrc/exits.cpp
   csrc/frame.cpp
   csrc/import_slots.cpp
   csrc/labelling.cpp
@@ -52,3 +53,5 @@ if(FASTFRAMES_PUBLIC_API_ONLY)
 endif()
 
 install(TARGETS _core DESTINATION fastframes)
+# Python runs the first when it starts, which is how `fastframes run` follows child processes.
+install(FILES python/fastframes.pth python/_fastframes_startup.py DESTINATION .)

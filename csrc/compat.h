@@ -215,6 +215,17 @@ inline void set_trace(PyThreadState*, Py_tracefunc, PyObject*) {}
 inline bool is_idle(PyThreadState*) { return false; }
 #endif
 
+inline void set_profile_of_all_threads(Py_tracefunc function, PyObject* object) {
+#if PY_VERSION_HEX >= 0x030C0000
+  PyEval_SetProfileAllThreads(function, object);
+#else
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  for (; thread; thread = PyThreadState_Next(thread)) {
+    if (_PyEval_SetProfile(thread, function, object) < 0) PyErr_WriteUnraisable(object);
+  }
+#endif
+}
+
 // Where the instruction at `offset` lies in a code object that holds its instructions itself.
 inline uintptr_t instruction_address(const void* code, Py_ssize_t offset) {
 #if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030B0000

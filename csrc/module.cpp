@@ -2,6 +2,7 @@
 #include "allocations.h"
 #include "code_record.h"
 #include "collector.h"
+#include "exits.h"
 #include "labelling.h"
 #include "native_calls.h"
 #include "node_texts.h"
@@ -68,6 +69,7 @@ void define(py::module_& module) {
   define_scopes(module);
   define_collector_clock(module);
   define_allocation_log(module);
+  define_exits(module);
   define_native_calls(module);
   define_thread_view(module);
   define_timeline(module);

@@ -13,6 +13,10 @@ py::bytes as_bytes(const std::vector<Item>& items) {
   return {reinterpret_cast<const char*>(items.data()), items.size() * sizeof(Item)};
 }
 
+struct Amounts {
+  int64_t nanoseconds = 0, events = 0, unwatched_events = 0, visits = 0;
+};
+
 class Spans {
  public:
   size_t size() const { return starts_.size(); }
@@ -23,12 +27,10 @@ class Spans {
   }
 
   void start(const py::object& stack, const py::object& context, int64_t time) {
-    const auto [found, is_new] = places_.try_emplace(std::pair(stack.ptr(), context.ptr()),
-                                                     static_cast<uint32_t>(sums_.size()));
-    if (is_new) sums_.push_back({stack, context});
-    ++sums_[found->second].visits;
+    const uint32_t key = key_of(stack, context);
+    ++sums_[key].visits;
     starts_.push_back(not_earlier(time));
-    keys_.push_back(found->second);
+    keys_.push_back(key);
   }
 
   int64_t last_start() const { return starts_.back(); }
@@ -40,11 +42,11 @@ class Spans {
     keys_.pop_back();
   }
 
-  void add(int64_t nanoseconds, int64_t events, int64_t unwatched_events) {
-    Sum& sum = sums_[keys_.back()];
-    sum.nanoseconds += nanoseconds;
-    sum.events += events;
-    sum.unwatched_events += unwatched_events;
+  void add(const Amounts& amounts) { sums_[keys_.back()].add(amounts); }
+
+  // Adds to a place's sum, and lists no span.
+  void add_at(const py::object& stack, const py::object& context, const Amounts& amounts) {
+    sums_[key_of(stack, context)].add(amounts);
   }
 
   // The last span has used up the numbers from `first` to before `end`.
@@ -56,19 +58,37 @@ class Spans {
   py::tuple finish(int64_t thread, int64_t time) {
     starts_.push_back(not_earlier(time));
     for (size_t i = 0; i < keys_.size(); ++i) sums_[keys_[i]].listed += starts_[i + 1] - starts_[i];
-    py::list sums;
+    return py::make_tuple(thread, as_bytes(starts_), as_bytes(keys_), as_bytes(numbers_), sums());
+  }
+
+  py::list sums() const {
+    py::list found;
     for (const Sum& sum : sums_) {
-      sums.append(py::make_tuple(sum.stack, sum.context, sum.visits, sum.nanoseconds, sum.listed,
-                                 sum.events, sum.unwatched_events));
+      found.append(py::make_tuple(sum.stack, sum.context, sum.visits, sum.nanoseconds, sum.listed,
+                                  sum.events, sum.unwatched_events));
     }
-    return py::make_tuple(thread, as_bytes(starts_), as_bytes(keys_), as_bytes(numbers_), sums);
+    return found;
   }
 
  private:
   struct Sum {
     py::object stack, context;
     int64_t visits = 0, nanoseconds = 0, listed = 0, events = 0, unwatched_events = 0;
+
+    void add(const Amounts& amounts) {
+      visits += amounts.visits;
+      nanoseconds += amounts.nanoseconds;
+      events += amounts.events;
+      unwatched_events += amounts.unwatched_events;
+    }
   };
+
+  uint32_t key_of(const py::object& stack, const py::object& context) {
+    const auto [found, is_new] = places_.try_emplace(std::pair(stack.ptr(), context.ptr()),
+                                                     static_cast<uint32_t>(sums_.size()));
+    if (is_new) sums_.push_back({stack, context});
+    return found->second;
+  }
 
   const Sum& current() const { return sums_[keys_.back()]; }
   // The system's clock may be set back.

@@ -4,7 +4,7 @@
 
 #include "allocations.h"
 #include "clock.h"
-#include "spans.h"
+#include "other_threads.h"
 
 namespace fastframes {
 namespace {
@@ -15,7 +15,6 @@ using Event = WatchedFrames::Event;
 constexpr bool kIsTraceFunction = PY_VERSION_HEX < 0x030C0000;
 // No operator of torch's is as quick, so nobody will ask what ran during such a span.
 constexpr int64_t kBriefNanoseconds = 400;
-constexpr int64_t kNever = INT64_MAX;
 constexpr int64_t kNanosecondsUntilRetry = 1'000'000;
 
 // Whether a frame that starts or resumes goes on in the same line, which raises no line event.
@@ -28,29 +27,6 @@ py::object call(py::object function) {
   return checked(run_python([&] { return PyObject_CallNoArgs(function.ptr()); }));
 }
 
-// What the caller has said of a thread.
-struct Setting {
-  py::object context;  // None is a pause.
-  size_t floor = 0;
-  bool is_in_pass = false;
-};
-
-// One thread's part of a timeline.
-struct Track {
-  unsigned long ident = PyThread_get_thread_ident();
-  int64_t native_id = native_thread_id();
-  WatchedFrames frames;
-  py::object context;
-  bool is_in_pass = false;
-  std::vector<Setting> outer;
-
-  Spans spans;
-  int64_t since = kNever;  // When the program went on after the last event.
-  int64_t unwatched_events = 0, next_number = 0;
-  size_t allocations = 0;  // How many were logged when the last span began.
-  bool is_brief = false;   // Of the last span.
-};
-
 class Timeline {
  public:
   Timeline(const Selector& watched, py::object opaque_code, py::object next_number,
@@ -60,16 +36,20 @@ class Timeline {
         is_guest_(std::move(is_guest)),
         clock_(std::move(clock)) {}
 
-  // No span begins until `resume`.
-  void start(py::object context, py::object on_due) {
+  // No span begins until `resume`. Any other thread calls `context_for_thread` when it comes to
+  // watched code. If that is None, only the owner and its guests are followed.
+  void start(py::object context, py::object on_due, py::object context_for_thread) {
     if (!tracks_.empty()) throw py::value_error("a timeline starts only once");
     on_due_ = std::move(on_due);
     rules_.see_through_running_frames();
-    Track& track = add_track();
+    Track& track = *add_track();
     track.context = std::move(context);
     track.frames.follow(Event::kNone, rules_);
     is_running_ = true;
     set_tracing(PyThreadState_Get(), true);
+    if (context_for_thread.is_none()) return;
+    context_for_thread_ = std::move(context_for_thread);
+    for_each_traceable([this](PyThreadState* thread) { set_tracing(thread, true); });
   }
 
   // Returns false if another trace function has taken the place of ours.
@@ -78,17 +58,19 @@ class Timeline {
     const bool was_whole = !kIsTraceFunction || !is_owner() || owner().context.is_none() ||
                            PyThreadState_Get()->c_traceobj == self().ptr();
     is_running_ = false;
-    for_each_thread([this](PyThreadState* thread) { set_tracing(thread, false); });
-    for (Track& track : tracks_) {
-      track.outer.clear();
-      track.frames.clear();
+    forget_untraced_threads();
+    others_.stop(now());
+    for_each_traceable([this](PyThreadState* thread) { set_tracing(thread, false); });
+    for (const Held& track : tracks_) {
+      track->outer.clear();
+      track->frames.clear();
     }
-    pass_ = on_due_ = py::object();
+    pass_ = on_due_ = context_for_thread_ = py::object();
     return was_whole;
   }
 
   bool is_owner() const {
-    return is_running_ && tracks_.front().ident == PyThread_get_thread_ident();
+    return is_running_ && tracks_.front()->ident == PyThread_get_thread_ident();
   }
 
   // None on any thread but the owner.
@@ -97,7 +79,7 @@ class Timeline {
   // The calling thread's stack and context, or None if it is not followed. Not for `on_due`, which
   // may run while a frame that has returned is still on the stack.
   py::object position() {
-    Track* track = track_here();
+    const Held track = track_here();
     if (!track) return py::none();
     if (!track->context.is_none()) track->frames.follow(Event::kNone, rules_);
     return py::make_tuple(track->frames.stack(rules_), track->context);
@@ -105,7 +87,7 @@ class Timeline {
 
   // Goes on with another context. For a pass, the stack starts afresh, and guests may join.
   void enter(py::object context, bool is_pass) {
-    Track* track = track_here();
+    const Held track = track_here();
     if (!track) return;
     const int64_t time = end_stretch(*track);
     track->outer.push_back({track->context, track->frames.floor, track->is_in_pass});
@@ -113,7 +95,7 @@ class Timeline {
     if (is_pass) {
       track->frames.follow(Event::kNone, rules_);
       track->frames.floor = track->frames.depth();
-      if (!std::exchange(track->is_in_pass, true)) invite_guests(track->context);
+      if (!std::exchange(track->is_in_pass, true) && is_owner()) invite_guests(track->context);
     }
     set_tracing(PyThreadState_Get(), !track->context.is_none());
     go_on(*track, time);
@@ -121,9 +103,9 @@ class Timeline {
 
   // Makes a builtin that undoes this thread's next `enter`, if that has happened.
   py::object leaver() {
-    Track* track = track_here();
+    const Held track = track_here();
     const size_t depth = track ? track->outer.size() : 0;
-    const bool is_outside_pass = track && !track->is_in_pass;
+    const bool is_outside_pass = is_owner() && !track->is_in_pass;
     return raw_function<0>([=, this, alive = self()](PyObject* const*) {
       if (track && track->outer.size() > depth) leave(*track, depth);
       if (is_outside_pass && after_pass_) call(std::exchange(after_pass_, {}));
@@ -141,11 +123,17 @@ class Timeline {
     is_gathering_ = false;
     py::list taken;
     for (size_t i = 0; i < tracks_.size(); ++i) {
-      Spans spans = std::exchange(tracks_[i].spans, {});
-      if (spans.is_open()) taken.append(spans.finish(tracks_[i].native_id, time));
+      Spans spans = std::exchange(tracks_[i]->spans, {});
+      if (spans.is_open()) taken.append(spans.finish(tracks_[i]->native_id, time));
     }
     rules_.forget_stacks();
     return taken;
+  }
+
+  // Gives the sums of all the other threads up to now. Any thread may ask.
+  py::tuple take_others() {
+    if (is_running_) forget_untraced_threads();
+    return others_.take(now());
   }
 
   // It is due again after `period`, or with `most` spans and allocations, whichever comes first.
@@ -162,12 +150,12 @@ class Timeline {
 
   // How many spans and allocations have gathered.
   size_t size() const {
-    return (tracks_.empty() ? 0 : tracks_.front().spans.size()) + logged_allocations();
+    return (tracks_.empty() ? 0 : tracks_.front()->spans.size()) + logged_allocations();
   }
 
   // Adds time to the owner's line.
   void credit(int64_t nanoseconds) {
-    if (is_owner() && owner().spans.is_open()) owner().spans.add(nanoseconds, 0, 0);
+    if (is_owner() && owner().spans.is_open()) owner().spans.add({nanoseconds});
   }
 
   // For where no line may come for long.
@@ -191,47 +179,71 @@ class Timeline {
     });
   }
 
-  // Whoever has saved and restored the trace function has made this object the Python one.
+  // This object has become the Python trace function: `threading` has set it for a new thread, or
+  // someone has saved and restored ours.
   void trace_again(const py::args&) {
-    if (Track* track = kIsTraceFunction ? track_here() : nullptr) {
+    if (!kIsTraceFunction) return;
+    if (!is_running_) return PyEval_SetTrace(nullptr, nullptr);
+    if (const Held track = track_here()) {
       // Lines have gone unseen, so all since the last one that we saw belongs to none.
       track->frames.clear();
       Spans& spans = track->spans;
       if (spans.is_open()) spans.start(rules_.empty(), track->context, spans.last_start());
       track->is_brief = false;
-      if (!track->context.is_none()) PyEval_SetTrace(trace, self().ptr());
+      track->place = py::object();
+      if (track->context.is_none()) return;
     }
+    PyEval_SetTrace(trace, self().ptr());
   }
 
  private:
   py::object self() const { return py::cast(this, py::return_value_policy::reference); }
-  Track& owner() { return tracks_.front(); }
+  Track& owner() { return *tracks_.front(); }
 
-  Track& add_track() {
+  const Held& add_track() {
     const auto number = call(next_number_).cast<int64_t>();
-    Track& track = tracks_.emplace_back();
-    track.next_number = number;
+    const Held& track = tracks_.emplace_back(std::make_shared<Track>());
+    track->next_number = number;
     return track;
   }
 
-  Track* track_here() {
-    if (is_owner()) return &owner();
-    if (!is_running_ || !pass_) return nullptr;
-    const auto known = std::ranges::find(tracks_, PyThread_get_thread_ident(), &Track::ident);
-    Track* guest = known == tracks_.end() ? nullptr : &*known;
+  Held track_here() {
+    if (is_owner()) return tracks_.front();
+    if (!is_running_) return nullptr;
+    const Held guest = pass_ ? guest_here() : nullptr;
+    return guest ? guest : others_.track_here();
+  }
+
+  Held guest_here() {
+    const auto is_here = [](const Held& each) {
+      return each->ident == PyThread_get_thread_ident();
+    };
+    const auto known = std::ranges::find_if(tracks_, is_here);
+    Held guest = known == tracks_.end() ? nullptr : *known;
     if (guest && !guest->outer.empty()) return guest;
     if (!is_true(call(is_guest_))) return nullptr;
-    if (!guest) guest = &add_track();
+    if (!guest) guest = add_track();
     if (!pass_) return nullptr;  // The calls above may have let the owner go on.
     guest->context = pass_;
     guest->is_in_pass = true;
     return guest;
   }
 
+  // A thread whose trace function has been replaced would seem to stay at its last line.
+  void forget_untraced_threads() {
+    if constexpr (!kIsTraceFunction) return;
+    const py::object object = self();
+    std::vector<unsigned long> traced;
+    for_each_thread([&](PyThreadState* thread) {
+      if (thread->c_traceobj == object.ptr()) traced.push_back(thread->thread_id);
+    });
+    others_.keep_only(traced);
+  }
+
   void invite_guests(py::object context) {
     pass_ = std::move(context);
     // A device's thread runs no Python code between passes, and so cannot do this for itself.
-    for_each_thread([this](PyThreadState* thread) {
+    for_each_traceable([this](PyThreadState* thread) {
       if (compat::is_idle(thread)) set_tracing(thread, true);
     });
   }
@@ -243,17 +255,21 @@ class Timeline {
     track.context = setting.context;
     track.frames.floor = setting.floor;
     track.is_in_pass = setting.is_in_pass;
-    if (!track.is_in_pass) pass_ = py::object();
+    if (!track.is_in_pass && &track == &owner()) pass_ = py::object();
     set_tracing(PyThreadState_Get(), !track.context.is_none());
     go_on(track, time);
   }
 
   // Charges the time since the last event. From here to `go_on`, time is ours and no line's.
   int64_t end_stretch(Track& track) {
-    const int64_t time = now(), lasted = time - std::min(time, std::exchange(track.since, kNever));
-    const int64_t unwatched_events = std::exchange(track.unwatched_events, 0);
-    if (track.spans.is_open()) track.spans.add(lasted, 1, unwatched_events);
-    if (lasted >= kBriefNanoseconds) {
+    const int64_t time = now();
+    if (track.is_other) {
+      others_.end_stretch(track, time);
+      return time;
+    }
+    const Amounts stretch = track.stretch_until(time);
+    if (track.spans.is_open()) track.spans.add(stretch);
+    if (stretch.nanoseconds >= kBriefNanoseconds) {
       track.is_brief = false;
       const auto number = call(next_number_).cast<int64_t>();
       const int64_t first = std::exchange(track.next_number, number);
@@ -264,7 +280,9 @@ class Timeline {
 
   void go_on(Track& track, int64_t time) {
     const py::object& stack = track.frames.stack(rules_);
-    if (is_gathering_ && !track.spans.is_at(stack, track.context)) {
+    if (track.is_other) {
+      others_.go_on(track, stack);
+    } else if (is_gathering_ && !track.spans.is_at(stack, track.context)) {
       const size_t allocations = logged_allocations();
       const bool has_allocated = std::exchange(track.allocations, allocations) != allocations;
       // Else a tight loop would fill the list. In a pass, each span's own stretch is needed.
@@ -291,12 +309,14 @@ class Timeline {
   bool on_event(PyObject* code, Event event) {
     if (!is_running_) return tracks_.empty();
     const compat::RecursionHeadroom headroom;
-    Track* track = track_here();
-    if (!track || track->context.is_none()) return true;
+    Held track = track_here();
+    if (track ? track->context.is_none() : !context_for_thread_) return true;
     if (!rules_.is_watched(code)) {
-      ++track->unwatched_events;
+      if (track) ++track->unwatched_events;
       return false;
     }
+    if (!track && context_for_thread_) track = others_.add_track(call(context_for_thread_));
+    if (!track || !is_running_) return true;  // Those calls may have let the owner go on.
     const int64_t time = end_stretch(*track);
     track->frames.follow(event, rules_);
     if (is_gathering_ && is_owner()) call_if_due(time);
@@ -320,10 +340,8 @@ class Timeline {
   }
 
   template <typename Visit>
-  static void for_each_thread(Visit visit) {
-    if constexpr (!kIsTraceFunction) return;
-    PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-    for (; thread; thread = PyThreadState_Next(thread)) visit(thread);
+  static void for_each_traceable(Visit visit) {
+    if constexpr (kIsTraceFunction) for_each_thread(visit);
   }
 
   // Someone else's trace function stays.
@@ -344,9 +362,10 @@ class Timeline {
   static inline PyObject* traced_self_ = nullptr;
 
   FrameRules rules_;
-  py::object next_number_, is_guest_, clock_, on_due_, after_pass_;
-  py::object pass_;           // The context of the owner's pass, or null.
-  std::deque<Track> tracks_;  // The owner's is the first. None moves or goes.
+  py::object next_number_, is_guest_, clock_, on_due_, after_pass_, context_for_thread_;
+  py::object pass_;          // The context of the owner's pass, or null.
+  std::deque<Held> tracks_;  // The owner's, and then its guests'.
+  OtherThreads others_;
   bool is_running_ = false, is_gathering_ = false;
   int64_t due_ = 0, retry_period_ = 0;
   size_t most_ = 0, declined_depth_ = 0;
@@ -358,7 +377,8 @@ void define_timeline(py::module_& module) {
   const py::call_guard<compat::Lock> locked;
   py::class_<Timeline>(module, "Timeline")
       .def(py::init<const Selector&, py::object, py::object, py::object, py::object>(), locked)
-      .def("start", &Timeline::start, locked)
+      .def("start", &Timeline::start, py::arg("context"), py::arg("on_due"),
+           py::arg("context_for_thread") = py::none(), locked)
       .def("stop", &Timeline::stop, locked)
       .def("is_owner", &Timeline::is_owner, locked)
       .def("owners_context", &Timeline::owners_context, locked)
@@ -367,6 +387,7 @@ void define_timeline(py::module_& module) {
       .def("leaver", &Timeline::leaver, locked)
       .def("call_after_pass", &Timeline::call_after_pass, locked)
       .def("take", &Timeline::take, locked)
+      .def("take_others", &Timeline::take_others, locked)
       .def("resume", &Timeline::resume, locked)
       .def("size", &Timeline::size, locked)
       .def("credit", &Timeline::credit, locked)

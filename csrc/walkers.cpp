@@ -105,4 +105,15 @@ bool visit_frames_of(const std::atomic<PyThreadState*>& thread, FrameVisitor vis
   return !state || visit_thread(state, visit);
 }
 
+bool visit_frames_of_all(unsigned long& thread, FrameVisitor visit) {
+  if constexpr (!compat::OtherThreadsStopped::kIsPossible) return true;
+  const compat::OtherThreadsStopped stopped;
+  bool is_whole = true;
+  for_each_thread([&](PyThreadState* state) {
+    thread = state->thread_id;
+    is_whole = is_whole && visit_thread(state, visit);
+  });
+  return is_whole;
+}
+
 }  // namespace fastframes

@@ -57,4 +57,14 @@ bool visit_frames(FrameVisitor visit);
 // tested has no way to stop it, and there nothing is visited.
 bool visit_frames_of(const std::atomic<PyThreadState*>& thread, FrameVisitor visit);
 
+// The same for all threads at one moment. `thread` is set to each one's id before its frames.
+bool visit_frames_of_all(unsigned long& thread, FrameVisitor visit);
+
+// Visits each thread's state. `visit` must run no Python code, which could end that thread.
+template <typename Visit>
+void for_each_thread(Visit visit) {
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  for (; thread; thread = PyThreadState_Next(thread)) visit(thread);
+}
+
 }  // namespace fastframes

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ._findings.kinds import limited_kinds
+from ._on_import import once_imported
 
 if TYPE_CHECKING:
     from .torch import Recording
 
 _running: dict[pytest.Item, tuple[Recording, dict[str, Any]]] = {}
+_wider_fixtures: dict[pytest.FixtureDef[Any], Recording] = {}  # What each compiled in its setup.
+_USED_BY_MARKED = pytest.StashKey[set[str]]()
 # An attribute that we set on a test's report, which also brings it back from an xdist worker.
 _COMPILED_NOTHING = "fastframes_compiled_nothing"
 
@@ -36,8 +40,6 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", f"fastframes({limits}): compile afresh, and fail if a count is past its limit"
     )
     if config.getoption("--fastframes"):
-        from ._on_import import once_imported
-
         until_the_end = contextlib.ExitStack()
         config.add_cleanup(until_the_end.close)
 
@@ -51,14 +53,43 @@ def pytest_configure(config: pytest.Config) -> None:
         until_the_end.callback(once_imported("torch", enable).wait_for, ())
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
+def pytest_collection_finish(session: pytest.Session) -> None:
+    marked = (item for item in session.items if item.get_closest_marker("fastframes"))
+    session.stash[_USED_BY_MARKED] = {name for item in marked for name in _fixtures_of(item)}
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, None]:
     """Starts recording before a test's own fixtures.
 
-    A fixture of wider scope is left out, since it would count only for the first test to use it.
+    A fixture of wider scope gets a recording of its own, which counts for each marked test that
+    uses it, and not just for the first.
     """
-    if request.scope == "function":
-        _start(request.node)
+    with contextlib.ExitStack() as during_setup:
+        if request.scope == "function":
+            _start(request.node)
+        elif not _running and fixturedef.argname in request.session.stash.get(_USED_BY_MARKED, ()):
+            _record_fixture(fixturedef, during_setup)
+            request.addfinalizer(lambda: _wider_fixtures.pop(fixturedef, None))
+        yield
+
+
+def _record_fixture(fixture: pytest.FixtureDef[Any], during_setup: contextlib.ExitStack) -> None:
+    def start() -> None:
+        from .torch._features import record
+
+        if dynamo := sys.modules.get("torch._dynamo"):
+            dynamo.reset()
+        _wider_fixtures[fixture] = during_setup.enter_context(record())
+
+    # We do not import torch, since this very fixture may set the variables that it reads.
+    during_setup.callback(once_imported("torch", start).wait_for, ())
+
+
+def _fixtures_of(item: pytest.Item) -> list[str]:
+    return getattr(item, "fixturenames", [])
 
 
 @pytest.hookimpl(trylast=True)
@@ -72,12 +103,20 @@ def pytest_runtest_call(item: pytest.Item) -> None:
     if item not in _running:
         return
     recording, limits = _running[item]
+    for fixture, of_fixture in _wider_fixtures.items():
+        if fixture.argname in _fixtures_of(item) and item.nodeid.startswith(fixture.baseid):
+            whose = f"In the {fixture.scope}'s fixture {fixture.argname}: "
+            _check(of_fixture, limits | {"min_compiles": 0}, whose)
+    _check(recording, limits)
+
+
+def _check(recording: Recording, limits: dict[str, Any], whose: str = "") -> None:
     try:
         recording.check(**limits)
     except AssertionError as error:
-        raise _OverLimit(str(error), pytrace=False) from None  # type: ignore[call-arg]
+        raise _OverLimit(f"{whose}{error}", pytrace=False) from None  # type: ignore[call-arg]
     except RuntimeError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+        raise pytest.fail.Exception(f"{whose}{error}", pytrace=False) from None
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import struct
 import sys
+import threading
 import timeit
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -81,6 +82,12 @@ def take(timeline: Timeline) -> list[Spans]:
     return [Spans(*each) for each in timeline.take()]
 
 
+def take_others(timeline: Timeline) -> tuple[list[Sum], list[tuple[Any, int]]]:
+    """The sums of all other threads since the last call, and each context's processor time."""
+    sums, busy_nanoseconds = timeline.take_others()
+    return list(map(Sum._make, sums)), busy_nanoseconds
+
+
 def measure_overhead() -> Overhead:
     """Times a tight loop plain, watched and unwatched. It takes about two milliseconds."""
     plain = min(timeit.repeat(_spin, number=1, repeat=_ROUNDS)) * 1e9
@@ -123,7 +130,13 @@ def line_events(timeline: Timeline) -> Iterator[None]:
                 f"cannot profile while a debugger or coverage traces this thread, with a "
                 f"{type(tracer).__name__}. From Python 3.12, they work side by side"
             )
-        yield
+        for_new_threads = threading.gettrace()
+        try:
+            threading.settrace(for_new_threads or timeline)
+            yield
+        finally:
+            if threading.gettrace() is timeline:
+                threading.settrace(None)
         return
     monitoring, events = sys.monitoring, sys.monitoring.events
     tool = next((each for each in _TOOL_IDS if monitoring.get_tool(each) is None), None)

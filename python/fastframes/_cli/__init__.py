@@ -8,7 +8,15 @@ import sys
 from .._findings.kinds import limited_kinds
 from ._outputs import Outputs, UsageError
 
-_TAKE_A_VALUE = ("--html", "--json", "--speedscope", "--include", "--exclude", "--fail-on")
+_TAKE_A_VALUE = (
+    "--html",
+    "--json",
+    "--speedscope",
+    "--include",
+    "--exclude",
+    "--fail-on",
+    "--min-compiles",
+)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -23,7 +31,7 @@ def main(argv: list[str] | None = None) -> int:
         if options.command == "run":
             from ._run import run
 
-            return run(program, Outputs.per_rank(options), options)
+            return run(program, options)
         with contextlib.suppress(MemoryError):
             return _show_files(options)
         # Raised out here, where what filled the memory has been freed.
@@ -72,6 +80,12 @@ def _kinds(text: str) -> list[str]:
     return names
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastframes", description="See what each line of a PyTorch model became."
@@ -81,11 +95,13 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--speedscope FILE] "
-        "[--include P] [--exclude P] [--redact] [--fail-on KINDS] "
-        "[--profile] [--detect-anomaly] [--find-nans] (SCRIPT | -m MODULE) [ARG ...]",
+        "[--include P] [--exclude P] [--redact] [--fail-on KINDS] [--min-compiles N] "
+        "[--profile] [--detect-anomaly] [--find-nans] [--no-children] "
+        "(SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
-        "Under torchrun, each rank writes FILE with .rankN before its suffix.",
+        "It covers the Python processes that the script starts. "
+        "Each rank writes FILE with .rankN before its suffix.",
     )
     report = commands.add_parser(
         "report",
@@ -122,6 +138,13 @@ def _parser() -> argparse.ArgumentParser:
         help="exit with 1 if the script succeeds with any of: "
         + ",".join(limited_kinds().values()),
     )
+    run.add_argument(
+        "--min-compiles",
+        type=_count,
+        metavar="N",
+        help="exit with 1 if fewer compiles succeed; with --fail-on, the default is 1",
+    )
+    run.add_argument("--no-children", action="store_true", help="watch no other process")
     run.add_argument("--profile", action="store_true", help="measure run time and memory by line")
     run.add_argument(
         "--detect-anomaly",
@@ -137,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
         "diff",
         help="compare the graph breaks, recompiles, specializations and fallbacks of two reports",
         description="Print what is new and what is gone. "
-        "The status is 0 for no worse, 1 for worse, and 2 for bad input.",
+        "The status is 0 for no worse, 1 for worse, and 2 if it cannot tell.",
     )
     for name in ("OLD.json", "NEW.json"):
         diff.add_argument("files", action="append", metavar=name)

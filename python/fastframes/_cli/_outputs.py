@@ -1,6 +1,5 @@
 """The files that a command is to write."""
 
-import argparse
 import os
 import sys
 from collections.abc import Iterable
@@ -8,7 +7,6 @@ from pathlib import Path
 
 from .._findings import Report
 from ..report import _json_format, _output, _speedscope
-from ..report._build import torchrun_rank
 from ..report._words import printable
 
 
@@ -27,17 +25,29 @@ class Outputs:
         ]
         self.json, self.html, self.speedscope = paths
 
-    @classmethod
-    def per_rank(cls, options: argparse.Namespace) -> "Outputs":
-        rank = torchrun_rank()
+    def as_texts(self) -> list[str | None]:
+        return [
+            None if path is None else str(path) for path in (self.json, self.html, self.speedscope)
+        ]
 
+    def for_rank(self, rank: int | None) -> "Outputs":
         def ranked(path: str | None) -> str | None:
-            if path is None or rank is None or os.path.isdir(path):
+            if path is None or rank is None or _output.is_device(Path(path)):
                 return path
             stem, suffix = os.path.splitext(path)
             return f"{stem}.rank{rank}{suffix}"
 
-        return cls(ranked(options.json), ranked(options.html), ranked(options.speedscope))
+        return Outputs(*map(ranked, self.as_texts()))
+
+    def without_streams(self) -> "Outputs":
+        """Leaves out each pipe or device, which can take only one report."""
+        texts = self.as_texts()
+        return Outputs(
+            *(None if each and _output.is_device(Path(each)) else each for each in texts)
+        )
+
+    def for_drafts(self) -> "Outputs":
+        return Outputs(self.without_streams().as_texts()[0], None, None)
 
     def check(self, inputs: Iterable[str]) -> None:
         """Raises a UsageError if a path cannot be written, or would overwrite what matters."""
@@ -53,8 +63,11 @@ class Outputs:
             except OSError as error:
                 raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
-    def write(self, reports: list[Report]) -> bool:
-        """Writes each file, even if another fails. Returns whether all were written."""
+    def write(self, reports: list[Report], on_page: list[Report] | None = None) -> bool:
+        """Writes each file, even if another fails. Returns whether all were written.
+
+        If there are reports `on_page`, the page shows those instead.
+        """
         written = True
         for path in filter(None, (self.json, self.html, self.speedscope)):
             if path is self.json:
@@ -64,7 +77,7 @@ class Outputs:
             else:
                 from ..report import _page
 
-                text = _page.render(reports)
+                text = _page.render(on_page or reports)
             try:
                 _output.write_whole(path, text)
             except OSError as error:

@@ -1,8 +1,9 @@
 """The data that the torch layer writes and the reports read. Nothing here imports torch."""
 
 from .._core import Stack
+from .processes import Failure, Process
 from .public import Compile, Kernel, Origin
-from .records import CompileRecord, Failure, Finding, Operation, Profile, Report
+from .records import CompileRecord, Finding, Operation, Profile, Report, ThreadGroup, Watched
 
 # Pickles of earlier releases name this class for a stack that only started a trace.
 StartingLine = Stack
@@ -15,6 +16,9 @@ __all__ = [
     "Kernel",
     "Operation",
     "Origin",
+    "Process",
     "Profile",
     "Report",
+    "ThreadGroup",
+    "Watched",
 ]

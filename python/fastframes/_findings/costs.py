@@ -56,6 +56,7 @@ class Cost(NamedTuple):
     callers: Stack = Stack()  # The frames outside `where`, such as the call that set off a compile.
     # Whether it is a line's equal share of a fused kernel, and so an estimate.
     is_shared: bool = False
+    thread: str = ""  # The name of its `ThreadGroup`. Empty for the thread that began the profile.
 
 
 class Place(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._core import Stack
 from .costs import Cost
+from .processes import RUNNING, Failure, Process
 from .provenance import Provenance
 
 
@@ -25,6 +26,7 @@ class Finding(NamedTuple):
     guard: str = ""
     # Of a failed compile, and of a fallback for a suppressed error: what the error said.
     error_message: str = ""
+    rank: int | None = None  # In a report of several ranks: the one that has it.
 
     @property
     def name_without_values(self) -> str:
@@ -57,6 +59,14 @@ class Operation(NamedTuple):
     is_sampled: bool = False  # Whether the figures are those of only some parts of the block.
 
 
+class ThreadGroup(NamedTuple):
+    """Threads whose costs are kept apart from the main thread's: a pool's, or another process's."""
+
+    name: str  # As `Cost.thread` has it.
+    size: int = 1
+    only_waited: bool = False
+
+
 class Profile(NamedTuple):
     """The time and the memory that the code in a `profile()` block took."""
 
@@ -64,16 +74,15 @@ class Profile(NamedTuple):
     operations: tuple[Operation, ...]
     own_seconds: float  # How long the profiler paused the program. No cost includes it.
     remarks: tuple[str, ...]
+    threads: tuple[ThreadGroup, ...] = ()
 
 
-class Failure(NamedTuple):
-    """The exception that ended a run."""
+class Watched(NamedTuple):
+    """What a run was watched for, so that "nothing is wrong" differs from "nothing was seen"."""
 
-    type: str
-    message: str
-    stack: Stack
-    # The stacks that our notes on it show, each with the sentence that introduces it.
-    places: tuple[tuple[str, Stack], ...] = ()
+    modes: tuple[str, ...] = ()  # Of "compiles", "time and memory", "NaNs" and "backward errors".
+    operations: int = 0  # How many were checked for NaNs.
+    nans: int = 0  # How many times one escaped.
 
 
 @dataclass
@@ -85,13 +94,20 @@ class Report:
     # Each file's lines by number: all of them, or only those that some stack quotes.
     sources: dict[str, dict[int, str]] = field(default_factory=dict)
     failure: Failure | None = None
-    rank: int | None = None  # Under torchrun.
+    rank: int | None = None
     compiles: list[CompileRecord] = field(default_factory=list)
     gap: str = ""  # Why some of what happened may be missing, so that no gate may pass.
     missing: list[str] = field(default_factory=list)  # What its torch could not tell, and why.
     # What its release, or its torch, could not record. Most entries are keys of `KINDS`.
     lacks: frozenset[str] = frozenset()
     profile: Profile | None = None
+    watched: Watched | None = None  # None for a saved model, or a report of an earlier release.
+    # Under `fastframes run`: its own process, and then each other one that it covers.
+    processes: list[Process] = field(default_factory=list)
+
+    @property
+    def is_draft(self) -> bool:
+        return bool(self.processes) and self.processes[0].ending == RUNNING
 
     def costs(self) -> Iterator[Cost]:
         for each in self.compiles:

@@ -4,22 +4,22 @@ import dataclasses
 import functools
 import os
 
-from .._findings import Finding, Profile, Report
+from .._findings import Failure, Finding, Process, Profile, Report
 from .._findings.kinds import KINDS
 from .._findings.redaction import Redactor
 from .._findings.stacks import stacks_in, with_stacks
 from .._source import read_lines
+from ._notebooks import with_cell_names
 
 
 def completed(report: Report, *, redact: bool = False, script: str | None = None) -> Report:
-    """Adds the rank to a report, and then either adds the source of its files or redacts it.
+    """A copy of a report that either has the source of its files, or is redacted.
 
     The source of `script` is added even if no stack has a frame in it.
     """
-    report.rank = torchrun_rank()
     if redact:
-        return redacted(report)
-    report.sources = quoted_lines(report)
+        return redacted(with_cell_names(report))
+    report = dataclasses.replace(report, sources=quoted_lines(report))
     if script and report.sources:
         report.sources.setdefault(script, {})
     for filename, quoted in report.sources.items():
@@ -27,7 +27,7 @@ def completed(report: Report, *, redact: bool = False, script: str | None = None
         # A file that has changed since would put the findings beside the wrong lines.
         if whole and all(whole.get(number, "").strip() == line for number, line in quoted.items()):
             report.sources[filename] = whole
-    return report
+    return with_cell_names(report)
 
 
 def torchrun_rank() -> int | None:
@@ -67,18 +67,31 @@ def redacted(report: Report) -> Report:
 
     def profile(each: Profile) -> Profile:
         operations = tuple(call._replace(name=text(call.name)) for call in each.operations)
-        return each._replace(operations=operations, remarks=tuple(map(text, each.remarks)))
+        return each._replace(
+            costs=tuple(cost._replace(thread=text(cost.thread)) for cost in each.costs),
+            operations=operations,
+            remarks=tuple(map(text, each.remarks)),
+            threads=tuple(group._replace(name=text(group.name)) for group in each.threads),
+        )
+
+    def failure(each: Failure | None) -> Failure | None:
+        return each and each._replace(message="", places=())
+
+    def process(each: Process) -> Process:
+        threads = tuple(thread._replace(name=text(thread.name)) for thread in each.threads)
+        return each._replace(failure=failure(each.failure), threads=threads)
 
     return dataclasses.replace(
         report,
         title=redactor.path(report.title),
         findings=list(map(finding, report.findings)),
         sources=quoted_lines(report),
-        failure=report.failure and report.failure._replace(message="", places=()),
+        failure=failure(report.failure),
+        processes=list(map(process, report.processes)),
         compiles=[
             each._replace(reasons=tuple(map(finding, each.reasons)), why="")
             for each in report.compiles
         ],
         profile=report.profile and profile(report.profile),
-        gap=report.gap and "fastframes had a fault, or a hook was off",
+        gap=report.gap and "a process did not finish, fastframes had a fault, or a hook was off",
     )

@@ -11,7 +11,7 @@ from .._findings.kinds import KINDS, limited_kinds
 from .._findings.redaction import Redactor
 from . import _profiles
 from ._moves import Moves
-from ._upgrade import FIRST_KINDS, comparable_findings, has_todays_reasons
+from ._upgrade import FIRST_KINDS, comparable_findings, has_compiled, has_todays_reasons
 from ._words import aligned, clipped, counted, listing, printable, where
 
 # A compile's id and a symbol's number, which differ between any two runs.
@@ -37,6 +37,7 @@ class Diff:
         self._old, self._new = old, new
         self._without_folders = Redactor((), None, keep_source=True).without_folders
         self._place_today = Moves(old.sources, new.sources).place_today
+        self._stopped_compiling = has_compiled(old) and not has_compiled(new)
         self._lacks = old.lacks | new.lacks
         # A kind that came later, and that most programs never have, is named only where it occurs.
         shown = FIRST_KINDS | {finding.kind for finding in (*old.findings, *new.findings)}
@@ -50,7 +51,9 @@ class Diff:
 
     @property
     def status(self) -> int:
-        """The command's exit status. A later report with a gap does not pass."""
+        """The command's exit status. A later run that has a gap, or is blind, does not pass."""
+        if self._stopped_compiling:
+            return 2
         if self.is_worse:
             return 1
         return 2 if self._new.gap else 0
@@ -67,6 +70,8 @@ class Diff:
         for kind in (kind for kind in self._kinds if kind in self._lacks):
             noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
             yield f"{noun}s are not compared, since a report is of a release that recorded none."
+        if self._stopped_compiling:
+            yield "The earlier run compiled, and the later one compiled nothing."
         for which, report in (("earlier", self._old), ("later", self._new)):
             if report.gap:
                 yield f"The {which} report may lack items: {report.gap}"
@@ -81,7 +86,8 @@ class Diff:
                     yield f"{title}: {counted(len(found), KINDS[kind].noun)}"
                     yield from listing(found, report)
         if self._old.profile and self._new.profile:
-            for heading, rows in _profiles.changes(self._old, self._new, self._place_today):
+            at_work = _profiles.without_waiting(self._old), _profiles.without_waiting(self._new)
+            for heading, rows in _profiles.changes(*at_work, self._place_today):
                 yield from ("", heading)
                 yield from aligned([(where(r.place), *r.cells, clipped(r.source)) for r in rows])
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from .._findings import Report
 from .._findings.kinds import KINDS, limited_kinds
-from ._words import at_most, counted, listing, printable
+from ._words import at_most, counted, headline_of, listing, printable
 
 
 class Limits(NamedTuple):
     most: dict[str, int]  # The most findings that are allowed, by kind.
-    min_compiles: int | None = None
+    min_compiles: int = 0
+    # How to lift `min_compiles`, if nobody has asked for it.
+    way_to_allow_none: str = ""
 
 
 def checked_limits(given: Mapping[str, object]) -> Limits:
@@ -29,12 +31,31 @@ def checked_limits(given: Mapping[str, object]) -> Limits:
             raise ValueError(f"{name} is a count, so it cannot be {limit}")
         numbers[name] = limit
     most = {kind: numbers[name] for name, kind in kinds.items() if name in numbers}
-    return Limits(most, numbers.get("min_compiles"))
+    if "min_compiles" in numbers:
+        return Limits(most, numbers["min_compiles"])
+    # A loop that is warm compiles nothing, and that is just what a limit on recompiles tests.
+    return Limits(most, int(bool(most.keys() - {"recompile"})), "min_compiles=0")
+
+
+def limits_for_command(fail_on: list[str], min_compiles: int | None) -> Limits | None:
+    """The limits of `--fail-on` and `--min-compiles`. None if neither is given."""
+    most = dict.fromkeys(fail_on, 0)
+    if min_compiles is not None:
+        return Limits(most, min_compiles)
+    return Limits(most, 1, "--min-compiles 0") if most else None
+
+
+def verdict(report: Report, limits: Limits) -> str:
+    """Says why the command fails a run. Empty if it passes."""
+    flag = "--fail-on" if limits.most else "--min-compiles"
+    if found := breaches(report, limits):
+        return f"{flag} fails this run.\n{found}"
+    return f"{flag} cannot tell: {printable(why)}" if (why := doubt(report, limits)) else ""
 
 
 def breaches(report: Report, limits: Limits) -> str:
     """Says what is past its limit, with lines and reasons. Empty if nothing is."""
-    rows = [*_rows_of_excess(report, limits.most), *_rows_of_lack(report, limits.min_compiles or 0)]
+    rows = [*_rows_of_excess(report, limits.most), *_rows_of_lack(report, limits)]
     return "\n".join(map(printable, rows))
 
 
@@ -46,15 +67,21 @@ def doubt(report: Report, limits: Limits) -> str:
     return f"{' and '.join(unseen)} cannot be recorded with this torch" if unseen else ""
 
 
-def _rows_of_lack(report: Report, fewest: int) -> Iterator[str]:
+def _rows_of_lack(report: Report, limits: Limits) -> Iterator[str]:
     others = [each for each in report.compiles if each.outcome != "compiled"]
     # With a gap, the compiles may be there and only their record missing.
-    if (count := len(report.compiles) - len(others)) >= fewest or report.gap:
+    if (count := len(report.compiles) - len(others)) >= limits.min_compiles or report.gap:
         return
-    yield f"{counted(count, 'compile')} succeeded, and min_compiles is {fewest:,}."
-    whys = (f"  {each.id} {each.function}: {each.why.splitlines()[0]}" for each in others)
+    if way := limits.way_to_allow_none:
+        yield f"Nothing was compiled, so nothing was checked. If that is meant, give {way}."
+    else:
+        yield f"{counted(count, 'compile')} succeeded, and min_compiles is {limits.min_compiles:,}."
+    whys = (f"  {each.id} {each.function}: {headline_of(each.why)}" for each in others)
     yield from at_most(list(whys))
-    if not report.compiles:
+    skipped = [each for each in report.findings if each.kind == "eager" and each.compile is None]
+    if "eager" not in limits.most:
+        yield from listing(skipped, report)
+    if not report.compiles and not skipped:
         yield "  Compiling may be disabled or skipped, or the code was compiled before the block."
 
 

@@ -18,14 +18,14 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    if not _is_device(target):
+    if not is_device(target):
         with _draft_of(target) as draft:
             draft.touch(exist_ok=False)
 
 
 def write_whole(path: str | os.PathLike[str], text: str) -> None:
     target, data = Path(path), text.encode("utf-8", "backslashreplace")
-    if _is_device(target):
+    if is_device(target):
         with target.open("ab") as stream:
             stream.write(data)
         return
@@ -39,7 +39,7 @@ def write_whole(path: str | os.PathLike[str], text: str) -> None:
         draft.replace(target.resolve())
 
 
-def _is_device(path: Path) -> bool:
+def is_device(path: Path) -> bool:
     """Whether a path is a pipe, a device or an open stream, none of which may be replaced."""
     return path.exists() and (not path.is_file() or bool(_STREAM.fullmatch(path.as_posix())))
 

@@ -1,5 +1,6 @@
 """The self-contained HTML page. Its script builds every row from data, as text."""
 
+import dataclasses
 import os
 from collections import Counter
 from typing import Any
@@ -13,12 +14,22 @@ from .._findings.kinds import KINDS
 from .._findings.names import in_users_words
 from . import _script
 from ._causes import entries
+from ._endings import Ending
+from ._headline import headline
 from ._highlight import highlighted, is_whole
-from ._json_format import document_of
+from ._json_writer import document_of
 from ._lines import is_in_library
-from ._profiles import time_measure, totals
-from ._ranks import differences, labels_of
+from ._profiles import (
+    seconds_by_thread,
+    side_by_side,
+    thread_title,
+    time_measure,
+    totals,
+    without_waiting,
+)
+from ._ranks import compared, differences, ending_of, labels_of, verdict_on
 from ._upgrade import notice_about
+from ._words import location, quantity
 
 
 def render(reports: list[Report]) -> str:
@@ -26,8 +37,10 @@ def render(reports: list[Report]) -> str:
     holders = {name: n for n, report in reversed([*enumerate(reports)]) for name in report.sources}
     sources = {name: reports[number].sources[name] for name, number in holders.items()}
     profiles = [report.profile for report in reports if report.profile]
+    ending, ranks = ending_of(reports), compared(reports)
     data = {
-        "reports": list(map(document_of, reports)),
+        "reports": [document_of(_for_script(n, each, holders)) for n, each in enumerate(reports)],
+        "firstReport": _first_to_show(reports, ending),
         # The rest follows from the reports and from our tables.
         "kinds": [(name, kind.noun) for name, kind in KINDS.items()],
         "derived": list(map(_derived_from, reports)),
@@ -50,10 +63,15 @@ def render(reports: list[Report]) -> str:
     return environment.get_template("page.html").render(
         title=reports[0].title,
         labels=labels_of(reports),
-        differences=differences(reports) if len(reports) > 1 else None,
-        is_empty=not any(
-            report.findings or report.compiles or report.profile for report in reports
-        ),
+        verdict=verdict_on(reports) if len(ranks) > 1 else "",
+        differences=differences(ranks) if len(ranks) > 1 else [],
+        headline=headline(reports[0]).removeprefix("fastframes: ") if len(reports) == 1 else "",
+        sections=ending.sections(),
+        times=side_by_side(ranks, labels_of(ranks)) if len(ranks) > 1 else None,
+        threads=_threads_of(reports[0]) if len(reports) == 1 else [],
+        location=location,
+        is_empty=not ending.is_bad
+        and not any(report.findings or report.compiles or report.profile for report in reports),
         is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
         version_notice=notice_about(reports),
         missing=list(dict.fromkeys(part for report in reports for part in report.missing)),
@@ -66,6 +84,26 @@ def render(reports: list[Report]) -> str:
     )
 
 
+def _for_script(number: int, report: Report, holders: dict[str, int]) -> Report:
+    """Leaves out what the template shows by itself, and the source that another report has."""
+    sources = {name: lines for name, lines in report.sources.items() if holders[name] == number}
+    return dataclasses.replace(report, sources=sources, processes=[])
+
+
+def _first_to_show(reports: list[Report], ending: Ending) -> int:
+    ranks, first = [each.rank for each in reports], ending.first_to_fail
+    return ranks.index(first.rank) if first and first.rank in ranks else 0
+
+
+def _threads_of(report: Report) -> list[str]:
+    threads = seconds_by_thread(report.profile) if report.profile else []
+    return [
+        f"{thread_title(group)} {'waited' if group.only_waited else 'ran'} for "
+        + quantity(seconds, "seconds")
+        for group, seconds in threads
+    ]
+
+
 def render_for_notebook(report: Report) -> str:
     """Puts the page in a frame, so that it and the notebook cannot style or script each other."""
     return (
@@ -76,6 +114,7 @@ def render_for_notebook(report: Report) -> str:
 
 def _derived_from(report: Report) -> dict[str, Any]:
     """What the page shows just as the summary does, so that its script need not work it out."""
+    report = without_waiting(report)
     present, indexes = totals(report), {id(each): n for n, each in enumerate(report.findings)}
     first = time_measure(report)
     names = sorted((name for name in MEASURES if present.get(name)), key=lambda name: name != first)

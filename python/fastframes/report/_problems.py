@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from .._findings import Report
+from .._findings import Finding, Report
 from .._findings.costs import Place, place_of
 from .._findings.kinds import KINDS
 from ._causes import entries
 from ._printer import Printer
-from ._words import context_of, counted, where
+from ._words import context_of, counted, on_ranks, where
 
 _MOST_ENTRIES, _MOST_AT_ONE_LINE = 6, 4
 _LINES_FOR_A_REASON = 3
@@ -17,11 +17,13 @@ def print_problems(printer: Printer, report: Report, kind: str) -> None:
     by_line: dict[Place | None, Counter[tuple[str, tuple[str, ...], str]]] = {}
     counts: Counter[Place | None] = Counter()
     sources: dict[Place | None, str] = {}
+    findings: dict[Place | None, list[Finding]] = {}
     for finding, reason, remarks, count in entries(report, kind):
         lines = tuple(filter(None, [context_of(finding, report), *remarks]))
         for place, part in {place_of(part): part for part in finding.where.parts()}.items():
             by_line.setdefault(place, Counter())[reason, lines, finding.advice] += 1
             counts[place] += count
+            findings.setdefault(place, []).append(finding)
             sources.setdefault(place, part.stack[-1].line if part else "")
     if not by_line:
         return
@@ -30,7 +32,11 @@ def print_problems(printer: Printer, report: Report, kind: str) -> None:
     for place, count in counts.most_common():
         if room <= 0:
             break
-        row = (where(place), counted(count, KINDS[kind].noun), sources[place])
+        row = (
+            where(place),
+            counted(count, KINDS[kind].noun) + on_ranks(findings[place]),
+            sources[place],
+        )
         printer.table([row], ("cyan", "", "dim"))
         commonest = by_line[place].most_common(min(room, _MOST_AT_ONE_LINE))
         for (reason, lines, advice), times in commonest:

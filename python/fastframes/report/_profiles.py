@@ -1,11 +1,12 @@
 """A profile as rows of text: its table of lines, and how it differs from others."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._core import Frame
-from .._findings import Report
+from .._findings import Profile, Report, ThreadGroup
 from .._findings.costs import (
     COMPILE_SECONDS,
     DEVICE_SECONDS,
@@ -14,6 +15,7 @@ from .._findings.costs import (
     PEAK_BYTES,
     RUN_SECONDS,
     SAVED_BYTES,
+    Cost,
     LineCost,
     Place,
     by_line,
@@ -22,6 +24,7 @@ from ._lines import is_in_library
 from ._words import quantity
 
 _MOST_BY_TIME, _MOST_BY_MEMORY, _MOST_DIFFERENCES = 8, 2, 8
+_MOST_COLUMNS = 8
 SHARED = "~"
 
 Lines = dict[Place | None, LineCost]
@@ -44,6 +47,39 @@ def time_measure(*reports: Report) -> str:
     measures = ({cost.measure for cost in report.costs()} for report in reports)
     has_device = all(DEVICE_SECONDS in each for each in measures)
     return DEVICE_SECONDS if has_device else RUN_SECONDS
+
+
+def of_thread(report: Report, name: str = "") -> Report:
+    """A copy with the profile of only one `ThreadGroup`, or by default of the main thread."""
+    return _with_costs(report, lambda cost: cost.thread == name)
+
+
+def without_waiting(report: Report) -> Report:
+    """A copy without the time of the threads that only waited, which would outrank all work."""
+    threads = report.profile.threads if report.profile else ()
+    waiting = {each.name for each in threads if each.only_waited}
+    return _with_costs(report, lambda cost: cost.thread not in waiting)
+
+
+def _with_costs(report: Report, is_kept: Callable[[Cost], bool]) -> Report:
+    if report.profile is None or not report.profile.threads:
+        return report
+    costs = tuple(filter(is_kept, report.profile.costs))
+    return dataclasses.replace(report, profile=report.profile._replace(costs=costs))
+
+
+def seconds_by_thread(profile: Profile) -> list[tuple[ThreadGroup, float]]:
+    """Each group besides the main thread with its time, the longest first."""
+    seconds: dict[str, float] = defaultdict(float)
+    for cost in profile.costs:
+        seconds[cost.thread] += cost.amount if cost.measure == RUN_SECONDS else 0
+    return sorted(((each, seconds[each.name]) for each in profile.threads), key=lambda p: -p[1])
+
+
+def thread_title(group: ThreadGroup) -> str:
+    if group.name.startswith(("rank ", "child processes")):
+        return group.name if group.size == 1 else f"{group.size:,} {group.name}"
+    return f"thread {group.name}" if group.size == 1 else f"{group.size:,} threads {group.name}"
 
 
 class Table:
@@ -150,11 +186,9 @@ def changes(
 def spread(reports: list[Report], labels: list[str]) -> list[Row]:
     """The lines at which the ranks' times differ most, with the quickest rank and the slowest."""
     measure = time_measure(*reports)
-    by_rank = [by_line(report.costs(), measure) for report in reports]
-    places = dict.fromkeys(place for lines in by_rank for place in lines)
-    sides = {(place, False): [each.get(place, LineCost()) for each in by_rank] for place in places}
+    by_rank = [by_line(without_waiting(each).costs(), measure) for each in reports]
     rows = []
-    for (place, _), lines in _most_different(sides):
+    for (place, _), lines in _most_different(_by_place(by_rank)):
         ranked = sorted(zip(labels, lines, strict=True), key=lambda pair: pair[1].amount)
         ends = (ranked[0], ranked[-1])
         cells = tuple(
@@ -162,6 +196,34 @@ def spread(reports: list[Report], labels: list[str]) -> list[Row]:
         )
         rows.append(Row(place, cells, ranked[-1][1].source))
     return rows
+
+
+def side_by_side(reports: list[Report], labels: list[str]) -> tuple[list[str], list[Row]] | None:
+    """The ranks' times, in all and at the lines where they differ most: the header, and the rows.
+
+    Of many ranks, it has the quickest and the slowest. Without a profile, it is compile time.
+    """
+    is_profiled = all(each.profile for each in reports)
+    measure = time_measure(*reports) if is_profiled else COMPILE_SECONDS
+    by_rank = [by_line(without_waiting(each).costs(), measure) for each in reports]
+    sums = [sum(line.amount for line in lines.values()) for lines in by_rank]
+    if not any(sums):
+        return None
+    ranked, half = sorted(range(len(reports)), key=sums.__getitem__), _MOST_COLUMNS // 2
+    different = _most_different(_by_place(by_rank))
+    # The rank that the others wait for takes no longer in all, but stands out at a line.
+    outliers = [max(ranked, key=lambda n: lines[n].amount) for _, lines in different]
+    shown = sorted([*dict.fromkeys([*outliers[:half], *ranked[::-1][:1], *ranked])][:_MOST_COLUMNS])
+    rows = [Row(None, tuple(quantity(sums[n], "seconds") for n in shown), "in all")]
+    for (place, _), lines in different:
+        cells = tuple(_cell(lines[n].amount, "seconds", lines[n]) for n in shown)
+        rows.append(Row(place, cells, max(line.source for line in lines) if place else "no line"))
+    return [MEASURES[measure].title, *(labels[n] for n in shown)], rows
+
+
+def _by_place(by_rank: list[Lines]) -> dict[tuple[Place | None, bool], list[LineCost]]:
+    places, none = dict.fromkeys(place for lines in by_rank for place in lines), LineCost()
+    return {(place, False): [each.get(place, none) for each in by_rank] for place in places}
 
 
 def _most_different(

@@ -33,11 +33,14 @@ def _frames_of(cost: Cost) -> list[tuple[str, str, int | None]]:
     """A cost's path through the flame graph, as a label, a file and a line for each frame.
 
     The phase is the root, so that forward and backward stand side by side.
+    A thread other than the main one has a root above that.
     """
     stack = [*cost.callers, *cost.where.stack] if cost.where.makers else list(cost.callers)
     path = [(f"{f.name}:{f.lineno}  {f.line}".rstrip(), f.filename, f.lineno) for f in stack]
     if cost.phase:
         path.insert(0, (cost.phase, "", None))
+    if cost.thread:
+        path.insert(0, (cost.thread, "", None))
     if not cost.where.makers:
         path.append(("no line", "", None))
     return path

@@ -1,7 +1,6 @@
 """The summary for a terminal: what to act on first, then where the time and the memory go."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TextIO
 
 from .._core import Frame
@@ -10,18 +9,21 @@ from .._findings.costs import COMPILE_SECONDS, RUN_SECONDS, LineCost, Place, by_
 from .._findings.kinds import KINDS
 from .._findings.provenance import made_at
 from . import _profiles
+from ._endings import Ending
+from ._headline import headline
 from ._lines import LineFindings, OwnCallers, findings_by_line, is_in_library
 from ._printer import Printer
 from ._problems import print_problems
-from ._ranks import differences, labels_of
-from ._words import at_most, counted, headline_of, location, quantity, where
+from ._ranks import compared, differences, ending_of, gaps_of, labels_of, names_of, verdict_on
+from ._words import at_most, counts_text, headline_of, location, quantity, where
 
-_MOST_LINES, _MOST_CALLS = 5, 3
+_MOST_LINES, _MOST_CALLS, _MOST_THREADS = 5, 3, 3
 _MOST_DIFFERENCES = 20
 _MIN_SECONDS = 0.001
 
 
-def print_report(report: Report, file: TextIO | None = None) -> None:
+def print_report(report: Report, file: TextIO | None = None, ranks: Sequence[Report] = ()) -> None:
+    """`ranks` are the reports that it was put together from, which are then also compared."""
     summary = _Summary(Printer(file), report)
     summary.print_head()
     for problem in (name for name, kind in KINDS.items() if kind.is_problem):
@@ -35,6 +37,7 @@ def print_report(report: Report, file: TextIO | None = None) -> None:
     else:  # For a trace or a saved model, this is all there is to rank by.
         summary.print_counts("Lines with the most nodes", ["node"])
     summary.print_unplaced()
+    _print_differences(summary.printer, [each for each in ranks if each.rank is not None])
 
 
 class _Summary:
@@ -44,19 +47,21 @@ class _Summary:
 
     def print_head(self) -> None:
         report, say = self._report, self.printer.say
-        name = report.title if report.rank is None else f"{report.title}, rank {report.rank}"
-        say(f"fastframes: {name}: {_totals(report) or 'nothing was traced'}", "bold")
-        if report.failure:
-            kind, message, stack, _ = report.failure
+        say(headline(report), "bold")
+        ending = Ending(report.processes)
+        # A launcher's error only repeats that of the first to fail.
+        if report.failure and not ending.first_to_fail:
+            kind, message, stack, *_ = report.failure
             place = f" at {where(place_of(made_at(stack)))}" if stack else ""
-            ending = f"It ended with {kind}{place}"
-            if headline := headline_of(message):
-                ending += f": {headline}"
-            say(ending, "red", most_lines=4)
+            sentence = ": ".join(
+                filter(None, (f"It ended with {kind}{place}", headline_of(message)))
+            )
+            say(sentence, "red", most_lines=4)
         if report.gap:
             say(f"This report may lack items: {report.gap}", "red", most_lines=4)
         for part in report.missing:
             say(f"It is without {part}", "yellow")
+        _print_ending(self.printer, ending)
 
     def print_rows(self, title: str, header: tuple[str, ...], rows: list[_profiles.Row]) -> None:
         """Prints a table of lines.
@@ -74,13 +79,23 @@ class _Summary:
         self.printer.table(table, ("cyan", *[""] * len(header), "dim"), room)
 
     def print_profile(self, profile: Profile) -> None:
-        on_device = "" if _profiles.time_measure(self._report) == RUN_SECONDS else " on the device"
+        """Prints a table for the main thread and for the busiest others, so that each adds up."""
+        threads = _profiles.seconds_by_thread(profile)
+        working = [(group, seconds) for group, seconds in threads if not group.only_waited]
         is_shared = False
-        for callees, which in ((False, "each line alone"), (True, "through calls")):
-            table = _profiles.Table(self._report, callees)
-            if rows := table.rows():
-                self.print_rows(f"Time{on_device} and memory, {which}", table.header, rows)
-                is_shared |= any(row.has_estimate for row in rows)
+        main = _profiles.of_thread(self._report)
+        if not working or (main.profile and any(cost.where for cost in main.profile.costs)):
+            on_main = " on the main thread" if working else ""
+            for callees, which in ((False, "each line alone"), (True, "through calls")):
+                is_shared |= self._print_costs(main, f"{on_main}, {which}", callees)
+        for group, seconds in working[:_MOST_THREADS]:
+            on_group = f" on {_profiles.thread_title(group)}: {quantity(seconds, 'seconds')}"
+            is_shared |= self._print_costs(_profiles.of_thread(self._report, group.name), on_group)
+        waiting = [(group, seconds) for group, seconds in threads if group.only_waited]
+        for what, groups in (("Also at work", working[_MOST_THREADS:]), ("Only waited", waiting)):
+            texts = [f"{_profiles.thread_title(g)} for {quantity(s, 'seconds')}" for g, s in groups]
+            if texts:
+                self.printer.say(f"{what}: {', '.join(at_most(texts))}", "dim")
         if is_shared:
             estimate = "is an estimate: the lines of a fused kernel have equal shares."
             self.printer.say(f"{_profiles.SHARED} {estimate}", indent=2)
@@ -89,12 +104,20 @@ class _Summary:
         for remark in profile.remarks:
             self.printer.say(remark, "yellow")
 
+    def _print_costs(self, report: Report, whose: str, callees: bool = False) -> bool:
+        """Returns whether the table has an estimate."""
+        on_device = "" if _profiles.time_measure(report) == RUN_SECONDS else " on the device"
+        table = _profiles.Table(report, callees)
+        if rows := table.rows():
+            self.print_rows(f"Time{on_device} and memory{whose}", table.header, rows)
+        return any(row.has_estimate for row in rows)
+
     def print_counts(self, title: str, kinds: list[str]) -> None:
         counts = {place: [line.counts[k] for k in kinds] for place, line in self._lines.items()}
         places = [place for place in counts if place and any(counts[place])]
         places.sort(key=counts.__getitem__, reverse=True)
         rows = [
-            _profiles.Row(at, (_counts(self._lines[at].counts, kinds),), self._lines[at].source)
+            _profiles.Row(at, (counts_text(self._lines[at].counts, kinds),), self._lines[at].source)
             for at in places[:_MOST_LINES]
         ]
         if rows:
@@ -132,29 +155,23 @@ class _Summary:
     def print_unplaced(self) -> None:
         line = self._lines.get(None, LineFindings())
         others = (name for name, kind in KINDS.items() if not kind.is_problem)
-        if unplaced := _counts(line.counts, others):
+        if unplaced := counts_text(line.counts, others):
             self.printer.say()
             self.printer.say(f"With no known line: {unplaced}")
             for advice in {kernel.detail for kernel in line.findings["kernel"]} - {""}:
                 self.printer.say(advice)
 
 
-def _totals(report: Report) -> str:
-    totals = _profiles.totals(report)
-    parts = []
-    if report.profile:
-        besides = " besides compiling" if report.compiles else ""
-        parts.append(f"ran for {quantity(totals[RUN_SECONDS], 'seconds')}{besides}")
-    if report.compiles:
-        compiles = counted(len(report.compiles), "compile")
-        parts.append(f"{compiles} in {totals[COMPILE_SECONDS]:.2f} s")
-    if report.findings:
-        parts.append(_counts(Counter(finding.kind for finding in report.findings), KINDS))
-    return ", ".join(parts)
-
-
-def _counts(counts: Counter[str], kinds: Iterable[str]) -> str:
-    return ", ".join(counted(counts[kind], KINDS[kind].noun) for kind in kinds if counts[kind])
+def _print_ending(printer: Printer, ending: Ending) -> None:
+    for heading, statements in ending.sections():
+        printer.heading(heading)
+        for text, frames in statements:
+            printer.say(text, indent=2, most_lines=3)
+            places = (location(each.filename, each.lineno) for each in frames)
+            places = (place if n == 0 else f"from {place}" for n, place in enumerate(places))
+            rows = [(f"  {place}", each.line) for place, each in zip(places, frames, strict=True)]
+            if rows:
+                printer.table(rows, ("cyan", "dim"))
 
 
 def _seconds(amount: float) -> str:
@@ -166,11 +183,20 @@ def _phase(line: LineCost) -> str:
 
 
 def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
-    printer, labels, found = Printer(file), labels_of(reports), differences(reports)
-    verdict = (
-        f"differ at {counted(len(found), 'line')}" if found else "agree in their guards and graphs"
-    )
-    printer.say(f"fastframes: {', '.join(labels)} {verdict}", "bold")
+    printer, ending = Printer(file), ending_of(reports)
+    printer.say(f"fastframes: {verdict_on(reports)}", "bold")
+    for gap, labels in gaps_of(reports).items():
+        printer.say(f"{labels} may lack items: {gap}", "red", most_lines=4)
+    _print_ending(printer, ending)
+    _print_differences(printer, reports)
+
+
+def _print_differences(printer: Printer, reports: list[Report]) -> None:
+    if len(reports := compared(reports)) < 2:
+        return
+    labels, found = labels_of(reports), differences(reports)
+    if found:
+        printer.heading(f"The guards or graphs of {names_of(labels)} differ")
     for frame, sides in found[:_MOST_DIFFERENCES]:
         printer.heading(_heading(frame))
         width = max(len(ranks) for ranks, _ in sides)

@@ -32,6 +32,8 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
         "lacks": list(_VERSION_1_LACKS) if is_version_1 else [],
         "more_kinds": [],
         "profile": None,
+        "watched": None,
+        "processes": [],
     }
     return {**defaults, **document, "findings": findings, "compiles": compiles}
 
@@ -81,6 +83,12 @@ def notice_about(reports: list[Report]) -> str:
         "This is a version 1 report. It has no compile times, and only its nodes belong to a "
         "graph. Run the script again to get the rest."
     )
+
+
+def has_compiled(report: Report) -> bool:
+    """Whether a compile or an export has succeeded. Version 1 shows that only by its findings."""
+    is_version_1 = _COMPILES in report.lacks
+    return is_version_1 or any(each.outcome == "compiled" for each in report.compiles)
 
 
 def has_todays_reasons(report: Report) -> bool:

@@ -1,19 +1,22 @@
 """How places, counts and reasons read in plain text."""
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._filter import UP_TO_INSTALLED
 from .._findings import Finding, Report
 from .._findings.costs import Place, place_of
+from .._findings.kinds import KINDS
 from .._findings.names import in_users_words
 from ._lines import is_in_library
 
 REASON_WIDTH = 240
 _SOURCE_WIDTH = 60
-_MAX_ITEMS = 4
+_MAX_ITEMS, _MOST_RANGES = 4, 8
 _STEPS: dict[str, list[tuple[float, str]]] = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "us")],
     "bytes": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
@@ -54,6 +57,32 @@ def headline_of(message: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def counts_text(counts: Counter[str], kinds: Iterable[str]) -> str:
+    return ", ".join(counted(counts[kind], KINDS[kind].noun) for kind in kinds if counts[kind])
+
+
+def listed(words: Sequence[str]) -> str:
+    """Joins words as in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    """Names ranks, with a range for those that follow one another: "ranks 0-5, 7"."""
+    numbers = sorted(set(ranks))
+    groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    runs = [[rank for _, rank in run] for _, run in groups]
+    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    if len(texts) > _MOST_RANGES:
+        return f"{len(numbers):,} ranks ({', '.join(texts[:_MAX_ITEMS])}, ..., {texts[-1]})"
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {', '.join(texts)}"
+
+
+def on_ranks(findings: Iterable[Finding]) -> str:
+    """Says which ranks have these findings, if they are from a report of several."""
+    ranks = [each.rank for each in findings if each.rank is not None]
+    return f" on {ranks_text(ranks)}" if ranks else ""
 
 
 def quantity(amount: float, unit: str) -> str:
@@ -133,4 +162,9 @@ def listing(findings: list[Finding], report: Report) -> Iterator[str]:
     for place, found in by_place.items():
         source = found[0].where.stack[-1].line if place else ""
         yield f"  {where(place)}  {clipped(source, REASON_WIDTH)}".rstrip()
-        yield from (f"      {reason(finding, report)}" for finding in found)
+        # Ranks that have the same share a row.
+        rows: dict[tuple[str, int | None], list[Finding]] = {}
+        for index, finding in enumerate(found):
+            key = (reason(finding, report), index if finding.rank is None else None)
+            rows.setdefault(key, []).append(finding)
+        yield from (f"      {text}{on_ranks(alike)}" for (text, _), alike in rows.items())

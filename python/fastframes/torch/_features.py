@@ -15,11 +15,20 @@ from . import (
 )
 from ._hooks import registry
 from ._hooks.registry import enabled, install, status, uninstall
-from ._nans import find_nans
+from ._nans import find_nans, find_nans_on_all_threads
 from ._profiling import profile
 from ._recorder import record
 
-__all__ = ["enabled", "find_nans", "install", "profile", "record", "status", "uninstall"]
+__all__ = [
+    "enabled",
+    "find_nans",
+    "find_nans_on_all_threads",
+    "install",
+    "profile",
+    "record",
+    "status",
+    "uninstall",
+]
 
 registry.register(
     _shapes.HOOK,

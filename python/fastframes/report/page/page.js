@@ -49,7 +49,7 @@ byId("theme").onclick = () => {
   const isDark = state.theme ? state.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   update({ theme: isDark ? "light" : "dark" });
 };
-for (const each of document.querySelectorAll("#differences .link")) {
+for (const each of document.querySelectorAll(".banner .link[data-file]")) {
   each.onclick = () => chooseLine(placeOf(each.dataset.file, each.dataset.line));
 }
 watch([], () => (byId("run").selectedIndex = Number(state.run)));

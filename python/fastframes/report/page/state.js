@@ -10,7 +10,7 @@ export const NOTHING_CHOSEN = {
   search: "",
   item: "", // What the details show: a finding's number, "compile:" and a number, "ranking" or "failure".
 };
-const DEFAULTS = { run: "0", file: "", theme: "", measure: "", alone: "", ...NOTHING_CHOSEN };
+const DEFAULTS = { run: String(data.firstReport), file: "", theme: "", measure: "", alone: "", ...NOTHING_CHOSEN };
 
 export let state = {};
 export let run;

@@ -1,6 +1,7 @@
 """Raises when a NaN escapes: into a Python number, a backward pass, a gradient or a parameter."""
 
 import contextlib
+import copy
 import itertools
 import os
 import weakref
@@ -37,6 +38,14 @@ class _OutermostBackward:
     escape: Escape | None = None  # A NaN in a `.grad` that was set to None during the pass.
 
 
+@dataclass
+class Counts:
+    """What a finder has seen, with those that it shares its labels with."""
+
+    operations: int = 0
+    escapes: int = 0
+
+
 class Finder(Tracker):
     """The tracker of a `find_nans` block, which also raises when a NaN escapes."""
 
@@ -45,6 +54,17 @@ class Finder(Tracker):
         # By storage, since some optimizers write through `.data`.
         self._is_parameters: SideTable[bool] = SideTable()
         self._process = os.getpid()
+        self.counts = Counts()
+
+    def for_another_thread(self) -> "Finder":
+        """Returns a finder with the same labels, since tensors pass from thread to thread."""
+        other = copy.copy(self)
+        other.running_pass = lambda: None
+        return other
+
+    def error_for(self, escape: Escape) -> FloatingPointError:
+        self.counts.escapes += 1
+        return super().error_for(escape)
 
     def is_in_forked_child(self) -> bool:
         """Whether this is a forked child, such as a loader's worker, which must not be watched."""
@@ -53,6 +73,7 @@ class Finder(Tracker):
     def run_operator(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if safely(self.is_in_forked_child):
             return function(*args, **kwargs)
+        self.counts.operations += 1
         if function is _MULTIPLY and not self.scales_loss:
             self.scales_loss = bool(safely(_is_inside_a_scaler))
         return super().run_operator(function, args, kwargs)
@@ -125,15 +146,15 @@ def watching_finder() -> Finder | None:
 
 
 @contextlib.contextmanager
-def finding() -> Iterator[None]:
-    if watching_finder():
-        yield
+def finding() -> Iterator[Finder]:
+    if finder := watching_finder():
+        yield finder
         return
     finder = Finder()
     try:
         with anomaly_mode.kept_on(), undone_by(dispatch.restorer()):
             dispatch.start_watching(finder, by_key=True)
-            yield
+            yield finder
     except RuntimeError as error:
         safely(finder.note_failed_test, error)
         raise

@@ -23,8 +23,8 @@ HOOK = Hook(
 def profile(*, frame_filter: FrameFilter | None = None) -> Iterator[Recording]:
     """Like `record`, and also measure what each line costs to run: see `Recording.by_line`.
 
-    It times its own thread, and the backward passes that this starts. It raises a RuntimeError if
-    another profiler is in the way.
+    It times the lines of every thread. All else is measured for its own thread, and the backward
+    passes that this starts. It raises a RuntimeError if another profiler is in the way.
     """
     with record(frame_filter=frame_filter) as recording, registry.holding(registry.claim_for(HOOK)):
         loaded = registry.loaded_hook(HOOK.name)

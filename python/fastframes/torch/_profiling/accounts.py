@@ -35,11 +35,18 @@ class Account:
 
     phase: str
     stacks: Stacks
+    thread: str = ""
     nanoseconds: float = 0
     device_nanoseconds: int = 0
     # By name. The timeline counts each generated kernel, and Kineto a sample of the operators.
     kernels: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     operators: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+
+    def charge(self, kernel: str, nanoseconds: float, calls: int) -> None:
+        self.nanoseconds += nanoseconds
+        if kernel:
+            self.kernels[kernel].calls += calls
+            self.kernels[kernel].nanoseconds += nanoseconds
 
 
 class Memory:
@@ -85,14 +92,14 @@ class Ledger:
     """All the accounts of one profile, and the memory that they hold."""
 
     def __init__(self) -> None:
-        self._accounts: dict[tuple[str, Stacks], Account] = {}
+        self._accounts: dict[tuple[str, Stacks, str], Account] = {}
         self.host, self.device = Memory(), Memory()
         self.runs_backward_nodes = False  # Whether a node that a backward pass made has run.
 
-    def account(self, phase: str, stacks: Stacks) -> Account:
-        if (phase, stacks) not in self._accounts:
-            self._accounts[phase, stacks] = Account(phase, stacks)
-        return self._accounts[phase, stacks]
+    def account(self, phase: str, stacks: Stacks, thread: str = "") -> Account:
+        if (key := (phase, stacks, thread)) not in self._accounts:
+            self._accounts[key] = Account(*key)
+        return self._accounts[key]
 
     def costs(self) -> Iterator[Cost]:
         for account in list(self._accounts.values()):
@@ -101,7 +108,9 @@ class Ledger:
                 shares = shared_among(parts, amount) if amount > 0 else {}
                 is_shared = len(set(map(place_of, shares))) > 1
                 for where, share in shares.items():
-                    yield Cost(measure, phase, where, share, is_shared=is_shared)
+                    yield Cost(
+                        measure, phase, where, share, is_shared=is_shared, thread=account.thread
+                    )
 
     def _amounts_of(self, account: Account) -> Iterator[tuple[str, str, float]]:
         phase = account.phase

@@ -21,6 +21,7 @@ class ThreadContext(NamedTuple):
 
     backward_call: Stack | None = None  # The raw stack that started the backward pass.
     wrapper: WrapperCode | None = None
+    thread: str = ""  # The name of its group, unless it is the owner or a guest.
 
 
 class Accounts(NamedTuple):
@@ -78,7 +79,7 @@ class CallPath:
     def __init__(
         self, raw: Stack, context: ThreadContext, ledger: Ledger, reader: StackReader
     ) -> None:
-        self._ledger = ledger
+        self._account = functools.partial(ledger.account, thread=context.thread)
         self.is_backward = context.backward_call is not None
         self.is_idle = self.is_backward and not raw  # The pass runs none of the user's code.
         self._callers: Stacks = ()
@@ -100,9 +101,9 @@ class CallPath:
             is_own = has_lines if self.is_backward else not made_by
             own = self._lines if is_own else UserLines()
             callers = made_by or self._callers
-            payer = holder = self._ledger.account(phase, _under_forward_call(callers, own.stacks))
+            payer = holder = self._account(phase, _under_forward_call(callers, own.stacks))
             if own.holders:
-                holder = self._ledger.account(phase, _under_forward_call(callers, own.holders))
+                holder = self._account(phase, _under_forward_call(callers, own.holders))
             self._accounts[forward, has_lines] = Accounts(payer, holder)
         return self._accounts[forward, has_lines]
 

@@ -42,14 +42,21 @@ def after_recompiling(_: object, module: Any) -> None:
 
 
 def before_compiling(*args: object, **kwargs: object) -> tuple[Profiler, Interval] | None:
-    """Charges no line during a compile. On a thread that is not profiled, it notes the start."""
+    """Charges no line of this thread's during a compile."""
     for profiler in running:
-        if profiler.timeline.position():
-            profiler.enter(None)
-        else:
-            profiler.compiles_elsewhere.append(interval := Interval(profiler.timeline.now()))
-            return profiler, interval
+        elsewhere = _note_compile_elsewhere(profiler)
+        profiler.enter(None)
+        return elsewhere
     return None
+
+
+def _note_compile_elsewhere(profiler: Profiler) -> tuple[Profiler, Interval] | None:
+    """Notes the start of a compile on a thread that the owner may be waiting for."""
+    position = profiler.timeline.position()
+    if position and (position[1] is None or not position[1].thread):
+        return None
+    profiler.compiles_elsewhere.append(interval := Interval(profiler.timeline.now()))
+    return profiler, interval
 
 
 def after_compiling(_: object, elsewhere: tuple[Profiler, Interval]) -> None:
@@ -60,12 +67,16 @@ def after_compiling(_: object, elsewhere: tuple[Profiler, Interval]) -> None:
 def start_compile_event(metadata: object) -> End | None:
     """Does what `before_compiling` does, for as long as one of torch's compile events lasts."""
     for profiler in running:
-        if profiler.timeline.position():
-            resume = profiler.timeline.leaver()
-            profiler.timeline.enter(None)
-            return resume
-    elsewhere = before_compiling()
-    return functools.partial(after_compiling, None, elsewhere) if elsewhere else None
+        elsewhere, resume = _note_compile_elsewhere(profiler), profiler.timeline.leaver()
+        profiler.timeline.enter(None)
+        return functools.partial(_end_compile_event, resume, elsewhere)
+    return None
+
+
+def _end_compile_event(resume: End, elsewhere: tuple[Profiler, Interval] | None) -> None:
+    resume()
+    if elsewhere:
+        after_compiling(None, elsewhere)
 
 
 def before_pass(t_outputs: object, *args: object, **kwargs: object) -> None:

@@ -173,7 +173,7 @@ class Flush:
         for key, each in sums:
             if path := self._owner.spans.paths[key]:
                 time = self._overhead.taken_from(each)
-                _charge(path.accounts().payer, path.kernel, time, each.visits)
+                path.accounts().payer.charge(path.kernel, time, each.visits)
 
     def _work_by_span(self) -> dict[int, list[BackwardWork]]:
         by_span: dict[int, list[BackwardWork]] = defaultdict(list)
@@ -194,10 +194,10 @@ class Flush:
             if (path := spans.paths[key]) is None:
                 continue
             moved = min(length, claimed)
-            _charge(path.accounts().payer, path.kernel, -moved * spans.shares[key], -1)
+            path.accounts().payer.charge(path.kernel, -moved * spans.shares[key], -1)
             for _, account, nanoseconds, share, kernel, calls in all_work:
                 if account:
-                    _charge(account, kernel, nanoseconds * share * moved / claimed, calls)
+                    account.charge(kernel, nanoseconds * share * moved / claimed, calls)
 
     def _charge_operators(self, operators: dict[int, Iterator[HostEvent]]) -> None:
         """Tallies the outermost operators, except those inside which the user's lines run."""
@@ -258,10 +258,3 @@ class Flush:
     def _start_backward(self) -> None:
         self._ledger.host.start_backward()
         self._ledger.device.start_backward()
-
-
-def _charge(account: Account, kernel: str, nanoseconds: float, calls: int) -> None:
-    account.nanoseconds += nanoseconds
-    if kernel:
-        account.kernels[kernel].calls += calls
-        account.kernels[kernel].nanoseconds += nanoseconds

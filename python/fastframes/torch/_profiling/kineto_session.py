@@ -172,6 +172,8 @@ class KinetoSession:
     def _can_start(self, may_start_driver: bool) -> bool:
         if self._is_stopped_for_good or self._unread or kineto.is_in_backward():
             return False
+        if accelerators.is_parents():
+            return False
         if self._waits_for_native_range:
             return not kineto.is_called_from_torch()
         return self._has_started or may_start_driver or not accelerators.has_driver_to_start()

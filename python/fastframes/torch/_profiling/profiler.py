@@ -1,12 +1,12 @@
 """Runs one `profile` block: its timeline, its Kineto session, and the flushes that empty both."""
 
-import _thread
 import contextlib
 import functools
 import gc
 import os
 import struct
 import sys
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -25,6 +25,7 @@ from .data_waits import DataWaits
 from .flush import Flush, Interval
 from .forwards import ForwardAccounts
 from .kineto_session import MOST_RECORDS, KinetoSession
+from .other_threads import OtherThreads, remarks_on
 from .torch_api import accelerators, allocators, kineto
 from .torch_api.kineto import KinetoEvents
 from .wrappers import WrapperCode
@@ -38,9 +39,7 @@ _NO_LINES = (
     f"run once with {inductor.WITHOUT_CACHE}."
 )
 _DISPLACED = "A debugger or coverage took over the trace function, so the profile ends there."
-_OTHER_THREAD = (
-    "The profile began on another thread than it ended on, and has only that one's lines."
-)
+_OTHER_THREAD = "The profile began on another thread than it ended on, which alone has its memory."
 _BOUNDS = (
     "With this build of torch, a tensor that another thread frees counts as alive, so saved and "
     "peak memory are upper bounds. Memory from NumPy is not counted."
@@ -65,12 +64,13 @@ class Profiler:
         self._forwards: dict[int, ForwardAccounts] = defaultdict(ForwardAccounts)  # By thread.
         # By the ids of a stack and a context. Each entry keeps both alive, so no id is reused.
         self._paths: dict[tuple[int, int], tuple[CallPath, Stack, ThreadContext]] = {}
-        self._contexts: dict[tuple[int, int], ThreadContext] = {}
+        self._contexts: dict[tuple[int, int, str], ThreadContext] = {}
+        self._others = OtherThreads(self.timeline, self._path_of)
         self._wrappers: SideTable[WrapperCode] = SideTable()
         self._backward_starts: list[int] = []
         self._has_run_backward = self._is_flushing = False
         self._has_ended = self._stops_after_pass = False
-        self.compiles_elsewhere: list[Interval] = []  # On threads that are not profiled.
+        self.compiles_elsewhere: list[Interval] = []  # On other threads than the owner.
         self._remarks: dict[str, None] = {}
         self._own_seconds, self._resumed_at = 0.0, 0
         self._graphs_created = 0  # By backward passes with `create_graph`.
@@ -78,9 +78,11 @@ class Profiler:
 
     def result(self) -> Profile:
         self.flush_if_safe()
+        self._others.flush(self._overhead)
         operations = tuple(self._ledger.operations(self.session.has_all_operators))
-        remarks = (*self._remarks, *self.session.remarks())
-        return Profile(tuple(self._ledger.costs()), operations, self._own_seconds, remarks)
+        costs, threads = self._others.sort_out(self._ledger.costs())
+        remarks = (*self._remarks, *self.session.remarks(), *remarks_on(threads))
+        return Profile(costs, operations, self._own_seconds, remarks, threads)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -110,7 +112,10 @@ class Profiler:
         if accelerators.has_driver_to_start():
             _start_with_the_device()
         on_due = _faults.shielded(lambda: None, ("profiler",), "a flush", before=self.flush_if_safe)
-        self.timeline.start(ThreadContext(), on_due)
+        on_thread = _faults.shielded(
+            lambda: None, ("profiler",), "a thread's start", instead=self._others.context_here
+        )
+        self.timeline.start(ThreadContext(), on_due, on_thread)
         self._resume()
 
     def end(self, why: str = "") -> None:
@@ -150,7 +155,8 @@ class Profiler:
 
     def stops_in_child(self) -> bool:
         """Whether this is a forked child, such as a loader's worker. If so, it stops profiling."""
-        if is_child := self._process != os.getpid():
+        is_child = self._process != os.getpid()
+        if is_child and self in running:
             self._release()
             if kineto.is_on_for_this_thread():
                 kineto.ignore_operators()
@@ -176,7 +182,7 @@ class Profiler:
         try:
             self._is_flushing = True
             # A garbage collection here would be slow. It stays on if another thread could notice.
-            collects = collects and _thread._count() == 0
+            collects = collects and threading.active_count() == 1
             if collects:
                 gc.disable()
             self._plan_flush(steps, stops_session, restarts, is_whole)
@@ -232,7 +238,7 @@ class Profiler:
                     self.compiles_elsewhere.remove(each)
             flush.take_out_waits(compiles, max(0, idle_nanoseconds))
 
-        steps.append(read_events)
+        steps += read_events, functools.partial(self._others.flush, self._overhead)
 
     def _path_of(self, stack: Stack, context: ThreadContext | None) -> CallPath | None:
         if context is None:
@@ -251,7 +257,9 @@ class Profiler:
 
     def enter_pass(self, stack: Stack, context: ThreadContext, creates_graph: bool) -> None:
         """Follows a backward pass until the patched call ends."""
-        if context.backward_call is None:
+        if context.backward_call is None and context.thread:
+            context = context._replace(backward_call=stack)
+        elif context.backward_call is None:
             self.timeline.check_if_due()
             if creates_graph:
                 self._prepare_for_second_derivatives()
@@ -279,7 +287,7 @@ class Profiler:
         if context is not None:
             if len(self._contexts) >= _MOST_PATHS:
                 self._contexts.clear()
-            key = (id(context.backward_call), id(context.wrapper))
+            key = (id(context.backward_call), id(context.wrapper), context.thread)
             context = self._contexts.setdefault(key, context)
         enter_scope(self, self.timeline.leaver())
         self.timeline.enter(context, is_pass)

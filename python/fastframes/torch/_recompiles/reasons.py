@@ -76,8 +76,7 @@ def messages() -> list[str]:
 
 def as_torch_gives(message: str, call: Stack) -> Finding:
     """A recompile with only torch's reason, placed at the call of the compiled function."""
-    name = torch_api.condition_in(message) or "torch gives no reason"
-    return Finding("recompile", name, made_at(call), message)
+    return Finding("recompile", torch_api.condition_in(message), made_at(call), message)
 
 
 def closest_first() -> list[Finding]:

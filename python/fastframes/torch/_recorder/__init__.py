@@ -9,7 +9,19 @@ from .. import _faults, _settings
 from .._errors import compiling
 from .._hooks import Hook, Part, registry
 from .._recompiles import reasons
-from . import clock, compiles, imports, kernel_times, kernels, shape_guards, skips, timing, tracing
+from . import (
+    clock,
+    collectives,
+    compiles,
+    imports,
+    kernel_times,
+    kernels,
+    shape_guards,
+    skips,
+    timing,
+    tracing,
+    uncompiled,
+)
 from .journal import Log, journal
 from .recording import Recording
 
@@ -18,6 +30,7 @@ _NEEDED_BY_THE_GATE = ("shapes", "fx", "dynamo", "recorder")
 
 def _follow_claims() -> None:
     """Points the journal at the open recordings, and notes in them what this torch cannot show."""
+    uncompiled.settle()
     states = (claim.state for claim in registry.open_claims())
     journal.write_to([state for state in states if isinstance(state, Log)])
     for name in (*HOOK.needs, HOOK.name):
@@ -31,14 +44,17 @@ def _follow_claims() -> None:
             journal.note_missing(parts, loaded.unseen_kinds)
     is_on = HOOK.name in _settings.active_hooks
     clock.time_collections(is_on)
+    if not is_on:
+        uncompiled.stop_listening()
     keep_on_meta_path(imports.observer, is_on)
 
 
 HOOK: Hook = Hook(
     "recorder",
+    # What `check` counts.
     Part(
-        compiles.PATCHES, shape_guards.PATCHES, tracing.GRAPHS, imports.PATCHES
-    ),  # What `check` counts.
+        compiles.PATCHES, uncompiled.PATCHES, shape_guards.PATCHES, tracing.GRAPHS, imports.PATCHES
+    ),
     extras=(
         reasons.PATCHES,
         compiling.PATCHES,
@@ -47,6 +63,7 @@ HOOK: Hook = Hook(
         kernels.PATCHES,
         kernels.CHOICES,
         skips.PATCHES,
+        collectives.PATCHES,
         compiles.CLOCK,
         compiles.BACKWARD_CLOCK,
         *timing.PARTS,

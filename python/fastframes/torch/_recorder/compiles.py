@@ -1,5 +1,6 @@
 """Follows each compile and export from its start to its outcome."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -23,7 +24,7 @@ from .sampler import Sampler
 
 @dataclass
 class _Conversion:
-    """A call of Dynamo's `ConvertFrame`, which may run the frame eagerly if compiling raises."""
+    """A call of Dynamo's for one frame, which may run the frame eagerly if compiling raises."""
 
     # The job that has raised, what to record if the error gets out, and what if it does not.
     raised: tuple[Job, Finding, Finding] | None = None
@@ -46,6 +47,7 @@ def before_compile(
         journal.add_compile(job)
         job.stack = current.callers_of(start)
         job.call_number = torch_api.number_of_outermost_call(running_frames())
+        scope.recompile = torch_api.reason_to_recompile([*args, *kwargs.values()])
     return scope
 
 
@@ -53,6 +55,7 @@ def after_compile(result: Any, scope: JobScope) -> None:
     job = scope.job
     if scope.depth > 1:
         return
+    _note_recompile(scope)
     if result.guarded_code is not None:
         job.outcome, job.why = "compiled", ""
     elif job.outcome != "eager":
@@ -60,7 +63,11 @@ def after_compile(result: Any, scope: JobScope) -> None:
 
 
 def before_translating(translator: Any) -> tuple[Any, int] | None:
-    return (translator, journal.mark()) if dynamo.caller_of(translator) is None else None
+    if dynamo.caller_of(translator) is not None:
+        return None
+    if scope := jobs.own_compile():
+        _note_recompile(scope)
+    return translator, journal.mark()
 
 
 def after_failed_translation(error: BaseException, state: tuple[Any, int]) -> None:
@@ -83,6 +90,7 @@ def _fall_back(job: Job, fallback: Finding) -> None:
 
 
 def after_failed_compile(error: BaseException, scope: JobScope) -> None:
+    _note_recompile(scope)
     if torch_api.is_graph_break(error):
         _add_break(torch_api.own_words_of(error), torch_api.traced_frames(error))
     if scope.depth > 1:
@@ -144,13 +152,13 @@ def start_clock(metadata: object) -> End | None:
     return job.clock.stop
 
 
-def note_recompile(*args: object, **kwargs: object) -> None:
-    """Records a recompile, also if torch raises at this point, under `error_on_recompile`."""
-    if (scope := jobs.own_compile()) is None:
+def _note_recompile(scope: JobScope) -> None:
+    """Records that a compile is a recompile, once torch has found out why its versions missed."""
+    if not (reason := scope.recompile):
         return
-    messages = reasons.messages()
+    scope.recompile, messages = "", reasons.messages()
     # If finding the lines fails, the recompile is still recorded: in torch's words, at the call.
-    found = [reasons.as_torch_gives(messages[0] if messages else "", scope.job.stack)]
+    found = [reasons.as_torch_gives(messages[0] if messages else reason, scope.job.stack)]
     try:
         found = reasons.closest_first() or found
     finally:
@@ -159,6 +167,17 @@ def note_recompile(*args: object, **kwargs: object) -> None:
         if (others := len(messages) - len(found)) > 0:
             details.append(f"Further versions that missed: {others:,}")
         journal.add(found[0]._replace(detail="\n".join(details)))
+
+
+def start_capture(metadata: Mapping[str, Any]) -> None:
+    """Records each capture of compiled autograd after its first as a recompile.
+
+    Dynamo takes each for a function of its own, and so for a first compile.
+    """
+    if number := metadata["graph_id"]:
+        name = f"!{number}: compiled autograd met a backward pass unlike those that it has captured"
+        detail = "TORCH_LOGS=compiled_autograd_verbose shows the node or the size that differs."
+        journal.add(Finding("recompile", name, current.call_site().where, detail))
 
 
 def note_break(*args: object, **kwargs: object) -> None:
@@ -207,21 +226,17 @@ PATCHES = Part(
     ),
     Patch(dynamo.EXPORT, before=before_export, after=after_export, failed=after_export),
     Patch(
-        Target("torch._dynamo.convert_frame:ConvertFrame.__call__", "config.suppress_errors"),
+        torch_api.CONVERT_FRAME,
         before=before_converting_frame,
         after=after_converting_frame,
         failed=after_converting_frame,
-    ),
-    Patch(
-        Target("torch._dynamo.guards:get_and_maybe_log_recompilation_reasons"),
-        after=note_recompile,
-        failed=note_recompile,
     ),
     Patch(dynamo.TRANSLATE, before=before_translating, failed=after_failed_translation),
     Patch(
         Target(f"{dynamo.TRANSLATOR}.log_graph_break", also_called=("log_graph_break",)),
         before=note_break,
     ),
+    around_event("compiled_autograd", torch_api.CAPTURE_BACKWARD, start_capture),
     assumes=(*current.ASSUMES, *torch_api.OUTCOMES),
 )
 CLOCK = Part(around_event("dynamo", dynamo.COMPILE, start_clock), gives="the time of compiles")

@@ -27,7 +27,7 @@ from .._stacks import current, dynamo_frames
 from .._stacks.callers import called_from
 from .._stacks.indirect import simulated_stack
 from .._stacks.node_text import provenance_of
-from . import jobs, torch_api
+from . import collectives, jobs, torch_api
 from .journal import WayToBreak
 
 _input_names_by_env: SideTable[tuple[int, dict[Any, str]]] = SideTable()
@@ -178,7 +178,8 @@ def failure(error: BaseException) -> Failure:
         frames += noted
     notes = [note for note in vars(error).get("__notes__", ()) if type(note) is str]
     message = "\n".join([message_of(error), *notes]).strip()
-    return Failure(type(error).__name__, message, Stack(frames), tuple(places_in(error)))
+    places, is_from_collective = tuple(places_in(error)), collectives.has_raised(error)
+    return Failure(type(error).__name__, message, Stack(frames), places, is_from_collective)
 
 
 def _ends_in_generated_code(error: BaseException) -> bool:

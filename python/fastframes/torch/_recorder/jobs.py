@@ -41,6 +41,7 @@ class JobScope:
     job: Job  # Nested scopes all have the outermost one's job.
     depth: int = 1  # How many compiles, exports and traces are inside one another here.
     in_backend: bool = False
+    recompile: str = ""  # For a recompile that has yet to be recorded: a reason, if torch has none.
     # In the outermost scope: the nodes that were traced last, in case the job fails.
     unfinished: Iterable[Finding] = ()
 

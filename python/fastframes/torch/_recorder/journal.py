@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,6 +46,18 @@ class Log:
     missing: dict[str, None] = field(default_factory=dict)  # What this torch cannot tell, and why.
     lacks: set[str] = field(default_factory=set)  # The kinds of finding that it cannot tell.
     choices: set[tuple[str, str]] = field(default_factory=set)  # Each multi-kernel and its pick.
+    # Called once, as soon as there is a compile, a finding or a gap that a gate would need.
+    on_first_entry: Callable[[], None] | None = None
+    on_rank: Callable[[int, int], None] | None = None  # Called with the rank and the world size.
+
+    def announce(self) -> None:
+        if callback := self.on_first_entry:
+            self.on_first_entry = None
+            callback()
+
+    def forget(self) -> None:
+        """Drops all that has been recorded, as a forked child must with its parent's."""
+        self.entries, self.compiles, self.ways_by_lines, self.choices = [], [], {}, set()
 
 
 class Journal:
@@ -65,6 +77,13 @@ class Journal:
         with self._lock:
             for log in self._open:
                 log.gap = log.gap or why
+                log.announce()
+
+    def note_rank(self, rank: int, world_size: int) -> None:
+        with self._lock:
+            for log in self._open:
+                if log.on_rank:
+                    log.on_rank(rank, world_size)
 
     def note_missing(self, parts: list[str], kinds: set[str]) -> None:
         with self._lock:
@@ -84,6 +103,7 @@ class Journal:
             new = [LoggedFinding(self.mark(), job, finding) for finding in findings]
             for log in self._open:
                 log.entries += new
+                log.announce()
 
     def add_once(self, way: WayToBreak, finding: Finding) -> None:
         with self._lock:
@@ -91,12 +111,14 @@ class Journal:
                 if not way.is_among(seen := log.ways_by_lines.setdefault(way.lines, [])):
                     seen.append(way)
                     log.entries.append(LoggedFinding(self.mark(), running_job(), finding))
+                    log.announce()
 
     def add_compile(self, job: Job) -> None:
         with self._lock:
             for log in self._open:
                 if job not in log.compiles:
                     log.compiles.append(job)
+                    log.announce()
 
     def count(self, name: str) -> int:
         """Returns 0 the first time that it is given a name, then 1, and so on."""

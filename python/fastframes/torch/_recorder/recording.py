@@ -5,12 +5,22 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from ..._findings import Compile, CompileRecord, Failure, Finding, Kernel, Origin, Profile, Report
+from ..._findings import (
+    Compile,
+    CompileRecord,
+    Failure,
+    Finding,
+    Kernel,
+    Origin,
+    Profile,
+    Report,
+    Watched,
+)
 from ..._findings.costs import COMPILE_SECONDS, by_line, by_phase
 from ..._findings.kinds import KINDS
 from .. import _faults
 from .._origins import as_origins
-from . import describe
+from . import describe, uncompiled
 from .journal import Log
 
 _ALSO_AT_LINES = ("graph_break", "recompile", "cudagraph_skip")
@@ -103,13 +113,14 @@ class Recording:
 
         The limits are `graph_breaks`, `recompiles`, `specializations`, `cudagraph_skips` and
         `eager`, which counts the functions that Dynamo gave up on. `min_compiles` is the fewest
-        compiles and exports that must have succeeded. None sets no limit. If the recording may
-        have missed something, this raises a RuntimeError rather than pass.
+        compiles and exports that must have succeeded: by default 1, unless only recompiles are
+        limited. For the others, None sets no limit. If the recording may have missed something,
+        this raises a RuntimeError rather than pass.
         """
-        from ...report import _gate
+        from ...report import _gate, _notebooks
 
         limits = _gate.checked_limits({**most, "min_compiles": min_compiles})
-        report = self._bare_report()
+        report = _notebooks.with_cell_names(self._bare_report())
         if breaches := _gate.breaches(report, limits):
             raise AssertionError(breaches)
         if doubt := _gate.doubt(report, limits):
@@ -151,6 +162,7 @@ class Recording:
         return f"<Recording of {len(self.origins)} origins>"
 
     def _findings(self) -> list[Finding]:
+        uncompiled.settle()
         indexes = {job: index for index, job in enumerate(self._log.compiles)}
         findings = [
             finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
@@ -176,6 +188,7 @@ class Recording:
         return [job.record() for job in self._log.compiles]
 
     def _bare_report(self, title: str = "recording") -> Report:
+        profile = self._profile()
         return Report(
             title,
             self._findings(),
@@ -184,13 +197,16 @@ class Recording:
             gap=self._log.gap,
             missing=list(self._log.missing),
             lacks=frozenset(self._log.lacks),
-            profile=self._profile(),
+            profile=profile,
+            watched=Watched(("compiles", "time and memory") if profile else ("compiles",)),
         )
 
     def _report(self, redact: bool) -> Report:
         from ...report import _build
 
-        return _build.completed(self._bare_report(), redact=redact)
+        report = self._bare_report()
+        report.rank = _build.torchrun_rank()
+        return _build.completed(report, redact=redact)
 
     def _fail_with(self, error: BaseException) -> None:
         """Notes the error that ends the block. A fault of ours must not take its place."""

@@ -14,7 +14,15 @@ from .._internals import dynamo, files
 from .._internals.target import Target
 from .._reading import message_of, name_of_type, stored_attribute
 
+_UNDER_A_MODE = "torch dispatch mode present"
+CONVERT_FRAME = Target("torch._dynamo.convert_frame:CatchErrorsWrapper.__call__", _UNDER_A_MODE)
+CAPTURE_BACKWARD = Target(
+    "torch._dynamo.compiled_autograd:AutogradCompilerInstance.begin_capture", '"graph_id": self.id'
+)
 OUTCOMES = (
+    Target("torch._dynamo.convert_frame:ConvertFrame.__call__", "config.suppress_errors"),
+    dynamo.COMPILE.containing("is_recompilation(cache_size)"),
+    Target("torch._dynamo.cache_size:CacheSizeRelevantForFrame", "num_cache_entries"),
     *dynamo.RECOMPILE_ERRORS,
     Target("torch._dynamo.exc:Unsupported", "real_stack"),
     Target("torch._dynamo.exc:UserError"),
@@ -31,6 +39,31 @@ GUARDS = (
 )
 
 _call_numbers = count()
+
+
+def reason_to_recompile(compile_arguments: list[Any]) -> str:
+    """Says why a compile is a recompile, as far as the cache's size tells. Empty if it is none."""
+    module = sys.modules["torch._dynamo.cache_size"]
+    (size,) = (each for each in compile_arguments if type(each) is module.CacheSizeRelevantForFrame)
+    if module.is_recompilation(size):
+        return "torch gives no reason"
+    # Torch counts only the versions of this `torch.compile` call if it has a cache of its own.
+    if getattr(size, "total_cache_entries_all_regions", 0) > size.num_cache_entries:
+        return "another `torch.compile` has compiled it, and `isolate_recompiles` keeps them apart"
+    return ""
+
+
+def mode_behind_skip(converted: Any) -> str:
+    """The name of the dispatch mode for which Dynamo has just skipped a frame, if that is why."""
+    dispatch: Any = torch.utils._python_dispatch
+    if hasattr(converted, "skip_reason"):
+        is_for_a_mode = _UNDER_A_MODE in (converted.skip_reason or "")
+    else:  # Older releases give no reason, and go by this flag.
+        is_skipped = converted.guarded_code is None
+        is_for_a_mode = is_skipped and dispatch.is_in_any_mode_without_ignore_compile_internals()
+    modes = dispatch._get_current_dispatch_mode_stack() if is_for_a_mode else ()
+    users = [mode for mode in modes if stored_attribute(mode, "_mode_key") is None]
+    return name_of_type(type(users[-1])) if users else ""
 
 
 def is_graph_break(error: BaseException) -> bool:

@@ -104,7 +104,10 @@ def _as_set(is_claimed: bool) -> Any:
 
 
 def stash(value: object) -> None:
-    if _libraries:
+    """Puts a value beside the key. None removes it: torch would drop it after a thread's end."""
+    if _libraries and value is None:
+        _native._remove_obj_from_tls(_STASH)
+    elif _libraries:
         _native._stash_obj_in_tls(_STASH, value)
 
 

@@ -23,6 +23,11 @@ def is_initialized() -> bool:
     return any(module.is_initialized() for module in _modules())
 
 
+def is_parents() -> bool:
+    """Whether this is a forked child of a process that had started a driver, which it can't use."""
+    return any(module._is_in_bad_fork() for module in _modules())
+
+
 def has_driver_to_start() -> bool:
     """Whether starting Kineto now would start a driver, which reads CUDA_VISIBLE_DEVICES once."""
     if not _modules() or is_initialized():

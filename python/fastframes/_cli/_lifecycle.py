@@ -1,0 +1,132 @@
+"""Follows a process through a fork, `os._exit`, `execv`, `sys.exit` and `multiprocessing`."""
+
+import dis
+import os
+import sys
+from types import FrameType
+from typing import Any, Protocol
+
+from .._core import Stack, extract
+from ._job import VARIABLE
+from ._workers import is_loaders_worker
+from ._wrapping import wrap
+
+# For a program that is not Python. A gate must decide the exit status, so it stays around that.
+_WAITS_FOR_PROGRAM = """
+import signal, subprocess, sys
+child = subprocess.Popen(sys.argv[2:], executable=sys.argv[1], close_fds=False)
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number))
+status = child.wait()
+sys.exit(status if status >= 0 else 128 - status)
+"""
+
+
+class Life(Protocol):
+    """What a process does at each turn. `Session` has the details."""
+
+    @property
+    def is_gate(self) -> bool: ...
+    def begin(self, is_loaders_worker: bool = False) -> None: ...
+    def before_fork(self) -> bool: ...
+    def after_fork(self, goes_on_watching: bool) -> None: ...
+    def become_child(self) -> None: ...
+    def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None: ...
+    def exit_status(self, status: int) -> int: ...
+    def hand_over(self, is_sure_to_go_on: bool) -> str | None: ...
+    def take_back(self) -> None: ...
+
+
+class Lifecycle:
+    def __init__(self, life: Life) -> None:
+        self._life = life
+        self._exit, self._execve = os._exit, os.execve
+        self._waits_for_target = False
+        # The last call of `sys.exit`, with the outermost frame at that time.
+        self._exit_call: tuple[SystemExit, Stack, FrameType] | None = None
+        for name in ("fork", "forkpty"):
+            wrap(
+                os, name, before=self._before_fork, after=self._after_fork, failed=self._after_fork
+            )
+        wrap(os, "_exit", instead=self._exit_at_once)
+        for name in ("execv", "execve"):  # The other forms call these two.
+            wrap(os, name, instead=self._replace_program)
+
+    def begin_with_target(self) -> None:
+        """For a child of `multiprocessing`, where only the target shows what the process is for."""
+        if not self._waits_for_target:
+            self._waits_for_target = True
+            process = sys.modules["multiprocessing.process"].BaseProcess
+            wrap(process, "_bootstrap", before=self._before_target)
+
+    def _before_target(self, process: object, *args: object, **kwargs: object) -> None:
+        is_worker = is_loaders_worker(process)
+        if not is_worker:
+            wrap(type(process), "run", failed=lambda error, *_: self._life.fail_with(error))
+        self._life.begin(is_worker)
+
+    def _before_fork(self) -> tuple[bool]:
+        return (self._life.before_fork(),)
+
+    def _after_fork(self, result: object, state: tuple[bool]) -> None:
+        if (result[0] if type(result) is tuple else result) != 0:
+            self._life.after_fork(*state)
+            return
+        self._exit_call = None
+        self._life.become_child()
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("multiprocessing."):
+            self.begin_with_target()
+        else:
+            self._life.begin()
+
+    def _exit_at_once(self, status: int) -> object:
+        if isinstance(status, int):
+            self._exit(self._life.exit_status(status))
+        return NotImplemented
+
+    def _replace_program(self, path: Any, argv: Any, env: Any = None) -> object:
+        is_named = not isinstance(path, int)
+        if is_named and not (os.path.isfile(path) and os.access(path, os.X_OK)):
+            return NotImplemented  # It will fail, as it does for each wrong folder of the PATH.
+        is_python = is_named and _is_this_python(path) and "-S" not in argv
+        if (job := self._life.hand_over(is_python or self._life.is_gate)) is None:
+            return NotImplemented
+        env = {**(os.environ if env is None else env), VARIABLE: job}
+        if self._life.is_gate and is_named and not is_python:
+            waiting = [sys.executable, "-c", _WAITS_FOR_PROGRAM, os.path.abspath(path)]
+            path, argv = sys.executable, [*waiting, *argv]
+        try:
+            self._execve(path, argv, env)
+        except (OSError, TypeError, ValueError):  # The program's own call will raise it again.
+            self._life.take_back()
+        return NotImplemented
+
+    def follow_exit_calls(self) -> None:
+        """For a process whose script we do not run ourselves, where no `except` sees its end."""
+        wrap(sys, "exit", failed=self._after_exit_call)
+
+    def _after_exit_call(self, error: BaseException, *args: object) -> None:
+        outermost = sys._getframe(1)
+        while outermost.f_back is not None:
+            outermost = outermost.f_back
+        if isinstance(error, SystemExit) and outermost.f_code.co_name != "_bootstrap":
+            stop = SystemExit(error.code)  # The real one would keep the program's frames alive.
+            self._exit_call = stop, extract(1), outermost
+
+    def note_uncaught(self) -> None:
+        """Finds the exception that has ended the script, if one has."""
+        error, last = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+        if error is not None and last is not None and last.tb_frame.f_back is None:
+            self._life.fail_with(error)
+        elif self._exit_call is not None and not _has_returned(self._exit_call[2]):
+            self._life.fail_with(*self._exit_call[:2])
+
+
+def _has_returned(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
+def _is_this_python(path: Any) -> bool:
+    """A link to the same file will not do, since it may belong to another environment."""
+    folder = os.path.dirname(os.path.abspath(os.fsdecode(path)))
+    return folder == os.path.dirname(sys.executable) and os.path.samefile(path, sys.executable)

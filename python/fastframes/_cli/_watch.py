@@ -1,0 +1,173 @@
+"""Turns on what the options ask for in one process, and makes that process's report."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .. import _core
+from .._core import Stack
+from .._filter import FrameFilter
+from .._findings import Failure, Process, Report, Watched
+from .._findings.processes import EXITED, ThreadStack
+from ._job import Settings
+
+if TYPE_CHECKING:
+    from ..torch import Recording
+    from ..torch._nans.finder import Counts
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+Stacks = dict[int, Stack]  # By thread, as `_core.stacks_of_threads` gives them.
+
+
+class Watch:
+    def __init__(
+        self,
+        settings: Settings,
+        on_first_entry: Callable[[], None],
+        on_rank: Callable[[int, int], None],
+    ) -> None:
+        self._settings, self._on_first_entry, self._on_rank = settings, on_first_entry, on_rank
+        self._frame_filter = FrameFilter(settings.include, settings.exclude)
+        self._recording: Recording | None = None
+        self._until_exit, self._measuring = contextlib.ExitStack(), contextlib.ExitStack()
+        self._thread = 0  # The one that has started to measure.
+        self._modes: list[str] = []
+        self._nans: Counts | None = None
+        self._gap = ""
+        self._failure: Failure | None = None
+        self._failed_at = 0.0
+        self._stacks_at_failure: Stacks = {}
+
+    def record(self) -> None:
+        """Starts the hooks and a recording, unless a parent has. Torch has been imported."""
+        if self._recording is None:
+            self._try(self._record)
+
+    def measure(self) -> None:
+        """Starts the modes that slow the program, after any that a forked parent had on."""
+        if self._recording is not None:
+            self._try(self._measure)
+
+    def _try(self, start: Callable[[], None]) -> None:
+        try:
+            start()
+        except Exception as error:  # The script's `import torch` must not fail for our sake.
+            self._gap = f"fastframes cannot watch this run as asked: {error}"
+            self._on_first_entry()
+            print("fastframes: cannot watch this run as asked:", file=sys.stderr)
+            traceback.print_exc()
+
+    def _record(self) -> None:
+        # `fastframes.torch` itself may be what is importing torch, and has no names yet.
+        from ..torch._features import install, record
+
+        install(frame_filter=self._frame_filter)
+        self._recording = self._until_exit.enter_context(record())
+        log = self._recording._log
+        log.on_first_entry, log.on_rank = self._on_first_entry, self._on_rank
+        self._modes = ["compiles"]
+
+    def _measure(self) -> None:
+        import torch
+
+        from ..torch._features import find_nans_on_all_threads, profile
+
+        assert self._recording is not None
+        self._measuring.close()
+        self._thread = threading.get_ident()
+        if self._settings.profile:
+            self._recording._profile = self._measuring.enter_context(profile())._profile
+            self._modes.append("time and memory")
+        if self._settings.detect_anomaly:
+            torch.set_anomaly_enabled(True, False)
+            self._modes.append("backward errors")
+        if self._settings.find_nans:
+            self._nans = self._measuring.enter_context(find_nans_on_all_threads())
+            self._modes.append("NaNs")
+
+    def stop_measuring(self) -> None:
+        if self._thread == threading.get_ident():
+            self._measuring.close()
+
+    def forget_parent(self) -> None:
+        """In a forked child, drops all that the parent will report."""
+        self._failure, self._nans, self._stacks_at_failure, self._gap = None, None, {}, ""
+        if self._recording is not None:
+            self._modes = ["compiles"]
+            self._recording._profile = lambda: None
+            self._recording._log.forget()
+            self._recording._log.on_first_entry = self._on_first_entry
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._failure is not None and self._failure.type == "KeyboardInterrupt"
+
+    def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None:
+        """Notes the exception that ends the process. `raised_at` stands in for its traceback."""
+        if isinstance(error, SystemExit):
+            if error.code is None or error.code == 0:
+                return
+            if isinstance(error.__context__, Exception):  # As `mp.spawn` exits after an error.
+                error, raised_at = error.__context__, None
+        self._failed_at, self._stacks_at_failure = time.time(), _core.stacks_of_threads()
+        stack = raised_at or Stack.from_traceback(error.__traceback__)
+        self._stacks_at_failure[threading.main_thread().ident or 0] = stack
+        failure = Failure(type(error).__name__, "", stack.filter(self._frame_filter))
+        if self._recording is not None and raised_at is None:
+            self._recording._fail_with(error)
+            failure = self._recording._failure or failure
+        # Python is about to print it, so its own `__str__` may run.
+        printed = "".join(traceback.format_exception_only(error))
+        text = printed.partition(type(error).__name__)[2].removeprefix(":").strip()
+        self._failure = failure._replace(message=text)
+
+    def report(self, title: str, process: Process, stacks: Stacks, has_settled: bool) -> Report:
+        """`process` has the rank and the ending. Collectives are read only if it `has_settled`."""
+        report = self._recording._bare_report(title) if self._recording else Report(title, [])
+        failure = report.failure = self._failure
+        report.rank, report.gap = process.rank, self._gap or report.gap
+        counts = (self._nans.operations, self._nans.escapes) if self._nans else ()
+        report.watched = Watched(tuple(self._modes), *counts)
+        was_stopped = self.was_interrupted or (failure and failure.is_from_collective)
+        if was_stopped and process.ending == EXITED:
+            stacks = self._stacks_at_failure
+        process = process._replace(
+            time=self._failed_at if failure else time.time(),
+            failure=failure,
+            threads=self._threads_in(stacks),
+        )
+        if self._recording and process.rank is not None and has_settled:
+            from ..torch._recorder.collectives import process_groups
+
+            process = process._replace(groups=process_groups())
+        report.processes = [process]
+        return report
+
+    def _threads_in(self, stacks: Stacks) -> tuple[ThreadStack, ...]:
+        """The main thread, and then each other that is in the user's code."""
+        names = {thread.ident: thread.name for thread in threading.enumerate()}
+        names[threading.main_thread().ident] = ""
+        threads = []
+        for ident, whole in stacks.items():
+            stack, name = self._users_frames(whole), names.get(ident, "native")
+            theirs = [frame for frame in whole if not frame.filename.startswith(_PACKAGE)]
+            is_inside = theirs and not Stack(theirs[-1:]).filter(self._frame_filter)
+            if stack or not name:
+                threads.append(ThreadStack(name, stack, theirs[-1].name if is_inside else ""))
+        return tuple(sorted(threads, key=lambda thread: thread.name))
+
+    def _users_frames(self, stack: Stack) -> Stack:
+        if self._recording is None:
+            return stack.filter(self._frame_filter)
+        from ..torch._stacks import current, source_map
+
+        return current.call_site(stack, lines_at=source_map.lines_at).stack
