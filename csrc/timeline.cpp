@@ -87,7 +87,7 @@ class Timeline {
 
   // Goes on with another context. For a pass, the stack starts afresh, and guests may join.
   void enter(py::object context, bool is_pass) {
-    const Held track = track_here();
+    const Held track = new_track_if_none();
     if (!track) return;
     const int64_t time = end_stretch(*track);
     track->outer.push_back({track->context, track->frames.floor, track->is_in_pass});
@@ -103,7 +103,7 @@ class Timeline {
 
   // Makes a builtin that undoes this thread's next `enter`, if that has happened.
   py::object leaver() {
-    const Held track = track_here();
+    const Held track = new_track_if_none();
     const size_t depth = track ? track->outer.size() : 0;
     const bool is_outside_pass = is_owner() && !track->is_in_pass;
     return raw_function<0>([=, this, alive = self()](PyObject* const*) {
@@ -214,6 +214,13 @@ class Timeline {
     return guest ? guest : others_.track_here();
   }
 
+  Held new_track_if_none() {
+    if (Held track = track_here(); track || !context_for_thread_) return track;
+    py::object context = call(context_for_thread_);
+    // That call may have let the owner go on.
+    return is_running_ ? others_.add_track(std::move(context)) : nullptr;
+  }
+
   Held guest_here() {
     const auto is_here = [](const Held& each) {
       return each->ident == PyThread_get_thread_ident();
@@ -315,8 +322,7 @@ class Timeline {
       if (track) ++track->unwatched_events;
       return false;
     }
-    if (!track && context_for_thread_) track = others_.add_track(call(context_for_thread_));
-    if (!track || !is_running_) return true;  // Those calls may have let the owner go on.
+    if (!track && !(track = new_track_if_none())) return true;
     const int64_t time = end_stretch(*track);
     track->frames.follow(event, rules_);
     if (is_gathering_ && is_owner()) call_if_due(time);

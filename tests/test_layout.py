@@ -61,7 +61,10 @@ def test_each_mechanism_stands_in_one_place():
 
     assert files_with(r'\["stack_trace"\] = |stack_trace = ') == ["node_text.py"]
     assert files_with("_current_frames") == []  # Following its frames can read freed memory.
-    assert files_with(r"threading\.local|\bWeak\w*(Dictionary|Set)|weakref\.finalize") == []
+    assert files_with(r"threading\.local") == [
+        "threads.py"
+    ]  # It alone must hear of a thread's end.
+    assert files_with(r"\bWeak\w*(Dictionary|Set)|weakref\.finalize") == []
 
 
 def test_the_tests_are_laid_out_like_the_source():

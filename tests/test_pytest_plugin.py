@@ -75,9 +75,21 @@ def test_what_a_marker_covers(run_tests):
         def shared():
             run()
 
+        @pytest.fixture(scope="module")
+        def warm():
+            run(lambda x: x + 1)
+
         def test_own_fixture(own): ...
-        def test_shared_fixture(shared): ...
-        def test_shared_fixture_again(shared): ...
+        def test_nothing_compiled(): ...
+
+        def test_shared_fixture(shared):
+            run(lambda x: x + 1)
+
+        def test_shared_fixture_again(shared):
+            run(lambda x: x + 1)
+
+        def test_clean_shared_fixture(warm):
+            run(lambda x: x + 1)
 
         def test_what_a_shared_fixture_compiled(shared):
             run()
@@ -121,8 +133,10 @@ def test_what_a_marker_covers(run_tests):
     outcomes, output = run_tests(code)
     assert outcomes == {
         "own_fixture": "failed",
-        "shared_fixture": "passed",
-        "shared_fixture_again": "passed",
+        "nothing_compiled": "failed",
+        "shared_fixture": "failed",
+        "shared_fixture_again": "failed",
+        "clean_shared_fixture": "passed",
         "what_a_shared_fixture_compiled": "failed",
         "overridden": "passed",
         "added_to": "failed",
@@ -133,6 +147,7 @@ def test_what_a_marker_covers(run_tests):
         "expected": "xfail",
         "unittest": "failed",
     }
+    assert "In the module's fixture shared: 1 graph break" in output
     assert "test_own_failure - KeyError: 'its own'" in output
     assert "_pytest_plugin" not in output
     assert "unknown limit 'breaks'; the limits are graph_breaks," in output

@@ -326,7 +326,27 @@ def failing_backward():
     loss.backward()
 
 
-@reaches("_autograd.compiled_autograd")
+@reaches("_recorder.uncompiled")
+def running_uncompiled():
+    function = compiled(lambda x: x + 1)
+    first = function(X)
+    with torch.compiler.set_stance("eager_on_recompile"):
+        return first.tolist(), function(X.double()).tolist()
+
+
+@reaches("_recorder.collectives")
+def becoming_a_rank():
+    try:
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+        return torch.distributed.get_rank()
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+
+@reaches("_autograd.compiled_autograd", "_recorder.compiles.start_capture")
 def compiling_autograd():
     x = torch.ones(2, requires_grad=True)
     with torch._dynamo.compiled_autograd._enable(lambda gm: gm):

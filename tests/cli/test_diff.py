@@ -153,8 +153,13 @@ def test_a_run_that_ended_early_is_pointed_out(diff):
     assert "later run ended with KeyError" in diff(V2, FIXTURES / "report.json")[1][1]
 
 
-def test_a_run_that_compiled_nothing_is_pointed_out(diff, report_of):
-    assert diff(V2, report_of("pass"))[1][1] == "The later run traced and compiled nothing."
+def test_a_run_that_no_longer_compiles_does_not_pass(diff, report_of):
+    blind = report_of("pass")
+    for earlier in (V2, FIXTURES / "report.json"):
+        status, rows = diff(earlier, blind)
+        assert status == 2
+        assert "The earlier run compiled and the later one did not" in "".join(rows)
+    assert diff(blind, blind)[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import py_compile
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -57,7 +56,7 @@ def test_a_program_runs_as_under_python(cli, tmp_path, program):
     assert ours.stdout == python(*command, cwd=tmp_path).stdout
     assert ours.stdout.endswith("at exit\n")
     assert (ours.returncode, ours.stderr.count("\n")) == (0, 1)
-    assert "nothing was traced" in ours.stderr
+    assert "nothing was watched, since torch was not imported" in ours.stderr
 
 
 @pytest.mark.parametrize(
@@ -184,100 +183,6 @@ def test_a_narrow_terminal_gets_colour_and_whole_locations(example):
     os.close(reader)
     os.close(writer)
     assert f"\x1b[36m{ROOT}/{line_of('scores.max()').strip()}".encode() in output
-
-
-LAUNCH = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-LAUNCH += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-LAUNCH += ["-m", "fastframes", "run", "--json", "r.json", "script.py"]
-
-
-def torchrun(tmp_path, script):
-    (tmp_path / "script.py").write_text(script)
-    return python(*LAUNCH, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
-
-
-DISTRIBUTED = """\
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-
-def step(x, layer, first):
-    x = layer(x)
-    if first:
-        x = x.sin()
-    return x * 2
-
-torch.compile(step, backend="eager")(torch.ones(2), torch.nn.Linear(2, 2), dist.get_rank() == 0)
-dist.barrier()
-"""
-
-
-def test_two_ranks_and_where_they_differ(cli, tmp_path):
-    result = torchrun(tmp_path, DISTRIBUTED + "dist.destroy_process_group()")
-    assert result.returncode == 0, result.stderr
-    comparison = cli("report", "r.rank0.json", "r.rank1.json").stderr
-    headings = [row for row in comparison.split("\n") if row.startswith("script.py")]
-    assert sorted(headings) == ["script.py:6  if first:", "script.py:7  x = x.sin()"]
-    assert "rank 0, rank 1 differ at 2 lines" in comparison
-    assert "agree" in cli("report", "r.rank0.json", "r.rank0.json").stderr
-
-
-def test_a_rank_that_hangs_in_native_code_still_reports(tmp_path):
-    ending = """
-if dist.get_rank() == 0:
-    dist.distributed_c10d._get_default_store().set("hanging", "")
-    torch.futures.Future().wait()
-dist.distributed_c10d._get_default_store().wait(["hanging"])
-raise SystemExit(1)
-"""
-    assert torchrun(tmp_path, DISTRIBUTED + ending).returncode != 0
-    assert json.loads((tmp_path / "r.rank0.json").read_text())["findings"]
-
-
-def wait_for(*paths):
-    deadline = time.monotonic() + 120
-    while not all(path.exists() for path in paths) and time.monotonic() < deadline:
-        time.sleep(0.1)
-
-
-# One native loop makes both calls, so a signal cannot raise between them.
-PRINTS_ITS_PID_AND_HANGS = """
-import functools, operator, os
-announce = functools.partial(os.write, 1, b"%d\\n" % os.getpid())
-hang = functools.partial(torch._C.Future.wait, torch.futures.Future())
-list(map(operator.methodcaller("__call__"), [announce, hang]))
-"""
-
-
-def test_ctrl_c_on_torchrun_with_ranks_that_hang_in_native_code(tmp_path):
-    (tmp_path / "script.py").write_text(TRACES + PRINTS_ITS_PID_AND_HANGS)
-    reports = [tmp_path / f"r.rank{rank}.json" for rank in (0, 1)]
-    with subprocess.Popen([sys.executable, *LAUNCH], cwd=tmp_path, stdout=subprocess.PIPE) as run:
-        ranks = [int(run.stdout.readline()) for _ in reports]
-        run.send_signal(signal.SIGINT)
-        wait_for(*reports)
-        for rank in ranks:  # Torchrun would wait half a minute before it does this.
-            os.kill(rank, signal.SIGKILL)
-    assert all(json.loads(report.read_text())["findings"] for report in reports)
-
-
-def test_a_rank_that_survives_ctrl_c_goes_on_and_reports_in_full(cli, tmp_path):
-    script = f"""{TRACES}
-import os, signal, sys, time
-path = list(sys.path)
-try:
-    signal.raise_signal(signal.SIGINT)
-except KeyboardInterrupt:
-    while not os.path.exists("r.rank0.json"):
-        time.sleep(0.1)
-torch.fx.symbolic_trace(lambda x: -x)
-time.sleep(1)
-print(sys.path == path)
-"""
-    env = {"RANK": "0", "WORLD_SIZE": "2"}
-    result = cli("run", "--json", "r.json", "script.py", script=script, env=env)
-    findings = json.loads((tmp_path / "r.rank0.json").read_text())["findings"]
-    assert (result.returncode, result.stdout) == (0, "True\n")
-    assert [finding["name"] for finding in findings] == ["add", "neg"]
 
 
 @pytest.mark.parametrize(

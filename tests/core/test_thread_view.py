@@ -58,3 +58,33 @@ def test_each_stack_is_whole_while_the_thread_runs_and_collections_let_it_in():
         view.closer()()
     assert len(stacks) == 300
     assert all(names == (["even", "odd"] * 21)[: len(names)] for names in stacks)
+
+
+def test_the_stacks_of_all_threads_at_once():
+    started, stop = threading.Event(), threading.Event()
+
+    def wait():
+        started.set() or stop.wait()
+
+    (thread := threading.Thread(target=wait)).start()
+    started.wait()
+    stacks = _core.stacks_of_threads()
+    stop.set()
+    thread.join()
+    assert "wait" in [frame.name for frame in stacks[thread.ident].filter()]
+    assert stacks[threading.get_ident()][-1].line == "stacks = _core.stacks_of_threads()"
+
+
+def test_threads_may_come_and_go_while_their_stacks_are_read():
+    def churn():
+        for _ in range(300):
+            (
+                short := threading.Thread(target=eval, args=["(lambda: sum(range(99)))()", {}])
+            ).start()
+            short.join()
+
+    (thread := threading.Thread(target=churn)).start()
+    names = set()
+    while thread.is_alive():
+        names |= {frame.name for stack in _core.stacks_of_threads().values() for frame in stack}
+    assert "churn" in names

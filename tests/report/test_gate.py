@@ -110,16 +110,31 @@ def test_the_status_under_fail_on(cli, kinds, ending, status):
     assert ("fails this run" in result.stderr) == (status == 1)
 
 
-def test_fail_on_passes_a_script_without_torch(cli):
-    result = cli(
-        "run",
-        "--fail-on",
-        "eager",
-        "script.py",
-        "--fail-on",
-        script="import sys; print(sys.argv[1:])",
-    )
-    assert (result.returncode, result.stdout) == (0, "['--fail-on']\n")
+def test_fail_on_passes_a_script_that_compiles_nothing_only_if_that_is_meant(cli):
+    script = "import sys; print(sys.argv[1:])"
+    blind = cli("run", "--fail-on", "recompile", "script.py", "--fail-on", script=script)
+    assert (blind.returncode, blind.stdout) == (1, "['--fail-on']\n")
+    assert "Nothing was compiled, so nothing was checked." in blind.stderr
+    assert "give --min-compiles 0" in blind.stderr
+    assert cli("run", "--fail-on", "eager", "--min-compiles", "0", "script.py").returncode == 0
+    assert cli("run", "--min-compiles", "1", "script.py").returncode == 1
+    assert cli("run", "--min-compiles", "-1", "script.py").returncode == 2
+
+
+def test_a_failing_gate_loses_no_data_of_the_scripts(cli, tmp_path):
+    script = "unclosed = open('log', 'w')\nunclosed.write('kept')"
+    assert cli("run", "--fail-on", "eager", "script.py", script=script).returncode == 1
+    assert (tmp_path / "log").read_text() == "kept"
+
+
+@pytest.mark.parametrize("limit", ["graph_breaks", "specializations", "eager", "cudagraph_skips"])
+def test_check_fails_if_nothing_was_compiled_unless_only_recompiles_are_limited(limit):
+    with fft.record() as recording:
+        pass
+    with pytest.raises(AssertionError, match=r"Nothing was compiled.*give min_compiles=0"):
+        recording.check(**{limit: 0}, recompiles=0)
+    recording.check(**{limit: 0}, min_compiles=0)
+    recording.check(recompiles=0)
 
 
 def test_an_unknown_kind_is_refused_before_the_script_runs(cli):

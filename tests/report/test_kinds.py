@@ -31,7 +31,7 @@ def test_a_new_row_reaches_the_gate_the_terminal_the_page_and_diff(
     recording = record(1)
     recording.save_json(paths[2], redact=True)
 
-    recording.check(syncs=1)
+    recording.check(syncs=1, min_compiles=0)
     with pytest.raises(AssertionError, match=r"1 host sync, and the limit is 0:\n.*test_kinds.py"):
         recording.check(syncs=0)
     recording.print_summary(summary := io.StringIO())

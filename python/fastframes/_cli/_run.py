@@ -54,6 +54,8 @@ def run(arguments: list[str], options: argparse.Namespace) -> int:
         if not isinstance(error, SystemExit):
             hide_our_frames()
         raise
+    finally:
+        session.after_script()
     return 0
 
 

@@ -136,6 +136,11 @@ class Session:
         if self._watch.has_failed:
             self._watch.stop_measuring()
 
+    def after_script(self) -> None:
+        """Stops measuring, unless Python will now wait for threads that go on working."""
+        if all(each.daemon or each is threading.main_thread() for each in threading.enumerate()):
+            self._watch.stop_measuring()
+
     def is_asked_for_draft(self) -> bool:
         return not self._is_root and self._publisher.folder.has_request()
 

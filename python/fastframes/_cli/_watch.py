@@ -80,15 +80,15 @@ class Watch:
         assert self._recording is not None
         self._measuring.close()
         self._thread = threading.get_ident()
-        if self._settings.profile:
-            self._recording._profile = self._measuring.enter_context(profile())._profile
-            self._modes.append("time and memory")
         if self._settings.detect_anomaly:
             torch.set_anomaly_enabled(True, False)
             self._modes.append("backward errors")
         if self._settings.find_nans:
             self._nans = self._measuring.enter_context(find_nans_on_all_threads())
             self._modes.append("NaNs")
+        if self._settings.profile:  # Last, so that no line has the time of starting the others.
+            self._recording._profile = self._measuring.enter_context(profile())._profile
+            self._modes += "time", "memory"
 
     def stop_measuring(self) -> None:
         if self._thread == threading.get_ident():

@@ -33,6 +33,7 @@ class Watchdog:
         # The thread runs while it holds the first, and until the second is released.
         self._alive, self._going_on = _thread.allocate_lock(), _thread.allocate_lock()
         self._native_id = 0
+        self._main_stack: object = None  # At the last tick.
 
     def start(self) -> None:
         if self._alive.acquire(blocking=False):
@@ -72,38 +73,37 @@ class Watchdog:
         return not is_stopped
 
     def _tick(self) -> None:
+        stacks = _core.stacks_of_threads()
+        earlier, self._main_stack = self._main_stack, _main_stack(stacks)
+        stands_still = earlier == self._main_stack
         if number := _core.take_signal():
-            self._answer_signal(number)
+            self._answer_signal(number, stacks, stands_still)
         elif not self._has_answered and self._reporter.is_asked_for_draft():
             self._has_answered = True
-            self._save_draft()
+            self._save_draft(stacks, stands_still)
         elif time.monotonic() >= self._next_draft:
-            self._save_draft()
+            self._save_draft(stacks, stands_still)
 
-    def _save_draft(self) -> None:
-        earlier = _main_stack(_core.stacks_of_threads())
-        has_waited = self._wait(_SECONDS_FOR_A_TICK)
-        started, stacks = time.thread_time(), _core.stacks_of_threads()
+    def _save_draft(self, stacks: Stacks, stands_still: bool) -> None:
+        started = time.thread_time()
         try:
-            self._reporter.save_draft(stacks, has_waited and _main_stack(stacks) == earlier)
+            self._reporter.save_draft(stacks, stands_still)
         finally:
             pause = (time.thread_time() - started) / _SHARE_FOR_DRAFTS
             self._next_draft = time.monotonic() + max(pause, _LEAST_SECONDS_BETWEEN_DRAFTS)
 
-    def _answer_signal(self, number: int) -> None:
+    def _answer_signal(self, number: int, stacks: Stacks, stood_still: bool) -> None:
         """Gives the main thread a moment to handle a signal, since only it can flush a profile."""
-        stacks = _core.stacks_of_threads()
-        time.sleep(_SECONDS_FOR_MAIN_THREAD)
+        self._wait(_SECONDS_FOR_MAIN_THREAD)
+        is_stuck = stood_still and _main_stack(_core.stacks_of_threads()) == self._main_stack
         if self._signals.is_fatal(number):
             try:
                 self._reporter.finish(number, stacks)
             finally:
                 _core.die_of(number)
-        elif number in REQUESTS_TO_STOP and _main_stack(_core.stacks_of_threads()) == _main_stack(
-            stacks
-        ):
+        elif number in REQUESTS_TO_STOP and is_stuck:
             # The program may yet handle it and go on, but a launcher's next signal is SIGKILL.
-            self._reporter.save_draft(stacks, is_stuck=True, may_be_last=True)
+            self._reporter.save_draft(stacks, is_stuck, may_be_last=True)
 
 
 def _main_stack(stacks: Stacks) -> object:

@@ -80,7 +80,7 @@ class Profile(NamedTuple):
 class Watched(NamedTuple):
     """What a run was watched for, so that "nothing is wrong" differs from "nothing was seen"."""
 
-    modes: tuple[str, ...] = ()  # Of "compiles", "time and memory", "NaNs" and "backward errors".
+    modes: tuple[str, ...] = ()  # Of "compiles", "time", "memory", "NaNs" and "backward errors".
     operations: int = 0  # How many were checked for NaNs.
     nans: int = 0  # How many times one escaped.
 

@@ -70,8 +70,6 @@ class Diff:
         for kind in (kind for kind in self._kinds if kind in self._lacks):
             noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
             yield f"{noun}s are not compared, since a report is of a release that recorded none."
-        if self._stopped_compiling:
-            yield "The earlier run compiled, and the later one compiled nothing."
         for which, report in (("earlier", self._old), ("later", self._new)):
             if report.gap:
                 yield f"The {which} report may lack items: {report.gap}"
@@ -79,6 +77,8 @@ class Diff:
                 yield f"The {which} run ended with {report.failure.type}, perhaps early."
             elif not report.findings and not report.profile:
                 yield f"The {which} run traced and compiled nothing."
+        if self._stopped_compiling:
+            yield "The earlier run compiled and the later one did not, so nothing was checked."
         for kind, _, new, gone in self._changes:
             for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
                 if found:

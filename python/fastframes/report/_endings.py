@@ -12,10 +12,10 @@ from ._collectives import Parting, Side, partings
 from ._lines import is_in_library
 from ._words import counted, headline_of, location, ranks_text
 
-_MOST_FRAMES, _MOST_STATEMENTS = 3, 8
+_MOST_FRAMES, _MOST_REMARKS = 3, 8
 
 
-class Statement(NamedTuple):
+class Remark(NamedTuple):
     """A sentence, and the lines that it leads up to: the innermost, and then its callers."""
 
     text: str
@@ -24,7 +24,7 @@ class Statement(NamedTuple):
 
 class Section(NamedTuple):
     heading: str
-    statements: list[Statement]
+    remarks: list[Remark]
 
 
 class Ending:
@@ -84,16 +84,14 @@ class Ending:
             who = "rank" if len(self._ranks) > 1 else "thread"
             sections.append(Section(f"Where each {who} stood", _cut(list(self._standing()))))
         if sections and len(self._ranks) > 1 and (absent := self._absent_ranks()):
-            sections[-1].statements.append(
-                Statement(f"There is no report of {ranks_text(absent)}.")
-            )
+            sections[-1].remarks.append(Remark(f"There is no report of {ranks_text(absent)}."))
         return sections
 
     def _absent_ranks(self) -> list[int]:
         world_size = max(each.world_size or 0 for each in self._ranks)
         return sorted(set(range(world_size)) - {each.rank or 0 for each in self._ranks})
 
-    def _failures(self, first: Process) -> Iterator[Statement]:
+    def _failures(self, first: Process) -> Iterator[Remark]:
         if first.failure is None:
             stack = first.threads[0].stack if first.threads else Stack()
             when = time.strftime("%H:%M:%S", time.localtime(first.time))
@@ -101,23 +99,23 @@ class Ending:
             if first.ending != RUNNING:
                 what = f"got {first.ending}"
             seen = f" At {when} it stood at:" if stack else ""
-            yield Statement(f"{first.label} {what}, and the others lost it.{seen}", _lines(stack))
+            yield Remark(f"{first.label} {what}, and the others lost it.{seen}", _lines(stack))
             return
-        yield Statement(f"{first.label}: {_error(first.failure)}", _lines(first.failure.stack))
+        yield Remark(f"{first.label}: {_error(first.failure)}", _lines(first.failure.stack))
         for sentence, stack in first.failure.places[:_MOST_FRAMES]:
-            yield Statement(sentence, _lines(stack))
+            yield Remark(sentence, _lines(stack))
         later: dict[tuple[str, Stack], list[Process]] = defaultdict(list)
         for each in self._failed[1:]:
             if each.failure:
                 later[each.failure.type, each.failure.stack].append(each)
-        statements = [
-            Statement(f"Then {_names(alike)}: {kind}", _lines(stack)[:1])
+        remarks = [
+            Remark(f"Then {_names(alike)}: {kind}", _lines(stack)[:1])
             for (kind, stack), alike in later.items()
         ]
-        yield from _cut(statements)
+        yield from _cut(remarks)
 
-    def _standing(self) -> Iterator[Statement]:
-        """One statement for all that stood alike. Main threads come first, the fewest first."""
+    def _standing(self) -> Iterator[Remark]:
+        """One remark for all that stood alike. Main threads come first, the fewest first."""
         alike: dict[tuple[str, str, str, Stack], list[Process]] = defaultdict(list)
         for process in self._processes:
             is_main = process.rank is not None or not self._ranks
@@ -146,7 +144,7 @@ class Ending:
                 )
             elif not name:
                 who = "the main thread"
-            yield Statement(f"{who}, in {inside}" if inside else who, _lines(stack))
+            yield Remark(f"{who}, in {inside}" if inside else who, _lines(stack))
 
 
 def _has_lost_peer(process: Process) -> bool:
@@ -188,33 +186,33 @@ def _lines(stack: Stack) -> tuple[Frame, ...]:
     return tuple(dict.fromkeys([*frames[:1], *(own or frames)]))[:_MOST_FRAMES]
 
 
-def _cut(statements: list[Statement]) -> list[Statement]:
-    hidden = len(statements) - _MOST_STATEMENTS
+def _cut(remarks: list[Remark]) -> list[Remark]:
+    hidden = len(remarks) - _MOST_REMARKS
     if hidden <= 1:
-        return statements
-    more = Statement(f"and {counted(hidden, 'other place')}, which the JSON report has")
-    return [*statements[:_MOST_STATEMENTS], more]
+        return remarks
+    more = Remark(f"and {counted(hidden, 'other place')}, which the JSON report has")
+    return [*remarks[:_MOST_REMARKS], more]
 
 
 def _section_on(parting: Parting) -> Section:
-    def ran(side: Side, verb: str = "ran") -> Statement:
+    def ran(side: Side, verb: str = "ran") -> Remark:
         if side.collective is None:
-            return Statement(f"{ranks_text(side.ranks)} ran no more")
+            return Remark(f"{ranks_text(side.ranks)} ran no more")
         _, name, tensors, stack, _ = side.collective
         what = f"{name} of {tensors}" if tensors else name
         where = "" if stack else ", at no line of yours"
-        return Statement(f"{ranks_text(side.ranks)} {verb} {what}{where}", _lines(stack))
+        return Remark(f"{ranks_text(side.ranks)} {verb} {what}{where}", _lines(stack))
 
     if parting.extra:
         others = sorted(
             r for side in parting.sides if side is not parting.extra for r in side.ranks
         )
-        statements = [ran(parting.extra, "alone ran"), Statement(f"{ranks_text(others)} did not.")]
+        remarks = [ran(parting.extra, "alone ran"), Remark(f"{ranks_text(others)} did not.")]
     else:
-        either = Statement("Each is a candidate: they ran these in place of one another.")
+        either = Remark("Each is a candidate: they ran these in place of one another.")
         by_size = sorted(parting.sides, key=lambda side: len(side.ranks))
-        statements = [*_cut(list(map(ran, by_size))), either]
+        remarks = [*_cut(list(map(ran, by_size))), either]
     if parting.may_be_late:
         advice = "It may have begun before the oldest that torch kept. Raise TORCH_FR_BUFFER_SIZE."
-        statements.append(Statement(advice))
-    return Section("The first collective that only some ranks ran", statements)
+        remarks.append(Remark(advice))
+    return Section("The first collective that only some ranks ran", remarks)

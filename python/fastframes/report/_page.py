@@ -33,13 +33,12 @@ from ._words import location, quantity
 
 
 def render(reports: list[Report]) -> str:
-    # For each file, the index of the first report that has its source.
-    holders = {name: n for n, report in reversed([*enumerate(reports)]) for name in report.sources}
-    sources = {name: reports[number].sources[name] for name, number in holders.items()}
+    sources = _sources_of(reports)
     profiles = [report.profile for report in reports if report.profile]
     ending, ranks = ending_of(reports), compared(reports)
     data = {
-        "reports": [document_of(_for_script(n, each, holders)) for n, each in enumerate(reports)],
+        # The template shows the processes, and all reports share the source.
+        "reports": [document_of(dataclasses.replace(r, sources={}, processes=[])) for r in reports],
         "firstReport": _first_to_show(reports, ending),
         # The rest follows from the reports and from our tables.
         "kinds": [(name, kind.noun) for name, kind in KINDS.items()],
@@ -47,7 +46,7 @@ def render(reports: list[Report]) -> str:
         "files": [
             {
                 "name": name,
-                "report": holders[name],
+                "lines": sources[name],
                 "isWhole": is_whole(sources[name]),
                 "isInLibrary": is_in_library(name),
                 "styles": highlighted(sources[name]),
@@ -84,10 +83,14 @@ def render(reports: list[Report]) -> str:
     )
 
 
-def _for_script(number: int, report: Report, holders: dict[str, int]) -> Report:
-    """Leaves out what the template shows by itself, and the source that another report has."""
-    sources = {name: lines for name, lines in report.sources.items() if holders[name] == number}
-    return dataclasses.replace(report, sources=sources, processes=[])
+def _sources_of(reports: list[Report]) -> dict[str, dict[int, str]]:
+    """Each file as the first report has it. If that has only some lines, the others add theirs."""
+    sources: dict[str, dict[int, str]] = {}
+    for report in reports:
+        for name, lines in report.sources.items():
+            if not is_whole(known := sources.get(name, {})) or not known:
+                sources[name] = lines | known
+    return sources
 
 
 def _first_to_show(reports: list[Report], ending: Ending) -> int:

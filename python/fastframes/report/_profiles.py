@@ -68,6 +68,12 @@ def _with_costs(report: Report, is_kept: Callable[[Cost], bool]) -> Report:
     return dataclasses.replace(report, profile=report.profile._replace(costs=costs))
 
 
+def is_in_lines(report: Report) -> bool:
+    """Whether a noticeable share of a profile's time has a line."""
+    times = [cost for cost in report.costs() if cost.measure == RUN_SECONDS]
+    return sum(cost.amount for cost in times if cost.where) > sum(c.amount for c in times) / 100
+
+
 def seconds_by_thread(profile: Profile) -> list[tuple[ThreadGroup, float]]:
     """Each group besides the main thread with its time, the longest first."""
     seconds: dict[str, float] = defaultdict(float)

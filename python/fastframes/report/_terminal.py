@@ -84,7 +84,7 @@ class _Summary:
         working = [(group, seconds) for group, seconds in threads if not group.only_waited]
         is_shared = False
         main = _profiles.of_thread(self._report)
-        if not working or (main.profile and any(cost.where for cost in main.profile.costs)):
+        if not working or _profiles.is_in_lines(main):  # A launcher's main thread is in none.
             on_main = " on the main thread" if working else ""
             for callees, which in ((False, "each line alone"), (True, "through calls")):
                 is_shared |= self._print_costs(main, f"{on_main}, {which}", callees)
@@ -163,9 +163,9 @@ class _Summary:
 
 
 def _print_ending(printer: Printer, ending: Ending) -> None:
-    for heading, statements in ending.sections():
+    for heading, items in ending.sections():
         printer.heading(heading)
-        for text, frames in statements:
+        for text, frames in items:
             printer.say(text, indent=2, most_lines=3)
             places = (location(each.filename, each.lineno) for each in frames)
             places = (place if n == 0 else f"from {place}" for n, place in enumerate(places))

@@ -101,7 +101,7 @@ def test_a_missing_target_of_inductors_loses_only_what_needs_it(
 
 @pytest.mark.holds_without_hooks
 def test_the_gate_closes_without_what_it_counts(rename):
-    rename("torch._dynamo.guards:get_and_maybe_log_recompilation_reasons")
+    rename("torch._dynamo.eval_frame:_callback_from_stance")
     with pytest.warns(RuntimeWarning, match="recorder hook stays off"):
         recording, status = recompile()
     assert status.startswith("unavailable: ")

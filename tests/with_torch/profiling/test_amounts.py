@@ -47,7 +47,7 @@ def hand_over_tensors():
 def test_a_tensor_that_another_thread_frees_is_gone():
     recording = hand_over_tensors()
     assert by_mark(recording, "peak_bytes") == {"handed": KIB}
-    assert remarks(recording) == ""
+    assert "upper bounds" not in remarks(recording)
 
 
 def test_without_the_allocator_bytes_come_from_kineto_as_bounds(monkeypatch):

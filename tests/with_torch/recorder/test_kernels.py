@@ -150,6 +150,6 @@ def test_a_limit_on_skips_does_not_pass_where_they_cannot_be_seen(monkeypatch):
     monkeypatch.delattr(cudagraph_utils, "log_cudagraph_skip_and_bump_counter")
     with fft.record() as recording:
         pass
-    recording.check(graph_breaks=0)
+    recording.check(graph_breaks=0, min_compiles=0)
     with pytest.raises(RuntimeError, match="CUDA graph skips cannot be recorded"):
-        recording.check(cudagraph_skips=0)
+        recording.check(cudagraph_skips=0, min_compiles=0)

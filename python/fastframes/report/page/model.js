@@ -15,8 +15,7 @@ export function lineAt(place) {
 }
 
 /** Each line of a file: its number, then a style and a text for each run of tokens. */
-function rowsOf({ name, report, styles }) {
-  const lines = data.reports[report].sources[name];
+function rowsOf({ lines, styles }) {
   return styles.map(([line, ...runs]) => {
     const rest = [...lines[line].replaceAll("\n", " ")];
     return [line, ...runs.map((each, index) => (index % 2 ? rest.splice(0, each).join("") : each))];

@@ -60,7 +60,8 @@ class OtherThreads:
         with _lock:
             sums, busy = _timeline.take_others(self._timeline)
             for each in sums:
-                if each.stack and (path := self._path_of(each.stack, each.context)):
+                path = self._path_of(each.stack, each.context)
+                if path and (each.stack or path.is_backward):
                     time = overhead.taken_from(each)
                     path.accounts().payer.charge(path.kernel, time, each.visits)
             for context, nanoseconds in busy:

@@ -198,7 +198,7 @@ class Recording:
             missing=list(self._log.missing),
             lacks=frozenset(self._log.lacks),
             profile=profile,
-            watched=Watched(("compiles", "time and memory") if profile else ("compiles",)),
+            watched=Watched(("compiles", "time", "memory") if profile else ("compiles",)),
         )
 
     def _report(self, redact: bool) -> Report:

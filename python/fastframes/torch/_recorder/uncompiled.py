@@ -38,7 +38,9 @@ _last_call_by_thread: dict[int, _CallUnderStance] = {}
 _displaced: list[Any] = []
 
 
-def after_converting_frame(result: Any, self: object, frame: Any, *args: object) -> None:
+def after_converting_frame(
+    result: Any, self: object, frame: Any, *args: object, **kwargs: object
+) -> None:
     """Records a function of the user's that Dynamo skips because a dispatch mode is active."""
     if not (mode := torch_api.mode_behind_skip(result)) or jobs.running():
         return
