@@ -19,6 +19,7 @@ class Job(NamedTuple):
     needs: tuple[str, ...] = ()
     ranks: int = 1
     trains: bool = True
+    is_command_first: bool = True  # Whether `fastframes run` starts the launcher, or the reverse.
 
 
 class Mode(NamedTuple):
@@ -39,7 +40,9 @@ JOBS = {
     "trainer_with_lora": Job(needs=("accelerate", "peft", "transformers")),
     "lightning_fit": Job(needs=("lightning",)),
     "accelerate_script": Job(_ACCELERATE, needs=("accelerate", "transformers")),
-    "ddp": Job(_TORCHRUN, ranks=2),
+    "lightning_ddp": Job(needs=("lightning",), ranks=2),
+    "spawned_ranks": Job(ranks=2),
+    "ddp": Job(_TORCHRUN, ranks=2, is_command_first=False),
     "fsdp2": Job(_TORCHRUN, ranks=2),
     "serving_threads": Job(needs=("transformers",), trains=False),
     "notebook": Job(needs=("ipykernel", "nbclient")),
@@ -98,6 +101,7 @@ class Run(NamedTuple):
     status: int
     folder: Path
     ranks: list[Rank]
+    stderr: str  # The first process's.
 
 
 def run(case, folder):
@@ -116,7 +120,7 @@ def run(case, folder):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGTERM)
     ranks = [_left_by(rank, case, folder, status) for rank in range(JOBS[case.job].ranks)]
-    return Run(status, folder, ranks)
+    return Run(status, folder, ranks, (folder / "stderr.log").read_text())
 
 
 def _arguments(case):
@@ -126,7 +130,9 @@ def _arguments(case):
         return [str(FOLDER / "run_notebook.py"), mode.blocks if mode else "", *program]
     outputs = ["--json", "report.json", "--html", "report.html"]
     command = ["-m", "fastframes", "run", *outputs, *mode.flags.split()] if mode else []
-    return [*JOBS[case.job].launcher, *command, *program]
+    job = JOBS[case.job]
+    starters = (command, job.launcher) if job.is_command_first else (job.launcher, command)
+    return [*starters[0], *starters[1], *program]
 
 
 def _left_by(rank, case, folder, status):

@@ -9,13 +9,19 @@ import re
 import pytest
 import torch
 
+from fastframes._cli._inputs import load
+from fastframes.report._collectives import partings
 from jobs.launching import JOBS, MODES, Case
 from support import FAULT
 
 pytestmark = pytest.mark.slow
 
 CASES = list(itertools.starmap(Case, itertools.product(JOBS, ["eager", "compiled"], MODES)))
-ON_A_GPU = [c for c in CASES if c.job != "notebook" and c.mode in ("profile", "find_nans")]
+ON_A_GPU = [
+    c
+    for c in CASES
+    if c.job not in ("notebook", "lightning_ddp") and c.mode in ("profile", "find_nans")
+]
 IN_CI = [
     Case("plain_loop", "eager", "profile"),
     Case("plain_loop", "eager", "find_nans"),
@@ -152,3 +158,36 @@ def test_a_planted_error_in_backward_has_its_forward_line(run, case):
         assert error["type"] == without["type"] == "RuntimeError"
         assert "the sine" in comments_in(error)
         assert comments_in(without) == []
+
+
+@each_case(lambda case: case.job not in ("notebook", "ddp"))
+def test_a_job_has_one_summary_and_one_report(run, case):
+    whole, ranks = load(run(case).folder / "report.json", takes_models=False), run(case).ranks
+    (first_line,) = re.findall("^fastframes: .*", run(case).stderr, re.MULTILINE)
+    assert ("NaN" in first_line) == case.has("--find-nans")
+    assert (whole.gap, whole.is_draft) == ("", False)
+    assert len(whole.findings) == sum(len(rank.report.findings) for rank in ranks)
+    assert len(list(run(case).folder.glob("report*.json"))) == 1 + len(ranks) * (len(ranks) > 1)
+
+
+@each_case(lambda case: JOBS[case.job].ranks > 1)
+def test_ranks_have_run_the_same_collectives(run, case):
+    processes = [rank.report.processes[0] for rank in run(case).ranks]
+    assert all(len(each.groups[0].collectives) > 60 for each in processes)
+    assert partings(processes) == []
+
+
+@each_case(lambda case: case.job == "serving_threads" and case.has("--profile"))
+def test_a_pools_threads_have_their_own_lines(run, case):
+    profile = run(case).ranks[0].report.profile
+    (pool,) = (group for group in profile.threads if not group.only_waited)
+    assert pool.size == 3
+    lines = {comment_on(c.where.stack[-1]) for c in profile.costs if c.thread and c.where}
+    assert "the gain" in lines
+
+
+@each_case(lambda case: case.job == "notebook" and case.has("--profile"))
+def test_a_notebooks_lines_are_named_by_their_cells(run, case):
+    report = run(case).ranks[0].report
+    assert "def train(steps):" in report.sources["Cell [3]"].values()
+    assert not [name for name in report.sources if "ipykernel_" in name]

@@ -1,6 +1,5 @@
 """The tiny models and the data that the jobs share. `--compiled` has a job compile its model."""
 
-import os
 import random
 import sys
 
@@ -11,7 +10,6 @@ from torch.utils.checkpoint import checkpoint
 
 IS_COMPILED = "--compiled" in sys.argv
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-RANK = int(os.environ.get("RANK", "0"))
 STEPS, BATCH, LENGTH, WIDTH, WORDS = 60, 4, 16, 32, 64
 
 random.seed(0)

@@ -33,4 +33,4 @@ with ThreadPoolExecutor(THREADS) as pool:
     for step in range(STEPS):
         requests = prompts[step * THREADS : (step + 1) * THREADS]
         witness.step(list(pool.map(answer, requests)))
-witness.finish(model, lambda: answer(warm_up))
+    witness.finish(model, lambda: pool.submit(answer, warm_up).result())

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from parts import DEVICE, RANK, STEPS, WIDTH, Gain
+from parts import DEVICE, STEPS, WIDTH, Gain
 
 # A profile holds torch's events until its next flush, so each quarter of a job must last past one.
 _SECONDS_FOR_A_STEP = 0.15 if DEVICE == "cuda" else 0.01
@@ -70,7 +70,16 @@ def finish(model, one_more_step):
     gain.power.neg_()
     outcome["error for a NaN"] = _error_of(one_more_step)
     torch.fx.symbolic_trace(lambda x: x + 1)  # the trace
-    Path(f"outcome{RANK}.json").write_text(json.dumps(outcome))
+    rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+    Path(f"outcome{rank}.json").write_text(json.dumps(outcome))
+
+
+def log_like_torchrun(rank):
+    """Gives a rank's output files of its own, where torchrun's `--redirects` would put them."""
+    (folder := Path(f"ranks/run/attempt/{rank}")).mkdir(parents=True)
+    sys.stdout, sys.stderr = (
+        (folder / f"{name}.log").open("w", 1) for name in ("stdout", "stderr")
+    )
 
 
 def _digest(tensor):
