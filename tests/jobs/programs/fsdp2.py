@@ -3,14 +3,14 @@
 import torch
 import torch.distributed as dist
 import witness
-from parts import BATCH, DEVICE, IS_COMPILED, RANK, STEPS, LanguageModel, sentences
+from parts import BATCH, DEVICE, IS_COMPILED, STEPS, LanguageModel, sentences
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
 
 def train(steps):
     for _ in range(steps):
-        tokens = sentences(BATCH * mesh.size()).chunk(mesh.size())[RANK]
+        tokens = sentences(BATCH * mesh.size()).chunk(mesh.size())[mesh.get_rank()]
         loss = model(tokens.to(DEVICE))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
