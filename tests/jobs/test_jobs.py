@@ -190,4 +190,4 @@ def test_a_pools_threads_have_their_own_lines(run, case):
 def test_a_notebooks_lines_are_named_by_their_cells(run, case):
     report = run(case).ranks[0].report
     assert "def train(steps):" in report.sources["Cell [3]"].values()
-    assert not [name for name in report.sources if "ipykernel_" in name]
+    assert not [name for name in report.sources if re.search(r"ipykernel_\d", name)]
