@@ -33,7 +33,7 @@ def contestants(step, steps, in_all):
             start = time.perf_counter()
             with fft.profile() as recording:
                 seconds = timed(step, steps)
-                pauses = recording._profile.__self__._own_seconds
+                pauses = recording._profiler._own_seconds
             recording.by_line("run_seconds")
             return time.perf_counter() - start if in_all else seconds - pauses
 

@@ -19,6 +19,12 @@ namespace {
 // Unlike Python's functions, it works on any thread.
 void die_of(int number) {
   std::signal(number, SIG_DFL);
+#ifndef _WIN32
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, number);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+#endif
   std::raise(number);
 }
 

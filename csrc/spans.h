@@ -23,7 +23,8 @@ class Spans {
   bool is_open() const { return !starts_.empty(); }
 
   bool is_at(const py::object& stack, const py::object& context) const {
-    return is_open() && current().stack.is(stack) && current().context.is(context);
+    return is_open() && keys_.back() >= first_key_ && current().stack.is(stack) &&
+           current().context.is(context);
   }
 
   void start(const py::object& stack, const py::object& context, int64_t time) {
@@ -31,6 +32,12 @@ class Spans {
     ++sums_[key].visits;
     starts_.push_back(not_earlier(time));
     keys_.push_back(key);
+  }
+
+  // From here on, each place gets a new sum. Returns how many there are so far.
+  size_t cut() {
+    places_.clear();
+    return first_key_ = sums_.size();
   }
 
   int64_t last_start() const { return starts_.back(); }
@@ -99,6 +106,7 @@ class Spans {
   std::vector<int64_t> starts_, numbers_;
   std::vector<uint32_t> keys_;  // For each span, its place in `sums_`.
   std::vector<Sum> sums_;
+  size_t first_key_ = 0;  // Since the last cut.
   std::unordered_map<std::pair<PyObject*, PyObject*>, uint32_t, PairHash> places_;
 };
 

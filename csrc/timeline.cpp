@@ -23,8 +23,10 @@ bool stays_on_its_line(PyObject* object, int offset) {
   return PyCode_Addr2Line(code, offset) == PyCode_Addr2Line(code, offset + compat::kBytesOfResume);
 }
 
-py::object call(py::object function) {
-  return checked(run_python([&] { return PyObject_CallNoArgs(function.ptr()); }));
+template <typename... Arguments>
+py::object call(py::object function, Arguments... arguments) {
+  return checked(run_python(
+      [&] { return PyObject_CallFunctionObjArgs(function.ptr(), arguments.ptr()..., nullptr); }));
 }
 
 class Timeline {
@@ -56,7 +58,7 @@ class Timeline {
   bool stop() {
     if (!is_running_) return true;
     const bool was_whole = !kIsTraceFunction || !is_owner() || owner().context.is_none() ||
-                           PyThreadState_Get()->c_traceobj == self().ptr();
+                           is_asleep_ || PyThreadState_Get()->c_traceobj == self().ptr();
     is_running_ = false;
     forget_untraced_threads();
     others_.stop(now());
@@ -65,8 +67,43 @@ class Timeline {
       track->outer.clear();
       track->frames.clear();
     }
-    pass_ = on_due_ = context_for_thread_ = py::object();
+    pass_ = on_due_ = context_for_thread_ = on_call_ = on_return_ = py::object();
     return was_whole;
+  }
+
+  // At each call of marked code, `on_call(frame, context)` gives the context for that call, or
+  // None. When the owner's outermost such call has ended, `on_return` gets that context.
+  void follow_calls(py::object on_call, py::object on_return) {
+    on_call_ = std::move(on_call);
+    on_return_ = std::move(on_return);
+  }
+
+  void mark(py::object code) { marked_.push_back(std::move(code)); }
+
+  // Asleep, it follows no line. The owner must have taken its spans, and resumes after waking.
+  void set_asleep(bool is_asleep, bool follows_calls) {
+    if (!is_owner()) return;
+    Track& track = owner();
+    if (is_asleep && !is_asleep_) others_.stop(now());
+    is_asleep_ = is_asleep;
+    follows_calls_ = follows_calls || !is_asleep;
+    // The ends of these calls go unseen, or have.
+    for (; !track.outer.empty() && track.outer.back().frame; track.outer.pop_back()) {
+      track.context = track.outer.back().context;
+    }
+    track.frames.clear();
+    if (!is_asleep) track.frames.follow(Event::kNone, rules_);
+    for_each_traceable([this](PyThreadState* thread) { set_tracing(thread, !is_asleep_); });
+    set_tracing(PyThreadState_Get(), follows_calls_ && !track.context.is_none());
+  }
+
+  // Ends a step of the owner's. Gives the time, and how many sums belong to earlier steps.
+  std::pair<int64_t, size_t> cut() {
+    const int64_t time = end_stretch(owner());
+    const size_t sums = owner().spans.cut();
+    owner().is_brief = false;
+    go_on(owner(), time);
+    return {time, sums};
   }
 
   bool is_owner() const {
@@ -138,7 +175,7 @@ class Timeline {
 
   // It is due again after `period`, or with `most` spans and allocations, whichever comes first.
   void resume(int64_t period, size_t most) {
-    if (!is_running_) return;
+    if (!is_running_ || is_asleep_) return;
     const int64_t time = now();
     retry_period_ = std::min(period, kNanosecondsUntilRetry);
     due_ = time + period;
@@ -174,8 +211,9 @@ class Timeline {
     const bool is_entry = kind == "entry";
     return raw_function<2>([=, this, alive = self()](PyObject* const* args) -> py::object {
       if (!PyCode_Check(args[0])) throw py::type_error("expected a code object");
-      if (is_entry && !stays_on_its_line(args[0], py::cast<int>(args[1]))) return if_useless;
-      return on_event(args[0], event) ? py::none() : if_useless;
+      const bool is_marked = (is_entry || event == Event::kReturn) && on_marked(args[0], is_entry);
+      const bool is_line = !is_entry || stays_on_its_line(args[0], py::cast<int>(args[1]));
+      return (is_line && on_event(args[0], event)) || is_marked ? py::none() : if_useless;
     });
   }
 
@@ -183,7 +221,7 @@ class Timeline {
   // someone has saved and restored ours.
   void trace_again(const py::args&) {
     if (!kIsTraceFunction) return;
-    if (!is_running_) return PyEval_SetTrace(nullptr, nullptr);
+    if (!is_running_ || (is_asleep_ && !is_owner())) return PyEval_SetTrace(nullptr, nullptr);
     if (const Held track = track_here()) {
       // Lines have gone unseen, so all since the last one that we saw belongs to none.
       track->frames.clear();
@@ -208,17 +246,17 @@ class Timeline {
   }
 
   Held track_here() {
+    if (!is_running_ || is_asleep_) return nullptr;
     if (is_owner()) return tracks_.front();
-    if (!is_running_) return nullptr;
     const Held guest = pass_ ? guest_here() : nullptr;
     return guest ? guest : others_.track_here();
   }
 
   Held new_track_if_none() {
-    if (Held track = track_here(); track || !context_for_thread_) return track;
+    if (Held track = track_here(); track || !context_for_thread_ || is_asleep_) return track;
     py::object context = call(context_for_thread_);
     // That call may have let the owner go on.
-    return is_running_ ? others_.add_track(std::move(context)) : nullptr;
+    return is_running_ && !is_asleep_ ? others_.add_track(std::move(context)) : nullptr;
   }
 
   Held guest_here() {
@@ -314,7 +352,7 @@ class Timeline {
 
   // Returns false if no more events are needed from this place in the code.
   bool on_event(PyObject* code, Event event) {
-    if (!is_running_) return tracks_.empty();
+    if (!is_running_ || is_asleep_) return tracks_.empty();
     const compat::RecursionHeadroom headroom;
     Held track = track_here();
     if (track ? track->context.is_none() : !context_for_thread_) return true;
@@ -330,10 +368,41 @@ class Timeline {
     return true;
   }
 
+  // Returns whether the code is marked.
+  bool on_marked(PyObject* code, bool is_call) {
+    if (std::ranges::find(marked_, code, [](auto& each) { return each.ptr(); }) == marked_.end()) {
+      return false;
+    }
+    const compat::RecursionHeadroom headroom;
+    const Held track = follows_calls_ && is_owner() ? tracks_.front() : track_here();
+    if (!track || !on_call_ || track->context.is_none()) return true;
+    const py::object frame = borrowed(PyEval_GetFrame());
+    if (is_call) {
+      const int64_t time = end_stretch(*track);
+      py::object context = call(on_call_, frame, track->context);
+      if (!context.is_none() && is_running_) {
+        track->outer.push_back(
+            {track->context, track->frames.floor, track->is_in_pass, frame.ptr()});
+        track->context = std::move(context);
+      }
+      go_on(*track, time);
+    } else if (!track->outer.empty() && track->outer.back().frame == frame.ptr()) {
+      const py::object context = track->context;
+      leave(*track, track->outer.size() - 1);
+      if (is_owner() && track->outer.empty()) {
+        const int64_t time = end_stretch(*track);
+        call(on_return_, context);
+        go_on(*track, time);
+      }
+    }
+    return true;
+  }
+
   static int trace(PyObject* self, PyFrameObject* frame, int what, PyObject*) {
     if (what == PyTrace_EXCEPTION || what == PyTrace_OPCODE || self != traced_self_) return 0;
     return entry_point([&] {
       const py::object code = checked(PyFrame_GetCode(frame)), alive = borrowed(self);
+      if (what != PyTrace_LINE) traced_->on_marked(code.ptr(), what == PyTrace_CALL);
       constexpr int kCanResume = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
       // A function's first line has an event here. The rest of a `yield`'s line has none.
       if (what != PyTrace_CALL ||
@@ -354,6 +423,7 @@ class Timeline {
   void set_tracing(PyThreadState* thread, bool is_on) {
     if constexpr (!kIsTraceFunction) return;
     const py::object object = self();
+    is_on &= follows_calls_;
     if (is_on && is_running_ && !thread->c_tracefunc) {
       traced_ = this;
       traced_self_ = object.ptr();
@@ -369,10 +439,12 @@ class Timeline {
 
   FrameRules rules_;
   py::object next_number_, is_guest_, clock_, on_due_, after_pass_, context_for_thread_;
+  py::object on_call_, on_return_;
+  std::vector<py::object> marked_;
   py::object pass_;          // The context of the owner's pass, or null.
   std::deque<Held> tracks_;  // The owner's, and then its guests'.
   OtherThreads others_;
-  bool is_running_ = false, is_gathering_ = false;
+  bool is_running_ = false, is_gathering_ = false, is_asleep_ = false, follows_calls_ = true;
   int64_t due_ = 0, retry_period_ = 0;
   size_t most_ = 0, declined_depth_ = 0;
 };
@@ -386,6 +458,11 @@ void define_timeline(py::module_& module) {
       .def("start", &Timeline::start, py::arg("context"), py::arg("on_due"),
            py::arg("context_for_thread") = py::none(), locked)
       .def("stop", &Timeline::stop, locked)
+      .def("follow_calls", &Timeline::follow_calls, locked)
+      .def("mark", &Timeline::mark, locked)
+      .def("set_asleep", &Timeline::set_asleep, py::arg("is_asleep"),
+           py::arg("follows_calls") = false, locked)
+      .def("cut", &Timeline::cut, locked)
       .def("is_owner", &Timeline::is_owner, locked)
       .def("owners_context", &Timeline::owners_context, locked)
       .def("position", &Timeline::position, locked)

@@ -13,6 +13,7 @@ struct Setting {
   py::object context;  // None is a pause.
   size_t floor = 0;
   bool is_in_pass = false;
+  const void* frame = nullptr;  // The marked call whose end restores it, if any.
 };
 
 struct Track {

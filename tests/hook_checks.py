@@ -35,7 +35,7 @@ def pytest_configure(config):
         patching.apply_only = lambda patches: None
         # These two watch torch through its own means, which need no patch.
         Tracker.run_operator = lambda self, function, args, kwargs: function(*args, **kwargs)
-        Flush.steps = Flush.take_out_waits = lambda *args: []
+        Flush.tasks = Flush.take_out_waits = Flush.close_steps = lambda *args: []
         folder = config.cache.mkdir(f"hooks-off-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
         (folder / "sitecustomize.py").write_text(PATCH_NOTHING)
         paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]

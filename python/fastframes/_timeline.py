@@ -88,6 +88,12 @@ def take_others(timeline: Timeline) -> tuple[list[Sum], list[tuple[Any, int]]]:
     return list(map(Sum._make, sums)), busy_nanoseconds
 
 
+def wake(timeline: Timeline) -> None:
+    timeline.set_asleep(False)
+    if sys.version_info >= (3, 12):
+        sys.monitoring.restart_events()  # While asleep, it has turned off each that it got.
+
+
 def measure_overhead() -> Overhead:
     """Times a tight loop plain, watched and unwatched. It takes about two milliseconds."""
     plain = min(timeit.repeat(_spin, number=1, repeat=_ROUNDS)) * 1e9

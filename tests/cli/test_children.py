@@ -161,7 +161,8 @@ def test_children_have_the_same_options(cli, tmp_path):
     result = cli("run", *options, "script.py", script=script, layers="def negative(x): return -x")
     assert (result.returncode, result.stdout) == (0, "1\n1\n")
     summary = result.stderr.partition("fastframes: ")[2]
-    assert "failed with FloatingPointError at script.py:5; 2 NaNs escaped" in summary
+    assert summary.startswith("script.py: 2 NaNs escaped")
+    assert summary.partition("The job went on after these\n")[2].count("by aten.log at:") == 2
     assert "script.py:5 " in summary.partition("Time and memory on 2 child processes")[2]
     assert "layers.py" not in (tmp_path / "r.json").read_text()
 
@@ -178,7 +179,9 @@ def test_a_loaders_worker_is_not_slowed_but_its_compiles_count(cli, tmp_path, me
 
     if __name__ == "__main__":
         options = dict(num_workers=1, collate_fn=collate, multiprocessing_context="{method}")
-        print(next(iter(list(torch.utils.data.DataLoader(["idles", "compiles"], **options)))))
+        options["persistent_workers"] = True
+        loader = torch.utils.data.DataLoader(["idles", "compiles"], **options)
+        print(next(iter(list(loader))))
     """
     options = ("--find-nans", "--profile", "--fail-on", "graph_break")
     result = cli("run", *options, "script.py", script=script)

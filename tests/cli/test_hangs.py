@@ -135,3 +135,64 @@ def test_the_first_line_tells_a_clean_run_from_a_blind_one_and_from_a_nan(cli):
     assert first_line("") == f"no operation ran to be checked; {rest}"
     died = "ended with FloatingPointError; 1 NaN escaped"
     assert first_line("torch.ones(1).neg().log().item()") == f"{died}; {rest}"
+
+
+def test_a_signal_that_the_program_waits_for_or_meant_for_a_child_does_not_end_it(cli):
+    script = """
+        import asyncio, multiprocessing, os, signal, time, torch
+
+        def worker():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+        async def serve():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print, "told to stop")
+            (child := multiprocessing.get_context("fork").Process(target=worker)).start()
+            child.join()
+            await asyncio.sleep(0.1)
+
+        asyncio.run(serve())
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.5)
+        print(signal.sigwait([signal.SIGUSR1]).name)
+    """
+    result = cli("run", "script.py", script=script, env={"OPENBLAS_NUM_THREADS": "1"})
+    assert (result.returncode, result.stdout) == (0, "SIGUSR1\n")
+
+
+def test_an_error_on_its_way_is_told_and_a_childs_hides_no_hang(cli):
+    script = """
+        import signal, subprocess, sys
+        subprocess.run([sys.executable, "-c", "import torch, no_such_module"])
+        try:
+            1 / 0  # the error
+        finally:
+            signal.raise_signal(signal.SIGTERM)  # the cleanup
+    """
+    summary = cli("run", "script.py", script=script).stderr.partition("fastframes: ")[2]
+    assert summary.startswith("script.py: ended by SIGTERM")
+    assert (
+        summary.index("# the error")
+        < summary.index("# the cleanup")
+        < summary.index("no_such_module")
+    )
+
+
+def test_signals_during_the_report_do_not_lose_it(cli, tmp_path):
+    script = """
+        import signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        class Interrupting:
+            def find_spec(self, name, *args):
+                if name == "jinja2" and self in sys.meta_path:
+                    sys.meta_path = [each for each in sys.meta_path if each is not self]
+                    signal.raise_signal(signal.SIGINT)
+                    signal.raise_signal(signal.SIGTERM)
+
+        sys.meta_path.insert(0, Interrupting())
+    """
+    result = cli("run", "--html", "r.html", "script.py", script=script)
+    assert (result.returncode, result.stderr.count("\n")) == (-signal.SIGTERM, 1)
+    assert (tmp_path / "r.html").exists()

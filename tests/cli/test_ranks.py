@@ -9,7 +9,7 @@ TORCHRUN += ["--local-addr=127.0.0.1"]
 RUN = ["-m", "fastframes", "run", "--json", "r.json"]
 # Forked ranks share one import of torch, and have no RANK in their environment.
 FORKED = """
-    import datetime, os, signal, subprocess, sys
+    import datetime, os, signal, subprocess, sys, tempfile
     import torch, torch.distributed as dist
 
     def log(loss):
@@ -36,6 +36,7 @@ def test_two_ranks_of_torchruns_and_where_they_differ(start, cli):
         dist.init_process_group("gloo")
 
         def step(x, first):
+            x = x + 1
             if first:
                 x.sin_()
             return x * 2
@@ -48,7 +49,7 @@ def test_two_ranks_of_torchruns_and_where_they_differ(start, cli):
     assert status == 0, stderr
     comparison = cli("report", "r.rank0.json", "r.rank1.json").stderr
     headings = [row for row in comparison.split("\n") if row.startswith("script.py")]
-    assert sorted(headings) == ["script.py:5  if first:", "script.py:6  x.sin_()"]
+    assert sorted(headings) == ["script.py:6  if first:", "script.py:7  x.sin_()"]
     assert comparison.startswith("fastframes: ranks 0-1 differ at 2 lines")
     assert "agree" in cli("report", "r.rank0.json", "r.rank0.json").stderr
 
@@ -121,18 +122,26 @@ def test_a_collectives_timeout_is_a_hang_and_no_failure_of_that_rank(start):
     ("fault", "told"),
     [
         ("torch.ones(1).neg().log().item()", "rank 1 failed first, with FloatingPointError at"),
+        ("fail_and_wait(group)", "rank 1 failed first, with ZeroDivisionError at"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "rank 1 died first"),
         ("sys.exit(3)", "rank 1 failed first, with SystemExit at"),
     ],
 )
 def test_the_first_rank_to_fail_comes_first(start, cli, tmp_path, fault, told):
     script = f"""{FORKED}
-    RANKS, SECONDS = 2, 60
+    RANKS, SECONDS = 2, 3
+
+    def fail_and_wait(group):
+        try:
+            1 / 0  # the fault
+        finally:
+            dist.barrier(group)
 
     def train(rank, group):
-        dist.barrier(group)
+        dist.barrier()
         if rank == 1:
             {fault}  # the fault
-        dist.barrier(group)
+        dist.barrier()
 
     launch()
     """
@@ -140,8 +149,33 @@ def test_the_first_rank_to_fail_comes_first(start, cli, tmp_path, fault, told):
     files = cli("report", "--html", "r.html", "r.rank0.json", "r.rank1.json").stderr
     for summary in (summary_in(stderr), files):
         assert told in summary.partition("\n")[0]
-        assert "# the fault" in summary.partition("The first to fail\n")[2].split("\n")[1]
+        line = summary.partition("The first to fail\n")[2].split("\n")[1]
+        assert "# the fault" in line or "kill" in fault
     assert "agree" not in files + (tmp_path / "r.html").read_text().partition("<main>")[0]
+
+
+def test_ddps_join_is_no_collective_out_of_place(start):
+    script = f"""{FORKED}
+    RANKS, SECONDS = 2, 2
+
+    def train(rank, group):
+        net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        with net.join():
+            for step in range(2 + rank):
+                net(torch.ones(1)).backward()
+        if rank == 0:
+            dist.all_reduce(torch.ones(1), group=group)  # the fault
+        dist.barrier()
+
+    launch()
+    """
+    summary = summary_in(start(*RUN, "script.py", script=script).end()[1])
+    cause = summary.partition("only some ranks ran\n")[2].partition("\n\n")[0]
+    lines = {
+        row.split(maxsplit=1)[1] for row in cause.split("\n") if row.startswith("    script.py")
+    }
+    assert lines == {"dist.all_reduce(torch.ones(1), group=group)  # the fault", "dist.barrier()"}
+    assert "Each is a candidate" in cause
 
 
 def test_a_ranks_children_are_in_its_file_and_every_rank_is_in_the_jobs(start, tmp_path):
@@ -158,14 +192,20 @@ def test_a_ranks_children_are_in_its_file_and_every_rank_is_in_the_jobs(start, t
         dist.destroy_process_group()
 
     launch()
+    train = lambda rank, group: torch.fx.symbolic_trace(lambda x: x.again()) and dist.barrier()
+    os.chdir(tempfile.mkdtemp(dir="."))
+    launch()
     """
-    assert start(*RUN, "script.py", script=script).end()[0] == 0
+    # In a pod, the launcher has a RANK of its own.
+    assert (
+        start(*RUN, "script.py", script=script, env={"RANK": "0", "WORLD_SIZE": "2"}).end()[0] == 0
+    )
     names = {
         path.name: sorted(each["name"] for each in json.loads(path.read_text())["findings"])
         for path in tmp_path.glob("*.json")
     }
     assert names == {
-        "r.json": ["child", "rank0", "rank1"],
-        "r.rank0.json": ["rank0"],
-        "r.rank1.json": ["child", "rank1"],
+        "r.json": ["again", "again", "child", "rank0", "rank1"],
+        "r.rank0.json": ["again", "rank0"],
+        "r.rank1.json": ["again", "child", "rank1"],
     }

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from fastframes._cli._inputs import load
-from fastframes.report._collectives import partings
+from fastframes.report._collectives import first_parting
 from jobs.launching import JOBS, MODES, Case
 from support import FAULT
 
@@ -174,7 +174,7 @@ def test_a_job_has_one_summary_and_one_report(run, case):
 def test_ranks_have_run_the_same_collectives(run, case):
     processes = [rank.report.processes[0] for rank in run(case).ranks]
     assert all(len(each.groups[0].collectives) > 60 for each in processes)
-    assert partings(processes) == []
+    assert first_parting(processes) is None
 
 
 @each_case(lambda case: case.job == "serving_threads" and case.has("--profile"))

@@ -44,7 +44,7 @@ def comparison(*processes):
 def named(*courses, **fields):
     """The ranks and the letter that are blamed, or else the letters of the candidates."""
     ranks = [process(n, each, len(courses), **fields) for n, each in enumerate(courses)]
-    for parting in _collectives.partings(ranks):
+    if parting := _collectives.first_parting(ranks):
         if parting.extra:
             return parting.extra.ranks, chr(parting.extra.collective.stack[0].lineno)
         return {chr(side.collective.stack[0].lineno) for side in parting.sides}
@@ -119,7 +119,7 @@ def failed(rank, letter, time, message="", **fields):
 
 
 def test_a_rank_that_has_only_lost_its_peer_is_not_the_first_to_fail(show):
-    lost = failed(0, "L", 1.0, "Connection closed by peer", is_from_collective=True)
+    lost = failed(0, "L", 1.0, collective="lost peer")
     ranks = lost, failed(1, "Y", 3.0), failed(2, "X", 2.0, "<b>\x1b[31m")
     text = comparison(*ranks)
     assert text.startswith("fastframes: rank 2 failed first, with RuntimeError at train.py:88\n")
@@ -134,11 +134,13 @@ def test_a_rank_that_has_only_lost_its_peer_is_not_the_first_to_fail(show):
 
 def test_a_rank_that_left_only_a_draft_was_killed_if_the_others_lost_it():
     draft = process(1, "LK", ending="running")
-    lost = failed(0, "L", 201.0, "Connection closed by peer", is_from_collective=True)
-    assert "rank 1 failed first, by being killed" in comparison(lost, draft)
+    lost = failed(0, "L", 201.0, collective="lost peer")
+    assert "rank 1 died first, and left only a draft" in comparison(lost, draft)
+    assert "rank 1 died first" in comparison(process(0, "L", time=201.0), draft)
+    assert "died" not in comparison(process(0, "L", time=199.0), draft)
     assert "line_K()" in comparison(lost, draft)
-    timed_out = failed(0, "L", 201.0, "Timed out waiting 3000ms", is_from_collective=True)
-    assert "killed" not in comparison(timed_out, draft)
+    timed_out = failed(0, "L", 201.0, collective="timeout")
+    assert "died" not in comparison(timed_out, draft)
 
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "running", "exited"])
@@ -170,3 +172,23 @@ def test_redaction_covers_each_process():
     made = report(process(0, "L", failure=failure, threads=(ThreadStack("", failure.stack),)))
     text = _json_format.dumps(_build.redacted(made))
     assert [leak for leak in ("secret", "/home", "line_L") if leak in text] == []
+
+
+def test_a_rank_that_is_behind_has_not_run_different_collectives():
+    text = comparison(process(0, "LLL", ending="running"), process(1, "LL", ending="running"))
+    assert text.startswith("fastframes: the others were waiting for rank 1\n")
+    interrupt = Failure("KeyboardInterrupt", "", at("L"))
+    stopped = {"ending": "exited", "failure": interrupt, "time": 100.1}
+    text = comparison(process(0, "LLL", **stopped), process(1, "LL", **stopped))
+    assert text.startswith("fastframes: the ranks got KeyboardInterrupt\n")
+    assert "only some" not in text
+
+
+def test_after_a_restart_the_last_attempt_comes_first():
+    earlier = failed(1, "X", 1.0)._replace(id=9, world_size=2)
+    text = comparison(process(0, "LYL"), earlier, process(1, "LLB"))
+    assert text.startswith("fastframes: the ranks hung")
+    assert "Before a restart, rank 1 ended with RuntimeError\n    train.py:88" in text
+    ended = {"ending": "exited", "threads": ()}
+    text = comparison(process(0, "L", **ended), earlier, process(1, "L", **ended))
+    assert text.startswith("fastframes: the ranks ended well after a restart")

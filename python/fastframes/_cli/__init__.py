@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import re
 import sys
 
 from .._findings.kinds import limited_kinds
@@ -16,6 +17,7 @@ _TAKE_A_VALUE = (
     "--exclude",
     "--fail-on",
     "--min-compiles",
+    "--profile-steps",
 )
 
 
@@ -26,8 +28,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         if options.command != "diff":
             _check_installed("rich")
-            if options.html:
-                _check_installed("jinja2", "pygments")
+        if options.html:
+            _check_installed("jinja2", "pygments")
         if options.command == "run":
             from ._run import run
 
@@ -45,7 +47,7 @@ def _show_files(options: argparse.Namespace) -> int:
     if options.command == "diff":
         from ._diff import diff
 
-        return diff(options.files)
+        return diff(options.files, options.html)
     from ._report import report
 
     return report(options.files, Outputs(options.json, options.html, options.speedscope), options)
@@ -86,6 +88,14 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _steps(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d*):(\d*)", text)
+    start, stop = (int(match[1] or 0), int(match[2] or sys.maxsize)) if match else (0, 0)
+    if start >= stop:
+        raise argparse.ArgumentTypeError(f"{text!r} is no range of steps, such as 10:20")
+    return start, stop
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastframes", description="See what each line of a PyTorch model became."
@@ -96,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--speedscope FILE] "
         "[--include P] [--exclude P] [--redact] [--fail-on KINDS] [--min-compiles N] "
-        "[--profile] [--detect-anomaly] [--find-nans] [--no-children] "
+        "[--profile] [--profile-steps A:B] [--detect-anomaly] [--find-nans] [--no-children] "
         "(SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
@@ -147,6 +157,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--no-children", action="store_true", help="watch no other process")
     run.add_argument("--profile", action="store_true", help="measure run time and memory by line")
     run.add_argument(
+        "--profile-steps", type=_steps, metavar="A:B", help="profile only steps A to B - 1"
+    )
+    run.add_argument(
         "--detect-anomaly",
         action="store_true",
         help="name the forward line of an error in a backward pass",
@@ -162,6 +175,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Print what is new and what is gone. "
         "The status is 0 for no worse, 1 for worse, and 2 if it cannot tell.",
     )
+    diff.add_argument("--html", metavar="FILE", help="also write a page with both sources")
     for name in ("OLD.json", "NEW.json"):
         diff.add_argument("files", action="append", metavar=name)
     return parser

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     exclude: list[str]
     outputs: list[str | None]
     profile: bool
+    steps: tuple[int, int] | None
     detect_anomaly: bool
     find_nans: bool
     redact: bool
@@ -61,13 +62,20 @@ class PartFiles:
     def __init__(self, folder: str, family: str = "") -> None:
         self.id = f"{os.getpid()}x{os.urandom(4).hex()}"
         self._stem = os.path.join(folder, f"{family}-{self.id}")
+        self._is_final = False
 
     def mark(self) -> None:
         """Notes that there is something to report, so that a death before that is a gap."""
         Path(f"{self._stem}.mark").touch()
+        if self._is_final:  # It no longer is.
+            Path(f"{self._stem}.json").unlink(missing_ok=True)
 
     def write(self, report: Report) -> None:
         _output.write_whole(f"{self._stem}.json", _json_format.dumps(report))
+        self._is_final = not report.is_draft
+
+    def claim_rank(self, rank: int) -> None:
+        Path(f"{self._stem}.rank{rank}").touch()
 
     def remove(self) -> None:
         for suffix in ("json", "mark"):
@@ -91,6 +99,15 @@ class JobFolder:
         stems = {path.with_suffix("") for path in names if path.suffix in (".json", ".mark")}
         found = filter(None, map(_read_part, stems))
         return sorted(found, key=lambda report: report.processes[0].time)
+
+    def earlier_reports(self, rank: int) -> list[Report]:
+        """The parts of the processes that had this rank before a restart, and their children's."""
+        found = []
+        for stem in (path.with_suffix("") for path in self._path.glob(f"*.rank{rank}")):
+            if (report := _read_part(stem)) and report.processes[0].id != os.getpid():
+                children = self.reports(stem.name.rpartition("-")[2])
+                found += [report, *(each for each in children if each.rank is None)]
+        return found
 
     def last_reports(self, may_finish: bool) -> list[Report]:
         """The parts, after each child that still runs has had the time to bring its own up to date.

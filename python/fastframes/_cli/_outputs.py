@@ -30,12 +30,12 @@ class Outputs:
             None if path is None else str(path) for path in (self.json, self.html, self.speedscope)
         ]
 
-    def for_rank(self, rank: int | None) -> "Outputs":
+    def for_rank(self, rank: int | None, noun: str = "rank") -> "Outputs":
         def ranked(path: str | None) -> str | None:
             if path is None or rank is None or _output.is_device(Path(path)):
                 return path
             stem, suffix = os.path.splitext(path)
-            return f"{stem}.rank{rank}{suffix}"
+            return f"{stem}.{noun}{rank}{suffix}"
 
         return Outputs(*map(ranked, self.as_texts()))
 
@@ -78,9 +78,14 @@ class Outputs:
                 from ..report import _page
 
                 text = _page.render(on_page or reports)
-            try:
-                _output.write_whole(path, text)
-            except OSError as error:
-                UsageError(f"cannot write {path}: {error.strerror}").show()
-                written = False
+            written &= write_or_tell(path, text)
         return written
+
+
+def write_or_tell(path: Path, text: str) -> bool:
+    try:
+        _output.write_whole(path, text)
+    except OSError as error:
+        UsageError(f"cannot write {path}: {error.strerror}").show()
+        return False
+    return True

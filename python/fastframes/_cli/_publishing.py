@@ -1,6 +1,7 @@
 """Takes one process's report to where it belongs: the job's folder, the files, and the terminal."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import sys
@@ -37,6 +38,10 @@ class Publisher:
         if not self._is_root and self.folder.is_open():
             self.part.mark()
 
+    def claim_rank(self, rank: int) -> None:
+        if not self._is_root and self.folder.is_open():
+            self.part.claim_rank(rank)
+
     def publish_draft(self, own: Report, may_be_last: bool) -> None:
         """Writes the JSON alone, unless the process is about to be killed."""
         if self._is_root and may_be_last:
@@ -45,7 +50,10 @@ class Publisher:
         outputs = self._outputs if may_be_last else self._outputs.for_drafts()
         self._write_ranks_files(own, outputs)
         if self._is_root:
-            self._write(self._of_job(outputs, own), [merged(own, self.folder.reports())])
+            parts = self.folder.reports()
+            self._write(
+                self._of_job(outputs, own, parts), [merged(self._as_parent(own, parts), parts)]
+            )
         elif self.folder.is_open():
             self.part.write(own)
 
@@ -93,23 +101,37 @@ class Publisher:
 
     def _publish_job(self, own: Report, parts: list[Report], prints: bool = True) -> Report:
         self._write_ranks_files(own, self._outputs)
+        outputs, own = self._of_job(self._outputs, own, parts), self._as_parent(own, parts)
         whole = self._completed(merged(own, parts))
         sides = [self._completed(each) for each in _by_rank(own, parts)]
         with _our_own_imports():
             from ..report import _terminal
 
-            self._of_job(self._outputs, own).write([whole], on_page=sides)
+            outputs.write([whole], on_page=sides)
             if prints:
                 _terminal.print_report(whole, ranks=sides)
         return whole
 
-    def _of_job(self, outputs: Outputs, own: Report) -> Outputs:
+    def _is_launcher(self, own: Report, parts: list[Report]) -> bool:
+        """Whether its RANK is a machine's, as in a pod: it starts ranks, and joins no group."""
+        has_ranks = any(each.rank is not None for each in parts)
+        return self._is_ranks_command and has_ranks and own.processes[0].groups is None
+
+    def _as_parent(self, own: Report, parts: list[Report]) -> Report:
+        if not self._is_launcher(own, parts):
+            return own
+        return dataclasses.replace(own, rank=None, processes=[own.processes[0]._replace(rank=None)])
+
+    def _of_job(self, outputs: Outputs, own: Report, parts: list[Report]) -> Outputs:
+        if self._is_launcher(own, parts):
+            return outputs.for_rank(own.rank or None, "node")
         return outputs.for_rank(own.rank) if self._is_ranks_command else outputs
 
     def _write_ranks_files(self, own: Report, outputs: Outputs) -> None:
-        if own.rank is not None and not self._is_ranks_command:
+        outputs = outputs.without_streams().for_rank(own.rank)
+        if own.rank is not None and not self._is_ranks_command and any(outputs.as_texts()):
             family = [each for each in self.folder.reports(self.part.id) if each.rank is None]
-            self._write(outputs.without_streams().for_rank(own.rank), [merged(own, family)])
+            self._write(outputs, [merged(own, self.folder.earlier_reports(own.rank) + family)])
 
     def _write(self, outputs: Outputs, reports: list[Report]) -> None:
         if outputs.html:
@@ -123,13 +145,18 @@ class Publisher:
 
 
 def _by_rank(own: Report, parts: list[Report]) -> list[Report]:
-    """Each rank's last report, and one for all other processes. Empty without two ranks."""
-    ranks = {each.rank: each for each in (own, *parts) if each.rank is not None}
+    """A report for each rank, with all its restarts, and one for the rest. Empty without ranks."""
+    ranks: dict[int, list[Report]] = {}
+    for each in reversed((own, *parts)):
+        if each.rank is not None:
+            ranks.setdefault(each.rank, []).append(each)
     if len(ranks) < 2:
         return []
     first, *others = [each for each in (own, *parts) if each.rank is None] or [Report("", [])]
     rest = merged(first, others)
-    return [ranks[rank] for rank in sorted(ranks)] + [rest] * bool(rest.findings or rest.compiles)
+    return [merged(last, earlier) for _, (last, *earlier) in sorted(ranks.items())] + [rest] * bool(
+        rest.findings or rest.compiles
+    )
 
 
 @contextlib.contextmanager

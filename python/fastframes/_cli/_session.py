@@ -17,7 +17,7 @@ from . import _workers
 from ._job import VARIABLE, Settings
 from ._lifecycle import Lifecycle
 from ._publishing import Publisher
-from ._signals import SignalHandlers
+from ._signals import SignalHandlers, has_wakeup_file
 from ._watch import Stacks, Watch
 from ._watchdog import Watchdog
 from ._wrapping import show_fault
@@ -61,7 +61,7 @@ class Session:
         self._publisher = Publisher(self._settings, self._is_root)
         self._watchdog = Watchdog(self, self._signals)
         self._writing = threading.RLock()
-        self._has_begun = self._is_finished = False
+        self._has_begun = self._is_finished = self._has_news = self._has_parents_loop = False
 
     @property
     def is_gate(self) -> bool:
@@ -79,6 +79,7 @@ class Session:
             self._guard_report()
         if is_loaders_worker:
             _workers.before_each_compiled_call(self._watch.record)
+            _workers.after_each_batch(self._report_news)
         elif self._runs_script or self._settings.follows_children:
             self._waiting_for_torch = once_imported("torch", self._start_watching)
 
@@ -90,12 +91,23 @@ class Session:
     def _start_watching(self) -> None:
         self._watch.record()
         self._watch.measure()
-        if not self._is_root:
+        if self._is_root:
+            self._save_first_draft()
+        else:
             self._guard_report()
+
+    def _report_news(self) -> None:
+        """A loader ends its workers with no chance to report, so they do so as they go."""
+        if self._has_news:
+            self._has_news = False
+            self._publisher.publish(self._report(EXITED, {}))
+            self._watch.listen_again()
 
     def _guard_report(self) -> None:
         """From now on there is a report, however the process ends."""
-        self._signals.turn_on()
+        # With a parent's event loop, that parent would take a signal that we handle for its own.
+        if not self._has_parents_loop:
+            self._signals.turn_on()
         if self._is_root or self._process.rank is not None:
             self._save_first_draft()
         self._watchdog.start()
@@ -103,6 +115,7 @@ class Session:
     def _on_first_entry(self) -> None:
         if self._process.id != os.getpid():  # Native code has forked.
             self._start_afresh()
+        self._has_news = True
         if self._settings.follows_children:
             self._publisher.mark()
 
@@ -114,6 +127,7 @@ class Session:
     def _set_rank(self, rank: int, world_size: int | None) -> None:
         self._process = self._process._replace(rank=rank, world_size=world_size)
         self._settings = self._settings._replace(rank=rank, family=self._publisher.part.id)
+        self._publisher.claim_rank(rank)
         if VARIABLE in os.environ:  # So that no child takes the inherited RANK for its own.
             os.environ[VARIABLE] = self._settings.as_variable()
 
@@ -129,6 +143,7 @@ class Session:
         self._signals.turn_off()
         self._watch.forget_parent()
         self._start_afresh()
+        self._has_parents_loop = has_wakeup_file()
 
     def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None:
         if not self._watch.has_failed:
@@ -160,10 +175,11 @@ class Session:
 
     def finish(self, signal_number: int = 0, stacks: Stacks | None = None) -> bool:
         """Writes the last report. Returns false if a gate fails a process that has succeeded."""
-        with self._writing:
+        with self._signals.held_back(), self._writing:
             if self._is_finished or self._process.id != os.getpid() or not self._has_begun:
                 return True
             try:
+                self._watch.stop_measuring()
                 ending = signal.Signals(signal_number).name if signal_number else EXITED
                 return self._publisher.publish(self._report(ending, stacks or {}))
             except Exception as fault:
@@ -181,7 +197,6 @@ class Session:
             return
         if not self._runs_script:
             self.lifecycle.note_uncaught()
-        self._watch.stop_measuring()
         if self._is_root:
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 sys.stdout.flush()  # So that the summary comes last where both streams meet.

@@ -1,9 +1,10 @@
 """Gets the report out before a signal ends the process. The program sees no handler of ours."""
 
+import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
@@ -20,6 +21,7 @@ class SignalHandlers:
     def __init__(self, finish: Callable[[int], object]) -> None:
         self._finish = finish
         self._is_on = self._is_hidden = False
+        self._held: list[int] | None = None  # While a report is being written: what has come since.
         self._handler = self._finish_and_die  # One object, to be told by its identity.
 
     def turn_on(self) -> None:
@@ -36,6 +38,28 @@ class SignalHandlers:
         self._is_on = False
         for number in filter(self.is_fatal, _FATAL):
             _native.signal(number, _native.SIG_DFL)
+
+    @contextlib.contextmanager
+    def held_back(self) -> Iterator[None]:
+        """Puts a fatal signal off until the block has ended, and passes over one Ctrl-C."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def pass_over(*args: object) -> None:
+            _native.signal(signal.SIGINT, signal.default_int_handler)
+
+        self._held = []
+        try:
+            if _native.getsignal(signal.SIGINT) is signal.default_int_handler:
+                _native.signal(signal.SIGINT, pass_over)
+            yield
+        finally:
+            if _native.getsignal(signal.SIGINT) is pass_over:
+                pass_over()
+            held, self._held = self._held, None
+            for number in held:
+                _core.die_of(number)
 
     def is_fatal(self, number: int) -> bool:
         """Whether the process is to die of this signal, since the program has no handler for it."""
@@ -58,8 +82,31 @@ class SignalHandlers:
         return signal.SIG_DFL if handler is self._handler else None
 
     def _finish_and_die(self, number: int, frame: object) -> None:
+        _core.take_signal()
+        if self._held is not None:
+            self._held.append(number)
+            return
         try:
-            _core.take_signal()
             self._finish(number)
         finally:
             _core.die_of(number)
+
+
+def has_wakeup_file() -> bool:
+    """Whether Python writes each handled signal to a file, as it does for an event loop."""
+    descriptor = signal.set_wakeup_fd(-1)
+    if descriptor >= 0:
+        signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)
+    return descriptor >= 0
+
+
+@contextlib.contextmanager
+def all_blocked() -> Iterator[None]:
+    """A thread that starts in the block gets no signal, so none that the program waits for."""
+    block = getattr(signal, "pthread_sigmask", None)
+    earlier = block and block(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        if block:
+            block(signal.SIG_SETMASK, earlier)

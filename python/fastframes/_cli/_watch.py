@@ -1,19 +1,21 @@
 """Turns on what the options ask for in one process, and makes that process's report."""
 
 import contextlib
+import itertools
 import os
+import re
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._core import Stack
 from .._filter import FrameFilter
 from .._findings import Failure, Process, Report, Watched
-from .._findings.processes import EXITED, ThreadStack
+from .._findings.processes import ThreadStack
 from ._job import Settings
 
 if TYPE_CHECKING:
@@ -87,21 +89,27 @@ class Watch:
             self._nans = self._measuring.enter_context(find_nans_on_all_threads())
             self._modes.append("NaNs")
         if self._settings.profile:  # Last, so that no line has the time of starting the others.
-            self._recording._profile = self._measuring.enter_context(profile())._profile
+            steps = None if self._settings.steps is None else range(*self._settings.steps)
+            self._recording._profiler = self._measuring.enter_context(profile(steps))._profiler
             self._modes += "time", "memory"
 
     def stop_measuring(self) -> None:
         if self._thread == threading.get_ident():
             self._measuring.close()
 
+    def listen_again(self) -> None:
+        """Has the next compile or finding count as the first."""
+        if self._recording is not None:
+            self._recording._log.on_first_entry = self._on_first_entry
+
     def forget_parent(self) -> None:
         """In a forked child, drops all that the parent will report."""
         self._failure, self._nans, self._stacks_at_failure, self._gap = None, None, {}, ""
         if self._recording is not None:
             self._modes = ["compiles"]
-            self._recording._profile = lambda: None
+            self._recording._profiler = None
             self._recording._log.forget()
-            self._recording._log.on_first_entry = self._on_first_entry
+        self.listen_again()
 
     @property
     def has_failed(self) -> bool:
@@ -118,6 +126,14 @@ class Watch:
                 return
             if isinstance(error.__context__, Exception):  # As `mp.spawn` exits after an error.
                 error, raised_at = error.__context__, None
+        if self._is_from_collective(error) and isinstance(first := error.__context__, Exception):
+            error = (
+                first  # A `finally` block has run into the ranks that this error had left behind.
+            )
+        if isinstance(error, Exception) and self._thread == threading.get_ident():
+            traceback_of_error = error.__traceback__
+            self._measuring.__exit__(type(error), error, traceback_of_error)  # It may add a note.
+            error.__traceback__ = traceback_of_error
         self._failed_at, self._stacks_at_failure = time.time(), _core.stacks_of_threads()
         stack = raised_at or Stack.from_traceback(error.__traceback__)
         self._stacks_at_failure[threading.main_thread().ident or 0] = stack
@@ -130,6 +146,22 @@ class Watch:
         text = printed.partition(type(error).__name__)[2].removeprefix(":").strip()
         self._failure = failure._replace(message=text)
 
+    def _is_from_collective(self, error: BaseException) -> bool:
+        if self._recording is None:
+            return False
+        from ..torch._recorder.collectives import kind_of_failure
+
+        return bool(kind_of_failure(error))
+
+    def _being_handled(self) -> Failure | None:
+        """The error in whose `finally` or `except` block the main thread is, if any."""
+        found: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+        error = found[1] if type(found) is tuple else found
+        if not isinstance(error, Exception) or self._is_from_collective(error):
+            return None
+        stack = Stack.from_traceback(error.__traceback__).filter(self._frame_filter)
+        return Failure(type(error).__name__, "", stack) if stack else None
+
     def report(self, title: str, process: Process, stacks: Stacks, has_settled: bool) -> Report:
         """`process` has the rank and the ending. Collectives are read only if it `has_settled`."""
         report = self._recording._bare_report(title) if self._recording else Report(title, [])
@@ -137,9 +169,13 @@ class Watch:
         report.rank, report.gap = process.rank, self._gap or report.gap
         counts = (self._nans.operations, self._nans.escapes) if self._nans else ()
         report.watched = Watched(tuple(self._modes), *counts)
-        was_stopped = self.was_interrupted or (failure and failure.is_from_collective)
-        if was_stopped and process.ending == EXITED:
+        if self.was_interrupted or (failure and failure.collective):
             stacks = self._stacks_at_failure
+        elif stacks and not failure:
+            process = process._replace(handling=self._being_handled())
+        if self._nans and self._nans.escapes and not (failure and failure.places):
+            survived = Failure("FloatingPointError", "", Stack(), self._nans.first_places)
+            process = process._replace(survived=survived)
         process = process._replace(
             time=self._failed_at if failure else time.time(),
             failure=failure,
@@ -159,11 +195,19 @@ class Watch:
         threads = []
         for ident, whole in stacks.items():
             stack, name = self._users_frames(whole), names.get(ident, "native")
-            theirs = [frame for frame in whole if not frame.filename.startswith(_PACKAGE)]
-            is_inside = theirs and not Stack(theirs[-1:]).filter(self._frame_filter)
             if stack or not name:
-                threads.append(ThreadStack(name, stack, theirs[-1].name if is_inside else ""))
+                threads.append(ThreadStack(name, stack, self._function_called_in(whole)))
         return tuple(sorted(threads, key=lambda thread: thread.name))
+
+    def _function_called_in(self, stack: Stack) -> str:
+        """The first public function of torch's or Python's that the user's last line is inside."""
+        hidden = itertools.takewhile(
+            lambda f: not Stack([f]).filter(self._frame_filter), stack[::-1]
+        )
+        names = [frame.name for frame in hidden if not frame.filename.startswith(_PACKAGE)][::-1]
+        return next(
+            (name for name in names if not re.search(r"^[_<]|wrap|decorat|inner", name)), ""
+        )
 
     def _users_frames(self, stack: Stack) -> Stack:
         if self._recording is None:

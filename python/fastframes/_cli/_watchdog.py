@@ -7,7 +7,7 @@ import time
 from typing import Protocol
 
 from .. import _core
-from ._signals import REQUESTS_TO_STOP, SignalHandlers
+from ._signals import REQUESTS_TO_STOP, SignalHandlers, all_blocked
 from ._watch import Stacks
 from ._wrapping import show_fault
 
@@ -38,7 +38,8 @@ class Watchdog:
     def start(self) -> None:
         if self._alive.acquire(blocking=False):
             self._going_on.acquire(blocking=False)
-            _thread.start_new_thread(self._run, ())
+            with all_blocked():
+                _thread.start_new_thread(self._run, ())
 
     def stop(self) -> bool:
         """Waits for the thread's end, and returns whether it ran.

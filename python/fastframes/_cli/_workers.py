@@ -28,3 +28,9 @@ def before_each_compiled_call(callback: Callable[[], None]) -> None:
         wrap(sys.modules[_EVAL_FRAME], "_callback_from_stance", before=lambda _: callback())
 
     once_imported(_EVAL_FRAME, wrap_calls)
+
+
+def after_each_batch(callback: Callable[[], None]) -> None:
+    fetch = sys.modules["torch.utils.data._utils.fetch"]
+    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        wrap(fetcher, "fetch", after=lambda *_: callback(), failed=lambda *_: callback())

@@ -2,7 +2,7 @@
 
 from .._core import Stack
 from .processes import Failure, Process
-from .public import Compile, Kernel, Origin
+from .public import Compile, Kernel, Origin, Step
 from .records import CompileRecord, Finding, Operation, Profile, Report, ThreadGroup, Watched
 
 # Pickles of earlier releases name this class for a stack that only started a trace.
@@ -19,6 +19,7 @@ __all__ = [
     "Process",
     "Profile",
     "Report",
+    "Step",
     "ThreadGroup",
     "Watched",
 ]

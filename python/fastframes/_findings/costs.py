@@ -1,7 +1,7 @@
 """Amounts of time and memory, each with the line that spent it, and their sums by line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from .provenance import Provenance
 
 COMPILE_SECONDS, RUN_SECONDS, DEVICE_SECONDS = "compile_seconds", "run_seconds", "device_seconds"
 ALLOCATED_BYTES, SAVED_BYTES, PEAK_BYTES = "allocated_bytes", "saved_bytes", "peak_bytes"
-# Where a device has memory, those three are the device's, and the host's have this prefix.
+GROWTH_BYTES = "growth_bytes"
+# Where a device has memory, those four are the device's, and the host's have this prefix.
 HOST = "host_"
 
 
@@ -40,9 +41,11 @@ MEASURES = {
     ALLOCATED_BYTES: Measure("allocated", "bytes", _OF_A_RUN),
     SAVED_BYTES: Measure("saved for backward", "bytes", ()),
     PEAK_BYTES: Measure("held at the peak", "bytes", _OF_A_RUN),
+    GROWTH_BYTES: Measure("growth in a step", "bytes", _OF_A_RUN),
     HOST + ALLOCATED_BYTES: Measure("allocated on the host", "bytes", _OF_A_RUN),
     HOST + SAVED_BYTES: Measure("saved for backward on the host", "bytes", ()),
     HOST + PEAK_BYTES: Measure("held at the host's peak", "bytes", _OF_A_RUN),
+    HOST + GROWTH_BYTES: Measure("growth in a step on the host", "bytes", _OF_A_RUN),
 }
 
 
@@ -57,6 +60,21 @@ class Cost(NamedTuple):
     # Whether it is a line's equal share of a fused kernel, and so an estimate.
     is_shared: bool = False
     thread: str = ""  # The name of its `ThreadGroup`. Empty for the thread that began the profile.
+    steady: float = 0  # Its mean in a steady step.
+
+
+class ModuleCost(NamedTuple):
+    """An amount of one measure that one module has spent in one phase, without its children."""
+
+    measure: str
+    phase: str
+    root: str  # The class of the outermost module.
+    path: str  # As that module's `named_modules` has it.
+    kind: str  # Its own class.
+    amount: float
+    is_shared: bool = False
+    thread: str = ""
+    steady: float = 0
 
 
 class Place(NamedTuple):
@@ -89,9 +107,10 @@ def shared_among(parts: Iterable[Provenance], amount: float) -> dict[Provenance,
 
 @dataclass
 class LineCost:
-    """The sum of one line's costs in one measure."""
+    """The sum of one line's or one module's costs in one measure."""
 
     source: str = ""
+    function: str = ""
     by_phase: dict[str, float] = field(default_factory=lambda: defaultdict(int))
     is_shared: bool = False  # Whether some of it is a share of a fused kernel.
 
@@ -107,11 +126,7 @@ def by_line(
 
     With `callees`, a line also has the costs of all that it calls.
     """
-    if measure not in MEASURES:
-        raise ValueError(f"unknown measure {measure!r}; the measures are {', '.join(MEASURES)}")
-    if phase is not None and phase not in MEASURES[measure].phases:
-        phases = ", ".join(MEASURES[measure].phases) or "none"
-        raise ValueError(f"{measure} has no phase {phase!r}; it has {phases}")
+    _check(measure, phase)
     lines: dict[Place | None, LineCost] = defaultdict(LineCost)
     for cost in costs:
         if cost.measure == measure and phase in (None, cost.phase):
@@ -120,8 +135,41 @@ def by_line(
                 line = lines[place]
                 line.by_phase[cost.phase] += cost.amount
                 line.is_shared |= cost.is_shared and place == place_of(cost.where)
-                line.source = line.source or (frame.line if frame else "")
+                if frame and not line.function:
+                    line.source, line.function = frame.line, frame.qualname
     return dict(sorted(lines.items(), key=lambda item: -item[1].amount))
+
+
+def by_module(
+    costs: Sequence[ModuleCost], measure: str, *, phase: str | None = None, callees: bool = False
+) -> dict[str, LineCost]:
+    """Sums one measure by the name of a module, the largest first.
+
+    With `callees`, a module also has the costs of its children.
+    """
+    _check(measure, phase)
+    has_several = len({cost.root for cost in costs}) > 1
+    modules: dict[str, LineCost] = defaultdict(LineCost)
+    for cost in costs:
+        if cost.measure == measure and phase in (None, cost.phase) and cost.amount:
+            names = cost.path.split(".") if cost.path else []
+            for depth in range(0 if callees else len(names), len(names) + 1):
+                module = modules[name_of_module(cost.root, ".".join(names[:depth]), has_several)]
+                module.by_phase[cost.phase] += cost.amount
+                module.is_shared |= cost.is_shared and depth == len(names)
+    return dict(sorted(modules.items(), key=lambda item: -item[1].amount))
+
+
+def name_of_module(root: str, path: str, has_several_roots: bool) -> str:
+    return f"{root}.{path}" if path and has_several_roots else path or root
+
+
+def _check(measure: str, phase: str | None) -> None:
+    if measure not in MEASURES:
+        raise ValueError(f"unknown measure {measure!r}; the measures are {', '.join(MEASURES)}")
+    if phase is not None and phase not in MEASURES[measure].phases:
+        phases = ", ".join(MEASURES[measure].phases) or "none"
+        raise ValueError(f"{measure} has no phase {phase!r}; it has {phases}")
 
 
 def _lines_charged(cost: Cost, callees: bool) -> Iterator[tuple[Place | None, Frame | None]]:

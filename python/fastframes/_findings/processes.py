@@ -6,6 +6,7 @@ from .._core import Stack
 
 # A process's `ending` is one of these, or the name of the signal that ended it.
 EXITED, RUNNING = "exited", "running"
+TIMED_OUT, LOST_PEER = "timeout", "lost peer"
 
 
 class Failure(NamedTuple):
@@ -16,8 +17,8 @@ class Failure(NamedTuple):
     stack: Stack
     # The stacks that our notes on it show, each with the sentence that introduces it.
     places: tuple[tuple[str, Stack], ...] = ()
-    # Whether a collective timed out or lost its peer, so that the cause lies with another rank.
-    is_from_collective: bool = False
+    # TIMED_OUT or LOST_PEER for a collective's error, whose cause lies with another rank.
+    collective: str = ""
 
 
 class ThreadStack(NamedTuple):
@@ -25,7 +26,7 @@ class ThreadStack(NamedTuple):
 
     name: str  # Empty for the main thread.
     stack: Stack  # The user's frames.
-    inside: str = ""  # The innermost function, if it is not the user's, such as "barrier".
+    inside: str = ""  # The function of torch's or Python's that it has called, such as "barrier".
 
 
 class Collective(NamedTuple):
@@ -53,6 +54,8 @@ class Process(NamedTuple):
     failure: Failure | None = None
     threads: tuple[ThreadStack, ...] = ()  # Empty for a process that ended by itself.
     groups: tuple[ProcessGroup, ...] | None = None  # None if its collectives are not known.
+    handling: Failure | None = None  # What its main thread was handling when it was stopped.
+    survived: Failure | None = None  # The first NaN whose error did not end it.
 
     @property
     def label(self) -> str:

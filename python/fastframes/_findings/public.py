@@ -17,6 +17,15 @@ class Origin(NamedTuple):
     stack: Stack
 
 
+class Step(NamedTuple):
+    """One step of a profile. `seconds` includes compiling, and `held_bytes` is at its end."""
+
+    index: int  # type: ignore[assignment]
+    seconds: float
+    peak_bytes: int
+    held_bytes: int
+
+
 class Kernel(NamedTuple):
     """One call in Inductor's code. `stacks` has one for each line whose work it does.
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core import Stack
-from .costs import Cost
+from .costs import Cost, ModuleCost
 from .processes import RUNNING, Failure, Process
 from .provenance import Provenance
+from .steps import Leak, Steps
 
 
 class Finding(NamedTuple):
@@ -27,6 +28,9 @@ class Finding(NamedTuple):
     # Of a failed compile, and of a fallback for a suppressed error: what the error said.
     error_message: str = ""
     rank: int | None = None  # In a report of several ranks: the one that has it.
+    # Of a kernel in a profile.
+    calls: int = 0
+    seconds: float = 0  # The device's, if it has any.
 
     @property
     def name_without_values(self) -> str:
@@ -75,6 +79,17 @@ class Profile(NamedTuple):
     own_seconds: float  # How long the profiler paused the program. No cost includes it.
     remarks: tuple[str, ...]
     threads: tuple[ThreadGroup, ...] = ()
+    modules: tuple[ModuleCost, ...] = ()
+    steps: Steps = Steps()
+    leaks: tuple[Leak, ...] = ()
+    whose: str = ""  # In a report of a job: the process that stands in for its main thread, if any.
+
+    def in_a_steady_step(self) -> "Profile":
+        """A copy whose amounts are those of one steady step."""
+        return self._replace(
+            costs=tuple(each._replace(amount=each.steady) for each in self.costs if each.steady),
+            modules=tuple(each._replace(amount=each.steady) for each in self.modules),
+        )
 
 
 class Watched(NamedTuple):

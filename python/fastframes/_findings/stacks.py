@@ -1,10 +1,11 @@
 """Lists or replaces all the stacks in a report, in whichever fields they stand."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .._core import Stack
+from .._core import Frame, Stack
+from .._stack import fields_of
 
 _Data = TypeVar("_Data")
 
@@ -39,3 +40,14 @@ def stacks_in(data: object) -> list[Stack]:
     found: dict[int, Stack] = {}
     with_stacks(data, lambda stack: found.setdefault(id(stack), stack))
     return list(found.values())
+
+
+def with_filenames(data: _Data, names: Mapping[str, str]) -> _Data:
+    """A copy in whose stacks some files have other names."""
+
+    def renamed(stack: Stack) -> Stack:
+        if not any(frame.filename in names for frame in stack):
+            return stack
+        return Stack(Frame(names.get(f.filename, f.filename), *fields_of(f)[1:]) for f in stack)
+
+    return with_stacks(data, renamed)

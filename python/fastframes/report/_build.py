@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 import os
+import re
 
 from .._findings import Failure, Finding, Process, Profile, Report
 from .._findings.kinds import KINDS
 from .._findings.redaction import Redactor
 from .._findings.stacks import stacks_in, with_stacks
 from .._source import read_lines
+from ._lines import is_in_library
 from ._notebooks import with_cell_names
+from ._start_up import files_at_work, with_coarse_start_up
 
 
 def completed(report: Report, *, redact: bool = False, script: str | None = None) -> Report:
@@ -17,17 +20,29 @@ def completed(report: Report, *, redact: bool = False, script: str | None = None
 
     The source of `script` is added even if no stack has a frame in it.
     """
+    if report.profile:
+        report = dataclasses.replace(report, profile=with_coarse_start_up(report.profile))
     if redact:
         return redacted(with_cell_names(report))
     report = dataclasses.replace(report, sources=quoted_lines(report))
     if script and report.sources:
         report.sources.setdefault(script, {})
+    worth_reading = _worth_reading(report)
     for filename, quoted in report.sources.items():
+        if is_in_library(filename) and filename not in worth_reading:
+            continue
         whole = dict(enumerate((line.rstrip("\r\n") for line in read_lines(filename, "", 0)), 1))
         # A file that has changed since would put the findings beside the wrong lines.
         if whole and all(whole.get(number, "").strip() == line for number, line in quoted.items()):
             report.sources[filename] = whole
     return with_cell_names(report)
+
+
+def _worth_reading(report: Report) -> set[str]:
+    """The files to keep whole even in a library. A profile only passes through most of those."""
+    stacks = stacks_in(dataclasses.replace(report, profile=None, processes=[]))
+    at_work = files_at_work(report.profile) if report.profile else set()
+    return {frame.filename for stack in set(stacks) for frame in stack} | at_work
 
 
 def torchrun_rank() -> int | None:
@@ -69,6 +84,11 @@ def redacted(report: Report) -> Report:
         operations = tuple(call._replace(name=text(call.name)) for call in each.operations)
         return each._replace(
             costs=tuple(cost._replace(thread=text(cost.thread)) for cost in each.costs),
+            modules=tuple(cost._replace(thread=text(cost.thread)) for cost in each.modules),
+            # A key of a dictionary may be the user's data.
+            leaks=tuple(
+                x._replace(keeper=re.sub(r"\['\w+'\]", "[...]", x.keeper)) for x in each.leaks
+            ),
             operations=operations,
             remarks=tuple(map(text, each.remarks)),
             threads=tuple(group._replace(name=text(group.name)) for group in each.threads),
@@ -79,7 +99,9 @@ def redacted(report: Report) -> Report:
 
     def process(each: Process) -> Process:
         threads = tuple(thread._replace(name=text(thread.name)) for thread in each.threads)
-        return each._replace(failure=failure(each.failure), threads=threads)
+        return each._replace(
+            failure=failure(each.failure), survived=failure(each.survived), threads=threads
+        )
 
     return dataclasses.replace(
         report,

@@ -31,6 +31,7 @@ class Parting(NamedTuple):
     extra: Side | None  # The one that the others left out, if their later collectives show that.
     is_at_end: bool  # Whether no rank went on from here.
     may_be_late: bool  # Whether it may have begun before the oldest that was recorded.
+    ranks_behind: list[int]  # If nothing differs but that some ranks have got no further: those.
 
 
 class _Course(NamedTuple):
@@ -42,10 +43,16 @@ class _Course(NamedTuple):
     key_set: frozenset[Hashable]
 
 
-def partings(ranks: list[Process]) -> list[Parting]:
-    """The earliest parting that the ranks went on from, or else each group's where they wait."""
+def first_parting(ranks: list[Process]) -> Parting | None:
+    """The earliest parting that the ranks went on from, or else the one in which they wait."""
     found = sorted(filter(None, map(_parting_in, _groups(ranks))), key=_time_of)
-    return [each for each in found if not each.is_at_end][:1] or found
+    if len(found) < 2 or not all(each.is_at_end for each in found):
+        return next((each for each in found if not each.is_at_end), found[0] if found else None)
+    # They wait in several groups, and perhaps for one another.
+    waiting = [side for each in found for side in each.sides if side.collective]
+    behind = {rank for each in found for rank in each.ranks_behind}
+    behind -= {rank for side in waiting for rank in side.ranks}
+    return Parting(waiting, None, True, any(each.may_be_late for each in found), sorted(behind))
 
 
 def _time_of(parting: Parting) -> float:
@@ -101,7 +108,8 @@ def _parting_in(group: list[tuple[Process, Sequence[Collective]]]) -> Parting | 
 def _has_left_out(course: _Course, collective: Collective) -> bool:
     """Whether ranks whose record ends before this collective had the time to run it."""
     return any(
-        each.ending == EXITED or each.time - collective.time >= _SECONDS_TO_CATCH_UP
+        (each.ending == EXITED and not each.failure)
+        or each.time - collective.time >= _SECONDS_TO_CATCH_UP
         for each in course.processes
     )
 
@@ -113,7 +121,8 @@ def _is_same_call(first: _Course, second: _Course, position: int) -> bool:
         return False
     is_shared = {first.keys[position] in second.key_set, second.keys[position] in first.key_set}
     takes_turns = is_shared == {True} and one.name in _WITH_A_ROOT
-    return one.stack == other.stack or is_shared == {False} or takes_turns
+    has_no_line = not (one.stack and other.stack)
+    return one.stack == other.stack or has_no_line or is_shared == {False} or takes_turns
 
 
 def _parting_at(position: int, courses: list[_Course], may_be_late: bool) -> Parting:
@@ -129,7 +138,8 @@ def _parting_at(position: int, courses: list[_Course], may_be_late: bool) -> Par
         scores = [_as_extra(one, other, position) for one, other in (firsts, firsts[::-1])]
         extra = None if scores[0] == scores[1] else sides[scores.index(max(scores))]
     is_at_end = all(len(course.keys) <= position + 1 for course in courses)
-    return Parting(sides, extra, is_at_end, may_be_late)
+    behind = [side.ranks for side in sides if side.collective is None and len(sides) == 2]
+    return Parting(sides, extra, is_at_end, may_be_late, behind[0] if behind else [])
 
 
 def _as_extra(course: _Course, other: _Course, position: int) -> tuple[bool, int]:

@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 class Diff:
     def __init__(self, old: Report, new: Report) -> None:
-        self._old, self._new = old, new
+        self.old, self.new = old, new
         self._without_folders = Redactor((), None, keep_source=True).without_folders
         self._place_today = Moves(old.sources, new.sources).place_today
         self._stopped_compiling = has_compiled(old) and not has_compiled(new)
@@ -56,12 +56,45 @@ class Diff:
             return 2
         if self.is_worse:
             return 1
-        return 2 if self._new.gap else 0
+        return 2 if self.new.gap else 0
 
     def __str__(self) -> str:
-        return "".join(f"{printable(row)}\n" for row in self._rows())
+        return "".join(
+            f"{printable(row)}\n" for row in (*self.rows_on_findings(), *self._rows_on_costs())
+        )
 
-    def _rows(self) -> Iterator[str]:
+    def compared_profiles(self) -> list[Report]:
+        """The two reports with the costs that are compared. Empty unless both have a profile."""
+        return (
+            _profiles.comparable(self.old, self.new)
+            if self.old.profile and self.new.profile
+            else []
+        )
+
+    def changes_in_costs(self) -> list[tuple[str, list[_profiles.LineChange]]]:
+        if not (reports := self.compared_profiles()):
+            return []
+        return list(_profiles.changes(reports[0], reports[1], self._place_today))
+
+    def _rows_on_costs(self) -> Iterator[str]:
+        for heading, changes in self.changes_in_costs():
+            yield from ("", heading)
+            yield from aligned(
+                [
+                    (
+                        where(each.place or each.was_at),
+                        each.difference,
+                        f"{each.before} -> {each.after}",
+                        clipped(
+                            "(gone) " * (each.place is None and each.was_at is not None)
+                            + each.source
+                        ),
+                    )
+                    for each in changes
+                ]
+            )
+
+    def rows_on_findings(self) -> Iterator[str]:
         counts = ", ".join(
             f"{KINDS[c.kind].noun}s {c.before:,} -> {c.after:,}" for c in self._changes
         )
@@ -70,7 +103,7 @@ class Diff:
         for kind in (kind for kind in self._kinds if kind in self._lacks):
             noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
             yield f"{noun}s are not compared, since a report is of a release that recorded none."
-        for which, report in (("earlier", self._old), ("later", self._new)):
+        for which, report in (("earlier", self.old), ("later", self.new)):
             if report.gap:
                 yield f"The {which} report may lack items: {report.gap}"
             if report.failure:
@@ -80,20 +113,20 @@ class Diff:
         if self._stopped_compiling:
             yield "The earlier run compiled and the later one did not, so nothing was checked."
         for kind, _, new, gone in self._changes:
-            for title, found, report in (("New", new, self._new), ("Gone", gone, self._old)):
+            for title, found, report in (("New", new, self.new), ("Gone", gone, self.old)):
                 if found:
                     yield ""
                     yield f"{title}: {counted(len(found), KINDS[kind].noun)}"
                     yield from listing(found, report)
-        if self._old.profile and self._new.profile:
-            at_work = _profiles.without_waiting(self._old), _profiles.without_waiting(self._new)
-            for heading, rows in _profiles.changes(*at_work, self._place_today):
-                yield from ("", heading)
-                yield from aligned([(where(r.place), *r.cells, clipped(r.source)) for r in rows])
+        with_steps = [
+            each.profile.steps.steady != [] for each in (self.old, self.new) if each.profile
+        ]
+        if sorted(with_steps) == [False, True]:
+            yield "Only one profile has steady steps, so their totals are compared."
 
     def _change_of(self, kind: str) -> Change:
-        gone = comparable_findings(self._old, kind, self._new)
-        new = comparable_findings(self._new, kind, self._old)
+        gone = comparable_findings(self.old, kind, self.new)
+        new = comparable_findings(self.new, kind, self.old)
         before = len(gone)
         # Each finding's stack, as lines of the later run's source.
         ways = {id(f): tuple(map(self._place_today, f.where.stack)) for f in gone}
@@ -106,7 +139,7 @@ class Diff:
             lambda f: (self._reason(f), *((each.name, each.line) for each in f.where.stack)),
             lambda f: (self._reason(f), _source(f)),
         ]
-        if not (has_todays_reasons(self._old) and has_todays_reasons(self._new)):
+        if not (has_todays_reasons(self.old) and has_todays_reasons(self.new)):
             keys += [self._reason, _source]
         for key in keys:
             gone, new = _unpaired(gone, new, key)

@@ -18,7 +18,8 @@ def headline(report: Report) -> str:
         name += f", rank {report.rank}"
     watched, ending = report.watched, _ending(report)
     if watched and not watched.modes and not report.gap.startswith("fastframes"):
-        outcome = [*ending, "nothing was watched, since torch was not imported"]
+        so_far = " yet" * report.is_draft
+        outcome = [*ending, f"nothing was watched, since torch was not imported{so_far}"]
         return f"fastframes: {name}: {'; '.join(outcome)}"
     outcome = [*ending, *_about_nans(watched), _totals(report)]
     if watched and watched.modes:

@@ -3,7 +3,8 @@
 import json
 
 from .._findings import Report
-from ._json_reader import describe_damage, report_in
+from ._json_fields import describe_damage
+from ._json_reader import report_in
 from ._json_writer import FORMAT, VERSION, document_of
 from ._limits import ReportError
 from ._upgrade import upgraded

@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from .._core import Stack
-from .._findings import CompileRecord, Failure, Finding, Process, Profile, Report
+from .._core import Frame, Stack
+from .._findings import CompileRecord, Failure, Finding, Process, Report
 from .._findings.kinds import KINDS
 from .._findings.provenance import Provenance
 from .._stack import FrameFields, fields_of
+from ._json_fields import without_empty
+from ._json_profile import fields_of_profile
 from ._upgrade import FIRST_KINDS
 
 FORMAT = "fastframes-report"
-VERSION = 2
+VERSION = 3
+_VERSION_WITHOUT_A_PROFILE = 2  # Nothing else has changed, so earlier releases can read those.
 COMPILE_TEXTS = ("id", "function", "outcome", "why")
 
 
@@ -26,9 +29,12 @@ class _Tables:
         # By a stack's id. The stack is kept alive, so that no other can get that id.
         self._seen: dict[tuple[int, bool], tuple[Stack, int]] = {}
 
+    def frame(self, frame: Frame) -> int:
+        return self._frames.setdefault(fields_of(frame), len(self._frames))
+
     def number(self, stack: Stack, only_started: bool = False) -> int:
         if (seen := (id(stack), only_started)) not in self._seen:
-            frames = tuple(self._frames.setdefault(fields_of(f), len(self._frames)) for f in stack)
+            frames = tuple(map(self.frame, stack))
             number = self._stacks.setdefault((frames, only_started), len(self._stacks))
             self._seen[seen] = stack, number
         return self._seen[seen][1]
@@ -65,10 +71,6 @@ def _compile_fields(made: CompileRecord, tables: _Tables) -> dict[str, Any]:
     }
 
 
-def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value}
-
-
 def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
     optional = {
         "phase": finding.phase,
@@ -77,6 +79,8 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         # Every recompile has it, since the reader takes one without it for an earlier release's.
         "guard": finding.name_without_values if finding.kind == "recompile" else "",
         "error_message": finding.error_message,
+        "calls": finding.calls,
+        "seconds": finding.seconds,
     }
     return {
         "kind": finding.kind,
@@ -86,7 +90,7 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         "graph": finding.graph,
         "compile": finding.compile,
         "other_stacks": list(map(tables.number, finding.where.stacks[1:])),
-        **_without_empty(optional),
+        **without_empty(optional),
         **({} if finding.rank is None else {"rank": finding.rank}),
     }
 
@@ -98,7 +102,7 @@ def _failure_fields(failure: Failure, tables: _Tables) -> dict[str, Any]:
         "stack": tables.number(failure.stack),
     }
     places = [(sentence, tables.number(stack)) for sentence, stack in failure.places]
-    return fields | _without_empty({"places": places, "collective": failure.is_from_collective})
+    return fields | without_empty({"places": places, "collective": failure.collective})
 
 
 def _process_fields(process: Process, tables: _Tables) -> dict[str, Any]:
@@ -113,44 +117,14 @@ def _process_fields(process: Process, tables: _Tables) -> dict[str, Any]:
         }
         for group in process.groups or ()
     ]
+    errors = {key: getattr(process, key) for key in ("failure", "handling", "survived")}
     return {
         **process._asdict(),
-        "failure": process.failure and _failure_fields(process.failure, tables),
+        **{key: each and _failure_fields(each, tables) for key, each in errors.items()},
         "threads": [
             {**each._asdict(), "stack": tables.number(each.stack)} for each in process.threads
         ],
         "groups": None if process.groups is None else groups,
-    }
-
-
-def _profile_fields(profile: Profile, tables: _Tables) -> dict[str, Any]:
-    return {
-        "costs": [
-            {
-                "measure": cost.measure,
-                "phase": cost.phase,
-                "stack": tables.first(cost.where),
-                "amount": cost.amount,
-                "shared": cost.is_shared,
-                **_without_empty({"thread": cost.thread}),
-            }
-            for cost in profile.costs
-        ],
-        "operations": [
-            {
-                "name": each.name,
-                "phase": each.phase,
-                "calls": each.calls,
-                "seconds": each.seconds,
-                "device_seconds": each.device_seconds,
-                "stacks": list(map(tables.number, each.where.stacks)),
-                **_without_empty({"sampled": each.is_sampled}),
-            }
-            for each in profile.operations
-        ],
-        "own_seconds": profile.own_seconds,
-        "remarks": profile.remarks,
-        **_without_empty({"threads": [each._asdict() for each in profile.threads]}),
     }
 
 
@@ -167,15 +141,15 @@ def document_of(report: Report) -> dict[str, Any]:
     }
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if report.profile else _VERSION_WITHOUT_A_PROFILE,
         "title": report.title,
         "rank": report.rank,
-        **_without_empty(optional),
+        **without_empty(optional),
         "failure": failure and _failure_fields(failure, tables),
         "compiles": [_compile_fields(each, tables) for each in report.compiles],
         "findings": [_finding_fields(each, tables) for each in report.findings],
-        **({"profile": _profile_fields(report.profile, tables)} if report.profile else {}),
-        **_without_empty({"processes": [_process_fields(p, tables) for p in report.processes]}),
+        **({"profile": fields_of_profile(report.profile, tables.frame)} if report.profile else {}),
+        **without_empty({"processes": [_process_fields(p, tables) for p in report.processes]}),
         **tables.as_fields(),
         "sources": report.sources,
     }

@@ -71,26 +71,41 @@ def _merged_watched(all_watched: list[Watched]) -> Watched:
 
 
 def _merged_profile(own: Report, parts: list[Report]) -> Profile | None:
-    """Keeps each rank's costs apart, as a thread's are. Other children share one group."""
-    children = [(each, each.profile) for each in parts if each.profile and has_content(each)]
-    if not children:
+    """Keeps each rank's costs apart, as a thread's are. Other children share one group.
+
+    A launcher has no steps, so the first process that has any takes the place of the main thread.
+    """
+    profiled = [(r, r.profile) for r in (own, *parts) if r.profile and (r is own or has_content(r))]
+    if [report for report, _ in profiled] in ([], [own]):
         return own.profile
-    whole = own.profile or Profile((), (), 0, ())
+    by_rank = sorted(
+        profiled, key=lambda pair: (pair[0] is not own, pair[0].rank is None, pair[0].rank or 0)
+    )
+    main = next((pair for pair in by_rank if pair[1].steps.steady), None)
+    whole = main[1] if main else own.profile or Profile((), (), 0, ())
+    if main and main[0] is not own:
+        whole = whole._replace(whose=main[0].processes[0].label)
     costs, groups = list(whole.costs), {each.name: each for each in whole.threads}
-    for report, profile in children:
+    for report, profile in (pair for pair in profiled if pair[0] is not (main[0] if main else own)):
         process = "child processes" if report.rank is None else f"rank {report.rank}"
+        process = "the parent" if report is own else process
         names = {"": process} | {each.name: f"{each.name} of {process}" for each in profile.threads}
         costs += [cost._replace(thread=names.get(cost.thread, process)) for cost in profile.costs]
-        for group in (ThreadGroup(""), *profile.threads):
+        # A parent whose child takes the steps has mostly waited for it.
+        for group in (ThreadGroup("", only_waited=report is own), *profile.threads):
             name = names[group.name]
             known = groups.get(name, ThreadGroup(name, 0, only_waited=True))
             only_waited = known.only_waited and group.only_waited
             groups[name] = ThreadGroup(name, known.size + group.size, only_waited)
-    profiles = [whole, *(profile for _, profile in children)]
-    return Profile(
-        tuple(costs),
-        tuple(operation for each in profiles for operation in each.operations),
-        max(each.own_seconds for each in profiles),
-        tuple(dict.fromkeys(remark for each in profiles for remark in each.remarks)),
-        tuple(groups.values()),
+    profiles = [profile for _, profile in profiled]
+    return whole._replace(
+        costs=tuple(costs),
+        operations=tuple(operation for each in profiles for operation in each.operations),
+        own_seconds=max(each.own_seconds for each in profiles),
+        remarks=tuple(
+            dict.fromkeys(
+                r for each in profiles if each.steps.records or not main for r in each.remarks
+            )
+        ),
+        threads=tuple(groups.values()),
     )

@@ -2,10 +2,8 @@
 
 import sys
 
-from .._core import Frame, Stack
 from .._findings import Report
-from .._findings.stacks import with_stacks
-from .._stack import fields_of
+from .._findings.stacks import with_filenames
 
 
 def cell_names() -> dict[str, str]:
@@ -19,12 +17,6 @@ def cell_names() -> dict[str, str]:
 def with_cell_names(report: Report) -> Report:
     if not (names := cell_names()):
         return report
-
-    def renamed(stack: Stack) -> Stack:
-        if not any(frame.filename in names for frame in stack):
-            return stack
-        return Stack(Frame(names.get(f.filename, f.filename), *fields_of(f)[1:]) for f in stack)
-
-    report = with_stacks(report, renamed)
+    report = with_filenames(report, names)
     report.sources = {names.get(name, name): lines for name, lines in report.sources.items()}
     return report

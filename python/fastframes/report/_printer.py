@@ -4,17 +4,19 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ._words import clipped, printable
+from ._remarks import Section
+from ._words import clipped, location, printable
 
 _WIDTH_OF_A_FILE = 100
 _NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 24
+_SOURCE_BESIDE = 36
 _GAP = "  "
 _GLUE = "\0"  # Stands for a space at which no line may break. Shown text has none.
 
@@ -49,28 +51,51 @@ class Printer:
         self.say()
         self.say(title, "bold")
 
+    def section(self, section: Section) -> None:
+        self.heading(section.heading)
+        for text, frames in section.remarks:
+            self.say(text, indent=2, most_lines=3)
+            places = [location(each.filename, each.lineno) for each in frames]
+            places = [f"  from {place}" if n else f"  {place}" for n, place in enumerate(places)]
+            if rows := [(place, each.line) for place, each in zip(places, frames, strict=True)]:
+                self.table(rows, ("cyan", "dim"))
+
     def table(
-        self, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...], kept: int = 0
+        self,
+        rows: Iterable[tuple[str, ...]],
+        styles: tuple[str, ...],
+        kept: int = 0,
+        figures: Container[int] = (),
+        needs_source: bool = False,
     ) -> None:
         """Prints rows whose first cell is a file and line, and whose last is source text.
 
         Those two are shortened if a row is too wide. The first gives way so that the last can
-        have `kept` columns.
+        have `kept` columns. If the table `needs_source` and has too little room, each gets a line
+        of its own. The columns of `figures` are aligned to the right.
         """
         shown = [list(map(self._shown, row)) for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
         between = sum(width + len(_GAP) for width in widths[1:-1])
         reserved = kept + len(_GAP) if kept else 0
         left = self._width - len(_GAP) - between - reserved
-        widths[0] = min(widths[0], max(left, _NARROWEST_PLACE))
+        for row in shown:
+            row[0] = _with_fewer_folders(row[0], max(left, _NARROWEST_PLACE))
+        widths[0] = max(cell_len(row[0]) for row in shown)
         room = self._width - widths[0] - between - 2 * len(_GAP)
-        for place, *cells, source in shown:
-            texts = [_with_fewer_folders(place, widths[0]), *cells]
-            padded = [t + " " * (w - cell_len(t)) for t, w in zip(texts, widths, strict=False)]
-            is_worth_it = room >= min(_NARROWEST_SOURCE, cell_len(source))
-            padded.append(_fitted(source, room) if is_worth_it and source else "")
+        is_below = needs_source and room < min(_SOURCE_BESIDE, widths[-1])
+        for *cells, source in shown:
+            gaps = (
+                " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=False)
+            )
+            padded = [
+                gap + cell if n in figures else cell + gap
+                for n, (cell, gap) in enumerate(zip(cells, gaps, strict=True))
+            ]
+            is_beside = not is_below and room >= min(_NARROWEST_SOURCE, cell_len(source))
+            padded.append(_fitted(source, room) if is_beside and source else "")
             self._write(Text(_GAP).join([Text(), *map(Text, padded, styles)]))
-            if len(shown) == 1 and source and not is_worth_it:
+            if source and not is_beside and (is_below or len(shown) == 1):
                 self._write(Text(3 * _GAP + _fitted(source, self._width - 6), styles[-1]))
 
     def _shown(self, text: str) -> str:
@@ -94,9 +119,10 @@ def _fitted(text: str, room: int) -> str:
 
 
 def _with_fewer_folders(place: str, width: int) -> str:
-    """Shortens a path to `width` from the middle. Its first folder names a library, and stays."""
+    """Shortens a path to `width` from the middle. Its first folder, a library's, goes last."""
     first, *parts = place.split(os.sep)
     while cell_len(place) > width and len(parts) > 1:
         parts = parts[1:]
         place = os.sep.join([first, "...", *parts])
-    return place
+    indent = first[: len(first) - len(first.lstrip().removeprefix("from "))]
+    return place if cell_len(place) <= width or not parts else indent + parts[-1]

@@ -12,7 +12,7 @@ from .._findings import Finding, Report
 from .._findings.node_text import parse_text
 from .._findings.provenance import NO_KNOWN_LINE
 from ._build import quoted_lines
-from ._json_reader import describe_damage, expect
+from ._json_fields import describe_damage, expect
 from ._limits import ReportError, check_size
 
 NEWEST_SCHEMA = 8

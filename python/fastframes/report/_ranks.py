@@ -9,7 +9,7 @@ from .._findings import Finding, Process, Report
 from .._findings.addresses import without_addresses
 from .._findings.kinds import KINDS
 from ._endings import Ending
-from ._words import at_most, counted, ranks_text
+from ._words import at_most, counted, numbers_text
 
 # Names are numbered as they are made, so one difference would rename all that follows it.
 _NUMBERED_NAME = re.compile(r"%\w+|\b(z?uf?)\d+\b|^\d+/\d+: ")
@@ -32,7 +32,7 @@ def names_of(labels: list[str]) -> str:
     """Joins labels, with a range for a run of ranks or files."""
     if not all(re.fullmatch(r"(rank|file) \d+", label) for label in labels):
         return ", ".join(at_most(labels))
-    return ranks_text(int(label[5:]) for label in labels).replace("rank", labels[0][:4])
+    return numbers_text(labels[0][:4], (int(label[5:]) for label in labels))
 
 
 def compared(reports: list[Report]) -> list[Report]:

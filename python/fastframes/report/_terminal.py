@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from .._core import Frame
-from .._findings import Profile, Report
-from .._findings.costs import COMPILE_SECONDS, RUN_SECONDS, LineCost, Place, by_line, place_of
+from .._findings import Report
+from .._findings.costs import COMPILE_SECONDS, LineCost, Place, by_line, place_of
 from .._findings.kinds import KINDS
 from .._findings.provenance import made_at
 from . import _profiles
@@ -14,10 +14,11 @@ from ._headline import headline
 from ._lines import LineFindings, OwnCallers, findings_by_line, is_in_library
 from ._printer import Printer
 from ._problems import print_problems
+from ._profile_summary import print_profile
 from ._ranks import compared, differences, ending_of, gaps_of, labels_of, names_of, verdict_on
 from ._words import at_most, counts_text, headline_of, location, quantity, where
 
-_MOST_LINES, _MOST_CALLS, _MOST_THREADS = 5, 3, 3
+_MOST_LINES, _MOST_CALLS = 5, 3
 _MOST_DIFFERENCES = 20
 _MIN_SECONDS = 0.001
 
@@ -29,7 +30,7 @@ def print_report(report: Report, file: TextIO | None = None, ranks: Sequence[Rep
     for problem in (name for name, kind in KINDS.items() if kind.is_problem):
         print_problems(summary.printer, report, problem)
     if report.profile:
-        summary.print_profile(report.profile)
+        print_profile(summary.printer, report, report.profile)
     about_sizes = [name for name, kind in KINDS.items() if kind.constrains_sizes]
     summary.print_counts("Lines that constrain sizes", about_sizes)
     if any(each.costs for each in report.compiles):
@@ -49,8 +50,8 @@ class _Summary:
         report, say = self._report, self.printer.say
         say(headline(report), "bold")
         ending = Ending(report.processes)
-        # A launcher's error only repeats that of the first to fail.
-        if report.failure and not ending.first_to_fail:
+        # A launcher's error only says that its ranks have ended badly.
+        if report.failure and not (ending.is_bad and ending.verdict()):
             kind, message, stack, *_ = report.failure
             place = f" at {where(place_of(made_at(stack)))}" if stack else ""
             sentence = ": ".join(
@@ -61,7 +62,8 @@ class _Summary:
             say(f"This report may lack items: {report.gap}", "red", most_lines=4)
         for part in report.missing:
             say(f"It is without {part}", "yellow")
-        _print_ending(self.printer, ending)
+        for section in ending.sections():
+            self.printer.section(section)
 
     def print_rows(self, title: str, header: tuple[str, ...], rows: list[_profiles.Row]) -> None:
         """Prints a table of lines.
@@ -70,47 +72,13 @@ class _Summary:
         """
         table = [("", *header, "")] if any(header) else []
         room = 0
-        for place, cells, source, _ in rows:
+        for place, cells, source, *_ in rows:
             caller = self._callers.of(place)
             last = f"from {location(caller.filename, caller.lineno)}" if caller else source
             room = max(room, len(last) if caller else 0)
             table.append((where(place) if place else "no line", *cells, last))
         self.printer.heading(title)
         self.printer.table(table, ("cyan", *[""] * len(header), "dim"), room)
-
-    def print_profile(self, profile: Profile) -> None:
-        """Prints a table for the main thread and for the busiest others, so that each adds up."""
-        threads = _profiles.seconds_by_thread(profile)
-        working = [(group, seconds) for group, seconds in threads if not group.only_waited]
-        is_shared = False
-        main = _profiles.of_thread(self._report)
-        if not working or _profiles.is_in_lines(main):  # A launcher's main thread is in none.
-            on_main = " on the main thread" if working else ""
-            for callees, which in ((False, "each line alone"), (True, "through calls")):
-                is_shared |= self._print_costs(main, f"{on_main}, {which}", callees)
-        for group, seconds in working[:_MOST_THREADS]:
-            on_group = f" on {_profiles.thread_title(group)}: {quantity(seconds, 'seconds')}"
-            is_shared |= self._print_costs(_profiles.of_thread(self._report, group.name), on_group)
-        waiting = [(group, seconds) for group, seconds in threads if group.only_waited]
-        for what, groups in (("Also at work", working[_MOST_THREADS:]), ("Only waited", waiting)):
-            texts = [f"{_profiles.thread_title(g)} for {quantity(s, 'seconds')}" for g, s in groups]
-            if texts:
-                self.printer.say(f"{what}: {', '.join(at_most(texts))}", "dim")
-        if is_shared:
-            estimate = "is an estimate: the lines of a fused kernel have equal shares."
-            self.printer.say(f"{_profiles.SHARED} {estimate}", indent=2)
-        pauses = quantity(profile.own_seconds, "seconds")
-        self.printer.say(f"The profile paused the program for {pauses}, which no line has.", "dim")
-        for remark in profile.remarks:
-            self.printer.say(remark, "yellow")
-
-    def _print_costs(self, report: Report, whose: str, callees: bool = False) -> bool:
-        """Returns whether the table has an estimate."""
-        on_device = "" if _profiles.time_measure(report) == RUN_SECONDS else " on the device"
-        table = _profiles.Table(report, callees)
-        if rows := table.rows():
-            self.print_rows(f"Time{on_device} and memory{whose}", table.header, rows)
-        return any(row.has_estimate for row in rows)
 
     def print_counts(self, title: str, kinds: list[str]) -> None:
         counts = {place: [line.counts[k] for k in kinds] for place, line in self._lines.items()}
@@ -162,18 +130,6 @@ class _Summary:
                 self.printer.say(advice)
 
 
-def _print_ending(printer: Printer, ending: Ending) -> None:
-    for heading, items in ending.sections():
-        printer.heading(heading)
-        for text, frames in items:
-            printer.say(text, indent=2, most_lines=3)
-            places = (location(each.filename, each.lineno) for each in frames)
-            places = (place if n == 0 else f"from {place}" for n, place in enumerate(places))
-            rows = [(f"  {place}", each.line) for place, each in zip(places, frames, strict=True)]
-            if rows:
-                printer.table(rows, ("cyan", "dim"))
-
-
 def _seconds(amount: float) -> str:
     return quantity(amount, "seconds") if amount >= _MIN_SECONDS else ""
 
@@ -187,7 +143,8 @@ def print_comparison(reports: list[Report], file: TextIO | None = None) -> None:
     printer.say(f"fastframes: {verdict_on(reports)}", "bold")
     for gap, labels in gaps_of(reports).items():
         printer.say(f"{labels} may lack items: {gap}", "red", most_lines=4)
-    _print_ending(printer, ending)
+    for section in ending.sections():
+        printer.section(section)
     _print_differences(printer, reports)
 
 

@@ -7,6 +7,7 @@ in, so the other functions here tell the page and `diff` how to make do without 
 from typing import Any
 
 from .._findings import Finding, Report
+from ._json_fields import pick
 
 # The kinds that version 2 began with. A report names any others that its release could record.
 FIRST_KINDS = frozenset(
@@ -35,7 +36,41 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
         "watched": None,
         "processes": [],
     }
+    if document["version"] < 3 and document.get("profile") is not None:
+        document = {
+            **document,
+            "profile": _upgraded_profile(document["profile"], document["stacks"]),
+        }
     return {**defaults, **document, "findings": findings, "compiles": compiles}
+
+
+def _upgraded_profile(profile: dict[str, Any], stacks: list[list[int]]) -> dict[str, Any]:
+    """Version 2 had a record for each cost, with a stack from the report's own table."""
+    calls: dict[tuple[int, int], int] = {}
+
+    def call(number: int) -> int:
+        caller = -1
+        for frame in pick(stacks, number):
+            caller = calls.setdefault((caller, frame), len(calls))
+        return caller
+
+    return {
+        **{key: [] for key in ("threads", "modules", "steps", "split", "slow_steps", "leaks")},
+        **dict.fromkeys(("steps_end_with", "whose"), ""),
+        **profile,
+        "costs": [
+            {
+                "thread": "",
+                **each,
+                "rows": [[call(each["stack"]), each["amount"], 0, each["shared"]]],
+            }
+            for each in profile["costs"]
+        ],
+        "operations": [
+            {**each, "at": [*map(call, each["stacks"])]} for each in profile["operations"]
+        ],
+        "tree": list(map(list, calls)),
+    }
 
 
 def _upgraded_finding(finding: dict[str, Any]) -> dict[str, Any]:

@@ -61,6 +61,10 @@ def without(report: Report, hidden: set[str]) -> Report:
     if profile := report.profile:
         profile = profile._replace(
             costs=tuple(c._replace(where=placed(c.where, Stack())) for c in profile.costs),
+            leaks=tuple(
+                x._replace(made=placed(x.made, Stack()), stored=tuple(filter(None, x.stored)))
+                for x in profile.leaks
+            ),
             operations=tuple(
                 o._replace(where=placed(o.where, Stack())) for o in profile.operations
             ),

@@ -68,15 +68,19 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def ranks_text(ranks: Iterable[int]) -> str:
-    """Names ranks, with a range for those that follow one another: "ranks 0-5, 7"."""
-    numbers = sorted(set(ranks))
+def numbers_text(noun: str, given: Iterable[int]) -> str:
+    """Names numbered things, with a range for those that follow one another: "ranks 0-5, 7"."""
+    numbers = sorted(set(given))
     groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
-    runs = [[rank for _, rank in run] for _, run in groups]
+    runs = [[number for _, number in run] for _, run in groups]
     texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     if len(texts) > _MOST_RANGES:
-        return f"{len(numbers):,} ranks ({', '.join(texts[:_MAX_ITEMS])}, ..., {texts[-1]})"
-    return f"{'rank' if len(numbers) == 1 else 'ranks'} {', '.join(texts)}"
+        return f"{len(numbers):,} {noun}s ({', '.join(texts[:_MAX_ITEMS])}, ..., {texts[-1]})"
+    return f"{noun}{'s' * (len(numbers) != 1)} {', '.join(texts)}"
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    return numbers_text("rank", ranks)
 
 
 def on_ranks(findings: Iterable[Finding]) -> str:

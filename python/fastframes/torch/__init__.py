@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-from .._findings import Compile, Kernel
+from .._findings import Compile, Kernel, Step
 from ._explain import explain
 from ._features import enabled, find_nans, install, profile, record, status, uninstall
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
@@ -25,6 +25,7 @@ __all__ = [
     "Origin",
     "Recording",
     "StackTraceMixin",
+    "Step",
     "Tracer",
     "enabled",
     "explain",

@@ -4,8 +4,16 @@ Even `isinstance` would ask an object for its `__class__`, so all of this goes b
 """
 
 import collections
+import inspect
+import sys
 from collections.abc import Callable, Mapping
-from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import (
+    BuiltinFunctionType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+)
 from typing import Any, Final
 
 import torch
@@ -100,3 +108,13 @@ def is_plain(value: object) -> bool:
         elif not is_exactly(part, type(None), bool, float, torch.dtype, torch.device):
             return False
     return True
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """A running frame's variables. Before Python 3.13, `f_locals` would keep them alive."""
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    is_only_frames = sys.getrefcount(snapshot) <= 3 and sys.version_info < (3, 13)
+    if is_only_frames and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        snapshot.clear()
+    return variables

@@ -31,6 +31,7 @@ SCRIPT = """
 def test_a_nan_is_named_whichever_thread_makes_it_and_reads_it(cli):
     result = cli("run", "--find-nans", "script.py", script=SCRIPT)
     assert result.stdout.splitlines() == [*["the maker"] * 3, *["the derivative"] * 8, "the maker"]
+    assert "# the maker" in result.stderr.partition("caught FloatingPointError\n")[2]
     assert (result.returncode, "12 NaNs escaped" in result.stderr) == (0, True)
 
 

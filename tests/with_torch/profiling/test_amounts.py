@@ -171,8 +171,8 @@ def test_our_pauses_do_not_hide_a_wait_for_data(monkeypatch):
         time.sleep(0.1)
         return batch
 
-    steps = flush.Flush.steps
-    monkeypatch.setattr(flush.Flush, "steps", lambda *args: time.sleep(0.1) or steps(*args))
+    steps = flush.Flush.tasks
+    monkeypatch.setattr(flush.Flush, "tasks", lambda *args: time.sleep(0.1) or steps(*args))
     loader = torch.utils.data.DataLoader(
         range(15), num_workers=1, collate_fn=slowly, multiprocessing_context="fork"
     )

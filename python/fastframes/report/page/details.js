@@ -1,6 +1,6 @@
 // The pane that shows the chosen item, compile or failure, or else the overview.
 
-import { rankingView, shownMeasure } from "./costs.js";
+import { rankingView, shownMeasure, titleOf } from "./costs.js";
 import { button, byId, counted, duration, element, firstLine, hint, phasesText, refill } from "./dom.js";
 import { chooseFinding } from "./findings.js";
 import { byLastLine, nouns } from "./model.js";
@@ -47,6 +47,7 @@ function findingView(finding) {
     ...heading(`${phase && `${phase} `}${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
     ...(advice ? [element("p", "advice", `Next: ${advice}`)] : []),
     ...remarks.map(hint),
+    ...(finding.calls ? [hint(`${duration(finding.seconds)} in ${counted(finding.calls, "call")}`)] : []),
     message(detail),
     ...(kind === "node" ? kernelsBeside(finding) : []),
     ...(stacks.length > 1 ? linesView(stacks) : stackView(stacks[0])),
@@ -55,7 +56,7 @@ function findingView(finding) {
 
 function compileView({ id, function: name, outcome, why, seconds, phases, reasons, stack }) {
   return [
-    ...heading(`${id} ${name}: ${outcome}`, `${duration(seconds)}: ${phasesText(phases, "seconds")}`),
+    ...heading(`${id} ${name}: ${outcome}`, `${duration(seconds)}: ${phasesText({ phases }, "seconds")}`),
     message(why),
     ...reasons.flatMap((reason) => [element("h3", "", `Version ${reason.name}`), ...stackView(reason.stack)]),
     element("h3", "", "Set off by"),
@@ -74,7 +75,7 @@ function chosenView() {
   if (finding) return findingView(finding);
   if (compile) return compileView(compile);
   if (state.item === "ranking" && shownMeasure())
-    return [...heading(`Lines by ${shownMeasure().title}`, ""), ...rankingView()];
+    return [...heading(`Lines by ${titleOf(shownMeasure())}`, ""), ...rankingView()];
   return state.item === "failure" && run.failure ? failureView(run.failure) : null;
 }
 
@@ -113,4 +114,4 @@ function showFailure() {
 
 byId("failure").onclick = () => update({ item: "failure", line: lineOf(run.failure.stack) });
 watch([], showFailure);
-watch(["item", "measure", "alone"], showDetails);
+watch(["item", "measure", "alone", "whole", "search"], showDetails);

@@ -5,6 +5,7 @@ export const baseName = (file) => file.split(/[/\\]/).pop();
 export const firstLine = (text) => text.trim().split("\n", 1)[0];
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const duration = (seconds) => quantity(seconds, "seconds");
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 export const hint = (text) => element("p", "hint", text);
 
 const STEPS = {
@@ -27,11 +28,12 @@ export function quantity(amount, unit) {
   return `${(amount / size).toFixed(hasFraction ? 1 : 0)} ${name}`;
 }
 
-/** The phases that have a hundredth or more, the largest first. */
-export function phasesText(phases, unit) {
+/** The phases that have a hundredth or more, the largest first. An estimate has a tilde. */
+export function phasesText({ phases, sharedPhases }, unit) {
   const all = Object.entries(phases).sort(([, a], [, b]) => b - a);
   const shown = all.filter(([phase, amount]) => phase && amount >= all[0][1] / 100);
-  return shown.map(([phase, amount]) => `${phase} ${quantity(amount, unit)}`).join(", ");
+  const text = ([phase, amount]) => `${phase} ${sharedPhases?.has(phase) ? "~" : ""}${quantity(amount, unit)}`;
+  return shown.map(text).join(", ");
 }
 
 export function element(tag, className, ...children) {

@@ -1,8 +1,8 @@
 // The list of items, and its filters.
 
-import { baseName, button, byId, counted, element, firstLine } from "./dom.js";
+import { baseName, button, byId, counted, duration, element, firstLine } from "./dom.js";
 import { VirtualList } from "./list.js";
-import { lineAt, nouns, tally } from "./model.js";
+import { lineAt, nouns, positionOf, tally } from "./model.js";
 import { bestMatchesFirst, matchingFrame, withMatchesMarked } from "./search.js";
 import { lineOf, NOTHING_CHOSEN, run, state, update, watch } from "./state.js";
 
@@ -14,15 +14,13 @@ export function chooseFinding(finding) {
   update({ item: String(finding.index), line: isAtChosenLine ? state.from : lineOf(...finding.stacks) });
 }
 
-/** Kernels share their names, above all those of a library. */
-const positionOf = ({ compile, graph, phase, position }) => `${compile?.id ?? graph} ${phase} #${position}`.trim();
-
 function findingCells(finding) {
   const frame = matchingFrame(finding);
   const detail = frame ? `${baseName(frame.file)}:${frame.line} ${frame.text}` : firstLine(finding.detail);
   return [
     ...(state.kind ? [] : [element("span", `kind ${finding.kind}`, nouns.get(finding.kind))]),
     ...(finding.position ? [element("span", "position", positionOf(finding))] : []),
+    ...(finding.calls ? [element("span", "time", duration(finding.seconds))] : []),
     element("span", "name", ...withMatchesMarked(firstLine(finding.name))),
     element("span", "detail", ...withMatchesMarked(detail === finding.name ? "" : detail)),
   ];
@@ -41,6 +39,7 @@ function listFindings() {
   const listed = found.filter((finding) => !kind || finding.kind === kind);
   showKinds(tally(found));
   const scope = counted(listed.length, nouns.get(kind) ?? "item") + scopeText();
+  byId("findings-pane").classList.toggle("unused", run.hasProfile && !run.findings.length);
   byId("scope").textContent = run.findings.length ? scope : "Nothing was traced.";
   byId("clear").hidden = !(from || kind || graph || state.search);
   byId("graph").value = graph;

@@ -1,6 +1,7 @@
 // The report's data, and its index by source line.
 
-import { byId } from "./dom.js";
+import { byId, sum } from "./dom.js";
+import { Measures } from "./measures.js";
 
 export const data = JSON.parse(byId("data").textContent);
 export const nouns = new Map(data.kinds.map(([kind, noun]) => [kind, noun]));
@@ -24,8 +25,8 @@ function rowsOf({ lines, styles }) {
 
 for (const file of data.files) file.rows = rowsOf(file);
 
-function stacksOf(report) {
-  const frames = report.frames.map(([file, line, name, , endLine, column, endColumn, text]) => ({
+function allFramesOf(report) {
+  return report.frames.map(([file, line, name, , endLine, column, endColumn, text]) => ({
     file,
     line,
     name,
@@ -35,6 +36,9 @@ function stacksOf(report) {
     text,
     place: placeOf(file, line),
   }));
+}
+
+function stacksOf(report, frames) {
   const stacks = report.stacks.map((numbers) => ({
     frames: numbers.map((number) => frames[number]),
     onlyStarted: false,
@@ -48,8 +52,6 @@ function phasesOf(times) {
   return Object.fromEntries(byPhase.map(([phase, some]) => [phase, sum(some.map(({ seconds }) => seconds))]));
 }
 
-export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-
 /** The kinds that occur, in the order in which they deserve attention, each with its count. */
 export function tally(findings) {
   const counts = new Map();
@@ -57,29 +59,19 @@ export function tally(findings) {
   return [...nouns.keys()].filter((kind) => counts.has(kind)).map((kind) => [kind, counts.get(kind)]);
 }
 
-/** One measure by line. A line is worth showing if it has a ten-thousandth of the whole. */
-function measureOf({ name, title, unit, total, noLine, lines }) {
-  const viewOf = ([phases, isShared]) => {
-    const amount = sum(Object.values(phases));
-    return { phases, isShared, amount, isWorthShowing: amount > total / 1e4 };
-  };
-  const costs = lines.map(([file, line, text, alone, through]) => {
-    return { file, line, text, place: placeOf(file, line), alone: viewOf(alone), through: viewOf(through) };
-  });
-  const most = (view) => costs.reduce((largest, cost) => Math.max(largest, cost[view].amount), 0);
-  const byPlace = new Map(costs.map((cost) => [cost.place, cost]));
-  const scales = { mostAlone: most("alone"), mostThrough: most("through") };
-  return { name, title, unit, noLine: viewOf([noLine]), lines: byPlace, ...scales };
-}
-
 /** The last lines of these stacks, each with the stacks that end there. */
 export const byLastLine = (stacks) => Map.groupBy(stacks, (stack) => stack.frames.at(-1)?.place);
 
+/** Kernels share their names, above all those of a library. */
+export const positionOf = ({ compile, graph, phase, position }) =>
+  `${compile?.id ?? graph} ${phase} #${position}`.trim();
+
 /** One JSON report, and what Python has worked out from it. */
 export class Run {
-  constructor(report, { measures, problems, functions }) {
+  constructor(report, { measures, problems, functions, answers }) {
     const { findings, compiles, failure } = report;
-    const stacks = stacksOf(report);
+    const frames = allFramesOf(report);
+    const stacks = stacksOf(report, frames);
     const places = (failure?.places ?? []).map(([sentence, stack]) => ({ sentence, stack: stacks[stack] }));
     this.failure = failure && { ...failure, places, stack: stacks[failure.stack] };
     this.compiles = compiles.map((each, index) => ({
@@ -100,6 +92,8 @@ export class Run {
       phase: each.phase ?? "",
       detail: each.detail,
       advice: each.advice ?? "",
+      calls: each.calls ?? 0,
+      seconds: each.seconds ?? 0,
       graph: each.graph,
       compile: this.compiles[each.compile],
       stacks: [each.stack, ...each.other_stacks].map((number) => stacks[number]),
@@ -111,10 +105,13 @@ export class Run {
     for (const finding of this.findings) this.addToIndex(finding);
 
     this.problems = problems.map(([index, reason, remarks]) => ({ finding: this.findings[index], reason, remarks }));
-    this.measures = new Map(measures.map((each) => [each.name, measureOf(each)]));
+    this.measures = new Measures(measures, report, stacks, frames);
+    this.answers = answers;
+    this.steps = report.profile?.steps ?? [];
+    this.hasProfile = Boolean(report.profile);
     this.operations = (report.profile?.operations ?? []).map((each) => ({
       ...each,
-      stacks: each.stacks.map((number) => stacks[number]),
+      stacks: each.at.map((call) => ({ frames: this.measures.framesOf(call) })),
     }));
     const kernels = this.findings.filter(({ kind }) => kind === "kernel");
     for (const inOneGraph of Map.groupBy(kernels, ({ graph, phase }) => `${graph} ${phase}`).values()) {
@@ -124,16 +121,38 @@ export class Run {
 
   /** The operators and kernels that a line has run, also through its calls, the slowest first. */
   operationsAt(place) {
-    const own = this.operations.filter(({ stacks }) => stacks.some((s) => s.frames.some((f) => f.place === place)));
-    const sums = [...Map.groupBy(own, ({ phase, name }) => `${phase} ${name}`).values()].map((alike) => ({
-      ...alike[0],
-      lines: byLastLine(alike[0].stacks).size,
-      sampled: alike.some(({ sampled }) => sampled),
-      calls: sum(alike.map(({ calls }) => calls)),
-      seconds: sum(alike.map(({ seconds }) => seconds)),
-      deviceSeconds: sum(alike.map((each) => each.device_seconds)),
-    }));
-    return sums.sort((a, b) => b.deviceSeconds - a.deviceSeconds || b.seconds - a.seconds);
+    const passes = ({ stacks }) => stacks.some((stack) => stack.frames.some((frame) => frame.place === place));
+    // Inductor's kernels share their names, so each stands by itself. Its operator is the same work again.
+    const kernels = this.findings.filter((each) => each.calls && passes(each));
+    const covered = new Set(
+      kernels.flatMap(({ phase, name, otherNames }) => [name, ...otherNames].map((each) => `${phase} ${each}`)),
+    );
+    const byName = Map.groupBy(this.operations.filter(passes), ({ phase, name }) => `${phase} ${name}`);
+    const sums = [...byName]
+      .filter(([key]) => !covered.has(key))
+      .map(([, alike]) => ({
+        ...alike[0],
+        sampled: alike.some(({ sampled }) => sampled),
+        calls: sum(alike.map(({ calls }) => calls)),
+        seconds: sum(alike.map((each) => each.device_seconds)) || sum(alike.map(({ seconds }) => seconds)),
+      }));
+    return [...kernels, ...sums].sort((a, b) => b.seconds - a.seconds);
+  }
+
+  /** For each line and operator whose name has all these words, its calls and its time. */
+  operationsNamed(words) {
+    const named = this.operations.filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
+    const parts = named.flatMap((each) =>
+      [...byLastLine(each.stacks)].map(([, [stack]]) => ({ ...each, frame: stack.frames.at(-1) })),
+    );
+    const sums = [...Map.groupBy(parts, ({ phase, name, frame }) => `${phase} ${name} ${frame.place}`).values()].map(
+      (alike) => ({
+        ...alike[0],
+        calls: sum(alike.map(({ calls }) => calls)),
+        seconds: sum(alike.map((each) => each.device_seconds || each.seconds)),
+      }),
+    );
+    return sums.sort((a, b) => b.seconds - a.seconds);
   }
 
   addToIndex(finding) {
@@ -149,6 +168,7 @@ export class Run {
   }
 
   leadsAnywhere(place) {
-    return [this.made, this.through, this.measures.get("run_seconds")?.lines].some((index) => index?.has(place));
+    const timed = this.hasProfile ? this.measures.get("run_seconds")?.lines : undefined;
+    return [this.made, this.through, timed].some((index) => index?.has(place));
   }
 }

@@ -1,14 +1,16 @@
 // What the page opens on: the problems, the lines that cost the most, and the compiles in order.
 
-import { noLineText, rankedEntry, ranking, shownMeasure } from "./costs.js";
-import { button, counted, duration, element, withHeat } from "./dom.js";
+import { callsText, noLineText, rankedEntry, ranking, shownMeasure, titleOf } from "./costs.js";
+import { button, counted, duration, element, quantity, sum, withHeat } from "./dom.js";
 import { chooseFinding } from "./findings.js";
-import { nouns, sum } from "./model.js";
-import { framesOf } from "./search.js";
+import { nouns } from "./model.js";
+import { modulesView, sectionView, stepsView } from "./profile.js";
+import { framesOf, searchWords } from "./search.js";
 import { endOf, locationOf } from "./stack.js";
 import { chooseLine, lineOf, NOTHING_CHOSEN, run, state, update } from "./state.js";
 
 const TOP_LINES = 5;
+const MOST_OPERATORS = 200;
 
 function chooseCompile(compile) {
   const line = lineOf(...compile.reasons.map(({ stack }) => stack), compile.stack);
@@ -86,15 +88,32 @@ function busiestLines() {
 function costliestLines() {
   const costs = ranking();
   const all = button("link all", () => update({ item: "ranking" }), `Show all ${counted(costs.length, "line")}`);
-  const made = part("slowest", `Lines by ${shownMeasure().title}`, all, costs.slice(0, TOP_LINES).map(rankedEntry));
+  all.prepend(`${quantity(shownMeasure().total, shownMeasure().unit)} in all. `);
+  const made = part("slowest", `Lines by ${titleOf(shownMeasure())}`, all, costs.slice(0, TOP_LINES).map(rankedEntry));
   made.append(element("p", "hint no-line", noLineText()));
   return made;
 }
 
+/** The lines that ran an operator which the reader is searching for. */
+function operatorsPart() {
+  const found = searchWords().length ? run.operationsNamed(searchWords()) : [];
+  const entries = found.slice(0, MOST_OPERATORS).map((each) => {
+    const made = lineEntry(each.frame, element("span", "heat", duration(each.seconds)));
+    made.append(element("span", "hint", `${each.name}, ${each.phase}, ${callsText(each)}`));
+    return made;
+  });
+  return found.length ? [part("operators", "Lines with such operators", String(found.length), entries)] : [];
+}
+
 export function overview() {
   const { compiles, problems } = run;
-  const parts = [];
+  const parts = operatorsPart();
   if (problems.length) parts.push(part("problems", "Problems", String(problems.length), problemEntries(problems)));
+  parts.push(...run.answers.map(sectionView));
+  if (run.steps.length > 1) parts.push(part("steps", "Each step", "", stepsView()));
+  const modules = run.hasProfile && shownMeasure() ? modulesView() : [];
+  if (modules.length)
+    parts.push(part("modules", `Modules by ${titleOf(shownMeasure())}`, "with their children", modules));
   if (shownMeasure()) parts.push(costliestLines());
   else if (run.made.size) parts.push(part("busiest", "Lines that made the most", "", busiestLines()));
   if (compiles.length) {

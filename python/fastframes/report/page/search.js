@@ -1,10 +1,10 @@
 // Finds items by their names, their details and any line of their stacks.
 
-import { baseName, element } from "./dom.js";
-import { nouns, sum } from "./model.js";
+import { baseName, element, sum } from "./dom.js";
+import { nouns } from "./model.js";
 import { state } from "./state.js";
 
-const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
+export const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
 
 function textOfFrame(frame) {
   frame.searchText ??= `${baseName(frame.file)}:${frame.line} ${frame.text}`.toLowerCase();

@@ -1,9 +1,9 @@
 // The source pane: one file, with counts and a cost in its margin.
 
 import { heatCell, shownMeasure } from "./costs.js";
-import { baseName, byId, counted, element } from "./dom.js";
+import { baseName, byId, counted, element, sum } from "./dom.js";
 import { VirtualList } from "./list.js";
-import { byLastLine, data, lineAt, nouns, placeOf, sum, tally } from "./model.js";
+import { byLastLine, data, lineAt, nouns, placeOf, tally } from "./model.js";
 import { chooseLine, run, state, update, watch } from "./state.js";
 
 export const source = new VirtualList(byId("source"), sourceCells, (row) => chooseLine(placeOfRow(row)));
@@ -80,4 +80,4 @@ byId("file").onchange = (event) => update({ file: String(event.target.selectedIn
 watch(["file"], showFile);
 watch(["file", "line"], markLine);
 watch(["item"], markLinesOfItem);
-watch(["measure", "alone"], () => source.rebuild());
+watch(["measure", "alone", "whole"], () => source.rebuild());

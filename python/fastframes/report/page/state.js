@@ -10,7 +10,15 @@ export const NOTHING_CHOSEN = {
   search: "",
   item: "", // What the details show: a finding's number, "compile:" and a number, "ranking" or "failure".
 };
-const DEFAULTS = { run: String(data.firstReport), file: "", theme: "", measure: "", alone: "", ...NOTHING_CHOSEN };
+const DEFAULTS = {
+  run: String(data.firstReport),
+  file: "",
+  theme: "",
+  measure: "",
+  alone: "",
+  whole: "",
+  ...NOTHING_CHOSEN,
+};
 
 export let state = {};
 export let run;

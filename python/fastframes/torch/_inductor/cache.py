@@ -30,6 +30,7 @@ class GraphSnapshot:
         self._texts = [
             None if node.op in fx.INPUT_AND_OUTPUT else node.stack_trace for node in nodes
         ]
+        self._modules = list(map(fx.module_path_of, nodes))
         self._structure = digest(repr([_described(node, nodes) for node in nodes]))
 
     @functools.cached_property
@@ -67,11 +68,15 @@ class GraphSnapshot:
         groups = [self._groups(entry.texts) for entry in entries]
         if not inductor.uses_cache() or not any(groups):
             return
-        saved = [
-            entry._replace(texts=[numbers.setdefault(tuple(g), len(numbers)) for g in each or ()])  # type: ignore[arg-type]
-            for entry, each in zip(entries, groups, strict=True)
-        ]
-        text = json.dumps({"groups": list(numbers), "rows": saved})
+        rows, of_statements = [], []
+        # A module may be renamed, so it too goes by the position of one of its nodes.
+        positions = {path: index for index, path in enumerate(self._modules)}
+        for entry, own in zip(entries, groups, strict=True):
+            texts = [numbers.setdefault(tuple(group), len(numbers)) for group in own or ()]
+            rows.append((entry.kind, entry.key, texts, entry.other_names, entry.shapes))
+            modules = [positions[path] for path in entry.modules if path in positions]
+            of_statements.append((modules, entry.kernel))
+        text = json.dumps({"groups": list(numbers), "rows": rows, "of_statements": of_statements})
         with contextlib.suppress(OSError):
             inductor.write_atomically(self._path(code_key), f"{digest(text)}\n{text}".encode())
 
@@ -83,6 +88,7 @@ class GraphSnapshot:
         if checksum != digest(text):
             return None
         saved = json.loads(text)
+        more = saved.get("of_statements") or [([], None)] * len(saved["rows"])
         return [
             MapEntry(
                 kind,
@@ -90,8 +96,12 @@ class GraphSnapshot:
                 self._lines([saved["groups"][number] for number in numbers]),
                 tuple(names),
                 shapes,
+                tuple(self._modules[position] for position in modules),
+                kernel,
             )
-            for kind, key, numbers, names, shapes in saved["rows"]
+            for (kind, key, numbers, names, shapes), (modules, kernel) in zip(
+                saved["rows"], more, strict=True
+            )
         ]
 
 

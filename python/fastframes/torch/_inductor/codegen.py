@@ -7,6 +7,7 @@ from typing import Any
 from ..._core import enter_scope
 from .._errors import devices
 from .._hooks import Part, Patch, Target
+from .._internals import fx
 from .._nodes.runtime_asserts import text_of_check
 from .._shapes.shape_env import GeneratingCode
 from . import builds, compiled, node_origins
@@ -105,18 +106,21 @@ def after_function(result: tuple[object, object], wrapper: object, *a: object, *
     for each in build.calls:
         if each.wrapper == id(wrapper):
             waiting[wrapper_code.launcher_among(each.names)].append(each)
-    call = KernelCall("", [], 0)
+    call, indexes = KernelCall("", [], 0), {id(each): n for n, each in enumerate(build.calls)}
     for statement, node in wrapper_code.statements_in(result[0], wrapper):
         if node and not inductor.is_being_lowered(node):  # It is the op around this body.
             nodes = call.nodes if wrapper_code.checks_a_result(statement) else []
         else:
             nodes = [node] if node else []
+        kernel = None
         if calls := waiting.get(wrapper_code.function_called_by(statement)):
             call = calls.popleft()
-            nodes = call.nodes
+            nodes, kernel = call.nodes, indexes[id(call)]
             build.other_entries += _indexing(statement, call)
         if texts := texts_of(nodes):
-            build.other_entries.append(MapEntry("statement", statement, texts))
+            modules = tuple(dict.fromkeys(fx.module_path_of(n) for n in nodes if n.stack_trace))
+            entry = MapEntry("statement", statement, texts, modules=modules, kernel=kernel)
+            build.other_entries.append(entry)
 
 
 KERNELS = Part(

@@ -1,6 +1,7 @@
 """The user's lines behind the kernels and statements of the code that Inductor has generated."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,8 @@ from torch.fx import Node
 
 from ..._findings.provenance import Provenance, merged
 from .._stacks.node_text import lacks_stack, read
+
+_numbers = itertools.count()
 
 
 class MapEntry(NamedTuple):
@@ -25,6 +28,9 @@ class MapEntry(NamedTuple):
     texts: tuple[str, ...]  # The `stack_trace` of each of its FX nodes.
     other_names: tuple[str, ...] = ()  # Only a kernel has these.
     shapes: str = ""  # Only an extern kernel has these.
+    # Only a statement has these: its nodes' modules, and the index of the kernel that it launches.
+    modules: tuple[str, ...] = ()
+    kernel: int | None = None
 
     @property
     def where(self) -> Provenance:
@@ -42,6 +48,7 @@ class SourceMap:
     ) -> None:
         self.is_known, self.entries = entries is not None, entries or []
         self.why_missing = why_missing  # Why code from a cache lacks lines, and how to get them.
+        self.number = next(_numbers)
         self._file_stem = getattr(compiled, "cache_key", None)
         self._source: str = getattr(compiled, "source_code", None) or ""
 

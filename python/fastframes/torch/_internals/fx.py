@@ -105,3 +105,12 @@ def calls_shared_body(node: Node) -> bool:
 
 def calls_input_guards(node: Node) -> bool:
     return node.op == "call_module" and node.target == "_guards_fn"
+
+
+def module_path_of(node: Node) -> str:
+    """The source of the innermost module that Dynamo was in for a node, or for its forward node.
+
+    It reads like "L['self'].layers.0.mlp", and is empty at the compiled function's own level.
+    """
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    return str(next(reversed(modules.values()))[0]) if modules else ""

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
-from ..._core import ForCaller, enter_scope, innermost_scope
+from ..._core import ForCaller, Stack, enter_scope, innermost_scope
 from .._autograd import torch_api as autograd_api
 from .._hooks import Part, Patch, Target
+from .._notes import places_in
 from .._reading import from_slot
 from .._side_table import SideTable
 from .._stacks.source_map import running_frames
@@ -44,6 +45,8 @@ class Counts:
 
     operations: int = 0
     escapes: int = 0
+    # What the notes on the first say, since the program may never show that error.
+    first_places: tuple[tuple[str, Stack], ...] = ()
 
 
 class Finder(Tracker):
@@ -63,8 +66,10 @@ class Finder(Tracker):
         return other
 
     def error_for(self, escape: Escape) -> FloatingPointError:
+        error = super().error_for(escape)
         self.counts.escapes += 1
-        return super().error_for(escape)
+        self.counts.first_places = self.counts.first_places or tuple(places_in(error))
+        return error
 
     def is_in_forked_child(self) -> bool:
         """Whether this is a forked child, such as a loader's worker, which must not be watched."""

@@ -3,7 +3,15 @@
 from .._hooks import Hook, Part
 from .._recompiles import versions
 from .._shapes import shape_env
-from . import attributes, dynamo_tracers, fx_tracers, guard_stacks, runtime_asserts, shared_bodies
+from . import (
+    attributes,
+    dynamo_tracers,
+    fx_tracers,
+    guard_stacks,
+    module_paths,
+    runtime_asserts,
+    shared_bodies,
+)
 
 FX_HOOK = Hook(
     "fx",
@@ -13,5 +21,5 @@ FX_HOOK = Hook(
 DYNAMO_HOOK = Hook(
     "dynamo",
     Part(dynamo_tracers.PATCHES, shared_bodies.PATCHES, guard_stacks.PATCHES),
-    extras=(versions.PATCHES,),
+    extras=(versions.PATCHES, module_paths.PATCHES),
 )

@@ -1,27 +1,36 @@
 """Turns a raw stack from the timeline into the user's stacks, and those into accounts."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import re
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ..._core import Frame, Stack
 from ..._filter import FrameFilter, is_generated
 from ..._findings.provenance import Provenance, made_at
-from .._internals import dynamo
+from .._internals import dynamo, fx
 from .._stacks import current, source_map
 from .._stacks.callers import called_from
-from .accounts import Account, Ledger, Stacks
+from .accounts import Account, Binding, Stacks
+from .layers import Layer
+from .ledger import Ledger
 from .wrappers import Statement, WrapperCode
 
 _MOST_FRAMES = 20_000
+# Outside the model, a line that asks an iterator for its next item waits for data.
+_ITERATES = re.compile(r"^(async )?for (?!.* in range\().*[:(\[,] *(#.*)?$|\bnext\(")
 
 
 class ThreadContext(NamedTuple):
-    """What the timeline keeps with each stack: the backward pass and the graph that are running."""
+    """What the timeline keeps with each stack: the pass, module and graph that are running."""
 
     backward_call: Stack | None = None  # The raw stack that started the backward pass.
     wrapper: WrapperCode | None = None
     thread: str = ""  # The name of its group, unless it is the owner or a guest.
+    layer: Layer | None = None  # The innermost module that has been called.
+    binding: Binding | None = None  # In a graph of Dynamo's.
+    activity: str = ""  # "data" inside a loader, and "optimizer" inside an optimizer's step.
 
 
 class Accounts(NamedTuple):
@@ -34,7 +43,9 @@ class UserLines(NamedTuple):
 
     stacks: Stacks = ()
     kernel: str = ""  # The generated kernel that is being launched.
-    holders: Stacks = ()  # The stacks that hold what is allocated here, if those are others.
+    holders: "UserLines | None" = None  # What holds the memory that is allocated here, if another.
+    modules: tuple[str, ...] = ()  # In generated code, the sources of its nodes' modules.
+    launch: Hashable = None
 
 
 class StackReader:
@@ -43,8 +54,20 @@ class StackReader:
     def __init__(self, frame_filter: FrameFilter) -> None:
         self._frame_filter = frame_filter
         self._whole_line = functools.lru_cache(_MOST_FRAMES)(_whole_line)
+        # The layers of a model share their stacks. Each entry keeps its stack alive.
+        self._known: dict[tuple[int, WrapperCode | None], tuple[UserLines, Stack]] = {}
 
     def read(self, raw: Stack, wrapper: WrapperCode | None) -> UserLines:
+        if (key := (id(raw), wrapper)) not in self._known:
+            if len(self._known) >= _MOST_FRAMES:
+                self.forget()
+            self._known[key] = self._read(raw, wrapper), raw
+        return self._known[key][0]
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def _read(self, raw: Stack, wrapper: WrapperCode | None) -> UserLines:
         innermost = _innermost_statement(raw, wrapper) if wrapper else Statement()
 
         def lines_at(frame: Frame) -> Provenance:
@@ -53,10 +76,15 @@ class StackReader:
 
         def holders_at(frame: Frame) -> Provenance:
             is_innermost = wrapper is not None and wrapper.statement_at(frame) is innermost
-            return innermost.holders if is_innermost else lines_at(frame)
+            return (
+                innermost.holders.where if is_innermost and innermost.holders else lines_at(frame)
+            )
 
-        holders = self._stacks_in(raw, holders_at) if innermost.holders.makers else ()
-        return UserLines(self._stacks_in(raw, lines_at), innermost.kernel, holders)
+        holders = None
+        if innermost.holders and innermost.holders.where.makers:
+            holders = UserLines(self._stacks_in(raw, holders_at), modules=innermost.holders.modules)
+        stacks, modules = self._stacks_in(raw, lines_at), _modules_in(raw, wrapper)
+        return UserLines(stacks, innermost.kernel, holders, modules, innermost.launch)
 
     def _stacks_in(self, raw: Stack, lines_at: Callable[[Frame], Provenance]) -> Stacks:
         site = current.call_site(raw, lines_at=lines_at, frame_filter=self._frame_filter)
@@ -73,20 +101,30 @@ def _innermost_statement(raw: Stack, wrapper: WrapperCode) -> Statement:
     return Statement()
 
 
+def _modules_in(raw: Stack, wrapper: WrapperCode | None) -> tuple[str, ...]:
+    """The modules that the innermost generated code of a stack does the work of."""
+    for frame in raw[::-1]:
+        if statement := wrapper.statement_at(frame) if wrapper else None:
+            return statement.modules
+        if node := source_map.node_at(frame.filename, frame.lineno):
+            return (fx.module_path_of(node),)
+    return ()
+
+
 class CallPath:
     """One raw stack in one context. In a backward pass, it has only the frames inside the pass."""
 
     def __init__(
         self, raw: Stack, context: ThreadContext, ledger: Ledger, reader: StackReader
     ) -> None:
-        self._account = functools.partial(ledger.account, thread=context.thread)
+        self._ledger, self._context = ledger, context
         self.is_backward = context.backward_call is not None
         self.is_idle = self.is_backward and not raw  # The pass runs none of the user's code.
         self._callers: Stacks = ()
         if context.backward_call is not None:
             self._callers = reader.read(context.backward_call, context.wrapper).stacks
         self._lines = reader.read(raw, context.wrapper)
-        self.kernel = self._lines.kernel
+        self.kernel, self.launch = self._lines.kernel, self._lines.launch
         self._accounts: dict[tuple[Account | None, bool], Accounts] = {}
 
     def accounts(self, forward: Account | None = None, has_lines: bool = True) -> Accounts:
@@ -100,12 +138,45 @@ class CallPath:
             made_by = forward.stacks if forward else ()
             is_own = has_lines if self.is_backward else not made_by
             own = self._lines if is_own else UserLines()
-            callers = made_by or self._callers
-            payer = holder = self._account(phase, _under_forward_call(callers, own.stacks))
-            if own.holders:
-                holder = self._account(phase, _under_forward_call(callers, own.holders))
+            callers, activity = made_by or self._callers, self._activity(phase)
+            context = self._context if is_own else ThreadContext(thread=self._context.thread)
+
+            def account_of(lines: UserLines) -> Account:
+                stacks = _under_forward_call(callers, lines.stacks)
+                layers = _layers_of(lines.modules, context, forward)
+                binding = None if lines.modules else context.binding
+                return self._ledger.account(
+                    phase, stacks, context.thread, layers, activity, binding
+                )
+
+            payer = account_of(own)
+            holder = account_of(own.holders) if own.holders else payer
             self._accounts[forward, has_lines] = Accounts(payer, holder)
         return self._accounts[forward, has_lines]
+
+    def _activity(self, phase: str) -> str:
+        context, frames = self._context, [*itertools.chain(*self._lines.stacks[:1])]
+        if phase == "backward":
+            return "backward"
+        if context.layer or (context.binding and context.binding.layers):
+            return "forward"
+        if context.activity and not any("closure" in frame.name for frame in frames):
+            return context.activity
+        if context.binding or any(frame.name == "forward" for frame in frames):
+            return "forward"
+        return "data" if any(_ITERATES.search(frame.line) for frame in frames) else "other"
+
+
+def _layers_of(
+    modules: tuple[str, ...], context: ThreadContext, forward: Account | None
+) -> tuple[Layer, ...]:
+    """The layers at work: those of generated code, else the running one, else the forward's."""
+    outer = (context.layer,) if context.layer else forward.layers if forward else ()
+    binding = context.binding or (forward.binding if forward else None)
+    if not modules or binding is None:
+        return outer
+    found = ((layer,) if (layer := binding.layers.get(each)) else outer for each in modules)
+    return tuple(dict.fromkeys(itertools.chain(*found)))
 
 
 def _under_forward_call(callers: Stacks, own: Stacks) -> Stacks:
@@ -125,4 +196,6 @@ def _under_forward_call(callers: Stacks, own: Stacks) -> Stacks:
 
 def _whole_line(frame: Frame) -> Frame:
     """Drops a frame's columns, since time is per line, and undoes a graph break's renaming."""
-    return Frame(frame.filename, frame.lineno, dynamo.original_name(frame.name), line=frame.line)
+    name = dynamo.original_name(frame.name)
+    qualname = frame.qualname if name == frame.name else name
+    return Frame(frame.filename, frame.lineno, name, qualname, line=frame.line)

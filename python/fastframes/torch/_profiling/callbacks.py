@@ -10,10 +10,11 @@ from .._hooks import End, Part, Patch, Target, around_event
 from .._inductor.torch_api import inductor, wrapper_code
 from .._internals import autograd, dynamo, fx
 from .._stacks import source_map
-from . import data_waits
+from . import data_waits, marked_calls
 from .call_paths import ThreadContext
 from .flush import Interval
 from .profiler import Profiler, running
+from .step_counter import Sign
 from .torch_api import kineto
 
 _GAVE_WAY = "Torch's profiler was started inside the block, so the profile ends there."
@@ -84,6 +85,16 @@ def before_pass(t_outputs: object, *args: object, **kwargs: object) -> None:
         profiler, stack, context = found
         creates_graph = args[2] if len(args) > 2 else kwargs.get("create_graph")
         profiler.enter_pass(stack, context, creates_graph is True)
+
+
+def after_pass(_: object, *args: object, **kwargs: object) -> None:
+    if (profiler := _owned()) and not kineto.is_in_backward():
+        profiler.hear(Sign.BACKWARD)
+
+
+def after_optimizer(_: None, self: object) -> None:
+    if profiler := _owned():
+        profiler.hear(Sign.OPTIMIZER, self)
 
 
 def before_function(*args: object) -> None:
@@ -160,6 +171,8 @@ PATCHES = Part(
     _while_compiling(dynamo.EXPORT),
     Patch(fx.RECOMPILE, after=after_recompiling),
     Patch(autograd.ENGINE, before=before_pass),
+    Patch(autograd.ENGINE, after=after_pass, outermost=True),  # The pass has been left by then.
+    Patch(marked_calls.OPTIMIZER.member("_optimizer_step_code"), after=after_optimizer),
     Patch(autograd.APPLY_BACKWARD, before=before_function, outermost=True),
     Patch(kineto.NEW_CONFIG, before=before_other_profiler),
     Patch(
@@ -171,7 +184,12 @@ PATCHES = Part(
     ),
     Patch(_CUDA_GRAPH.member("capture_begin"), before=before_capture, failed=after_capture),
     Patch(_CUDA_GRAPH.member("capture_end"), after=after_capture, failed=after_capture),
-    assumes=(*kineto.PROFILER, *dynamo.REWRITTEN_CODE, Target("torch.cuda:_lazy_call")),
+    assumes=(
+        *kineto.PROFILER,
+        *marked_calls.ASSUMES,
+        *dynamo.REWRITTEN_CODE,
+        Target("torch.cuda:_lazy_call"),
+    ),
 )
 KERNELS = Part(
     Patch(inductor.CALL_GRAPH, before=before_graph),

@@ -12,9 +12,10 @@ from operator import itemgetter
 
 from ..._core import Stack
 from ..._timeline import Overhead, Spans, Sum
-from .accounts import Account, Ledger, Tally
+from .accounts import Account, Tally
 from .call_paths import CallPath, ThreadContext
 from .forwards import ForwardAccounts
+from .ledger import Ledger, OpenStep, StepEnd
 from .threads import BackwardWork, ThreadHistory, ThreadSpans
 from .torch_api.kineto import Allocation, DeviceWork, HostEvent, KinetoEvents, NodeId, as_operator
 
@@ -39,15 +40,20 @@ class Flush:
         forwards: dict[int, ForwardAccounts],
         path_of: Callable[[Stack, ThreadContext | None], CallPath | None],
         overhead: Overhead,
+        ends: list[StepEnd],
     ) -> None:
         self._ledger, self._forwards = ledger, forwards
         self._path_of, self._overhead = path_of, overhead
-        self._unknown = ledger.account("backward", ())
+        self._unknown = ledger.account("backward", (), activity="backward")
+        # The steps that have ended since the last flush, and then the one that is running.
+        self._ends, self._steps = ends, [ledger.open_step, *(OpenStep() for _ in ends)]
+        self._end_times, self._end_keys = [end.time for end in ends], [end.sums for end in ends]
+        self._ended_in_memory = 0
         self._threads: dict[int, ThreadHistory] = {}
         # By thread, the start, end and tally of each listed operator, to add its kernels' time to.
         self._operators: dict[int, list[tuple[int, int, Tally]]] = defaultdict(list)
 
-    def steps(
+    def tasks(
         self,
         spans: list[Spans],
         events: KinetoEvents,
@@ -78,6 +84,19 @@ class Flush:
             lambda: self._charge_device(device_work, events.has_operators),
             lambda: self._charge_memory(allocations, starts),
         ]
+
+    def close_steps(self) -> None:
+        """The last task. It hands the steps that have ended to the ledger."""
+        while self._ends:
+            end, step = self._ends.pop(0), self._steps.pop(0)
+            self._ledger.open_step = self._steps[0]
+            self._ledger.close_step(step, end)
+
+    def _step_at(self, time: int) -> OpenStep:
+        return self._steps[bisect.bisect(self._end_times, time)]
+
+    def _step_of(self, key: int) -> OpenStep:
+        return self._steps[bisect.bisect(self._end_keys, key)]
 
     def _find_threads(
         self, spans: list[Spans], events: KinetoEvents, backward_starts: list[int]
@@ -110,7 +129,7 @@ class Flush:
         for start, end, index in parts:
             if accounts := self._owner.accounts_at(start):
                 share = min(1, idle_nanoseconds / overlap) * spans.shares[spans.keys[index]]
-                accounts.payer.nanoseconds -= (end - start) * share
+                _charge(self._step_at(start), accounts.payer, None, (start - end) * share, 0)
 
     def _spans_of(self, spans: Spans) -> ThreadSpans:
         paths = [self._path_of(each.stack, each.context) for each in spans.sums]
@@ -152,6 +171,7 @@ class Flush:
             node = thread.node_at(time) if is_placed else None
             if node or thread is self._owner or not path.is_idle:
                 account = path.accounts(self._forward_of(node) if node else None).payer
+                account.makes_nodes = True
                 self._forwards[native_id].add(first, end, account)
 
     def _split_by_derivative(self, runs: list[_Run], new_nodes: dict[NodeId, int]) -> list[_Run]:
@@ -173,7 +193,9 @@ class Flush:
         for key, each in sums:
             if path := self._owner.spans.paths[key]:
                 time = self._overhead.taken_from(each)
-                path.accounts().payer.charge(path.kernel, time, each.visits)
+                _charge(self._step_of(key), path.accounts().payer, path, time, each.visits)
+            elif each.context is None:
+                self._step_of(key).compile_nanoseconds += each.nanoseconds
 
     def _work_by_span(self) -> dict[int, list[BackwardWork]]:
         by_span: dict[int, list[BackwardWork]] = defaultdict(list)
@@ -193,11 +215,11 @@ class Flush:
             claimed = sum(work.nanoseconds for work in all_work)
             if (path := spans.paths[key]) is None:
                 continue
-            moved = min(length, claimed)
-            path.accounts().payer.charge(path.kernel, -moved * spans.shares[key], -1)
-            for _, account, nanoseconds, share, kernel, calls in all_work:
+            moved, step = min(length, claimed), self._step_of(key)
+            _charge(step, path.accounts().payer, path, -moved * spans.shares[key], -1)
+            for _, account, nanoseconds, share, own_path, calls in all_work:
                 if account:
-                    account.charge(kernel, nanoseconds * share * moved / claimed, calls)
+                    _charge(step, account, own_path, nanoseconds * share * moved / claimed, calls)
 
     def _charge_operators(self, operators: dict[int, Iterator[HostEvent]]) -> None:
         """Tallies the outermost operators, except those inside which the user's lines run."""
@@ -223,10 +245,12 @@ class Flush:
                 continue
             if time < self._owner.spans.starts[0]:
                 # An earlier flush, inside a backward pass, has taken the span of this launch.
-                self._unknown.device_nanoseconds += nanoseconds
+                self._steps[0].device_nanoseconds[self._unknown] += nanoseconds
             elif (accounts := thread.accounts_at(time)) and (path := thread.path_at(time)):
                 account, listed = accounts.payer, self._operators[native_id]
-                account.device_nanoseconds += nanoseconds
+                self._step_at(time).device_nanoseconds[account] += nanoseconds
+                if path.launch:
+                    account.launches[path.launch].device_nanoseconds += nanoseconds
                 index = bisect.bisect_right(listed, time, key=itemgetter(0))
                 if index and time < listed[index - 1][1]:
                     listed[index - 1][2].device_nanoseconds += nanoseconds
@@ -238,12 +262,11 @@ class Flush:
 
     def _charge_memory(self, allocations: Iterator[Allocation], starts: list[int]) -> None:
         """Charges allocations and frees. `starts` has the backward passes' starts, last first."""
-        memories = self._ledger.host, self._ledger.device
-        accounts, last_thread, until = None, 0, 0
+        memories = self._ledger.memories
+        accounts, last_thread, until, next_mark = None, 0, 0, 0
         for time, address, size, native_id, is_on_device in allocations:
-            while starts and starts[-1] <= time:
-                starts.pop()
-                self._start_backward()
+            if time >= next_mark:
+                next_mark = self._pass_marks(starts, time)
             if size < 0:
                 memories[is_on_device].free(address)
             elif native_id in self._threads:
@@ -252,9 +275,27 @@ class Flush:
                     last_thread = native_id
                 if accounts:
                     memories[is_on_device].allocate(address, size, *accounts)
-        if starts:
-            self._start_backward()
+        self._pass_marks(starts, sys.maxsize - 1)
 
-    def _start_backward(self) -> None:
-        self._ledger.host.start_backward()
-        self._ledger.device.start_backward()
+    def _pass_marks(self, starts: list[int], time: int) -> int:
+        """Notes each start of a pass and end of a step up to `time`. Returns when the next is."""
+        while True:
+            start, ended = starts[-1] if starts else sys.maxsize, self._ended_in_memory
+            end = self._end_times[ended] if ended < len(self._end_times) else sys.maxsize
+            if min(start, end) > time:
+                return min(start, end)
+            if start < end:
+                starts.pop()
+                for memory in self._ledger.memories:
+                    memory.start_backward()
+            else:
+                self._ended_in_memory += 1
+                self._steps[ended].memories = [each.end_step() for each in self._ledger.memories]
+
+
+def _charge(
+    step: OpenStep, account: Account, path: CallPath | None, nanoseconds: float, calls: int
+) -> None:
+    step.nanoseconds[account] += nanoseconds
+    if path and (path.kernel or path.launch):
+        account.charge_kernel(path.kernel, path.launch, nanoseconds, calls)

@@ -54,7 +54,7 @@ class KinetoSession:
         self.has_gloo = kineto.has_gloo_group()
         self.device_waits = DeviceWaits()
         self.ranges = kineto.new_range_closer()
-        self._has_memory, self._reader = has_memory, kineto.EventReader()
+        self.has_memory, self._reader = has_memory, kineto.EventReader()
         self._device: str | None = None
         self._has_started = self._has_operators = False
         self._has_timed_device = self._has_driver_calls = False
@@ -112,13 +112,13 @@ class KinetoSession:
         self._has_operators |= self._needs_operators
         self._needs_operators = False
         if self.has_gloo:
-            self._has_operators = self._has_memory = False
+            self._has_operators = self.has_memory = False
         self.has_all_operators &= self._has_operators
         if not self._has_started:
             self._device = kineto.available_device()
             self._reader.learn_own_id(self._device)
         self.is_running, self._waits_for_native_range = True, False
-        kineto.start(self._device, self._has_operators, self._has_memory)
+        kineto.start(self._device, self._has_operators, self.has_memory)
         if not self._has_started:
             self._has_started = True
             kineto.stop_polling()
@@ -157,7 +157,7 @@ class KinetoSession:
         if not self._unread:
             return KinetoEvents()
         events = self._reader.read(
-            self._unread[0], self._has_operators, has_device, self._has_memory
+            self._unread[0], self._has_operators, has_device, self.has_memory
         )
         self._has_timed_device |= has_device
         self._has_driver_calls |= events.has_driver_calls

@@ -1,6 +1,7 @@
 """Times the lines of the threads that are neither the profile's owner nor autograd's guests."""
 
 import re
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -53,7 +54,7 @@ class OtherThreads:
             group = "*"
         self._sizes[group] += 1
         self._first_names.setdefault(group, name or group)
-        return self._contexts.setdefault(group, ThreadContext(thread=group))
+        return self._contexts.setdefault(group, ThreadContext(thread=sys.intern(group)))
 
     def flush(self, overhead: _timeline.Overhead) -> None:
         """Charges their time so far. Any thread may do that, since the owner may only wait."""
@@ -62,8 +63,9 @@ class OtherThreads:
             for each in sums:
                 path = self._path_of(each.stack, each.context)
                 if path and (each.stack or path.is_backward):
-                    time = overhead.taken_from(each)
-                    path.accounts().payer.charge(path.kernel, time, each.visits)
+                    account, time = path.accounts().payer, overhead.taken_from(each)
+                    account.nanoseconds_elsewhere += time
+                    account.charge_kernel(path.kernel, path.launch, time, each.visits)
             for context, nanoseconds in busy:
                 if context is not None:
                     self._busy_nanoseconds[context.thread] += nanoseconds

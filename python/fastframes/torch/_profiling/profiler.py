@@ -9,23 +9,28 @@ import sys
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from ... import _core, _timeline
 from ..._core import Stack, enter_scope
 from ..._filter import FrameFilter, is_generated
 from ..._findings import Profile
+from ..._on_import import ImportWatcher
 from .. import _faults
 from .._inductor.torch_api import inductor
 from .._side_table import SideTable
 from .._stacks import source_map
-from .accounts import Ledger
+from . import out_of_memory, results
 from .call_paths import CallPath, StackReader, ThreadContext
 from .data_waits import DataWaits
 from .flush import Flush, Interval
 from .forwards import ForwardAccounts
+from .keepers import Keepers
 from .kineto_session import MOST_RECORDS, KinetoSession
+from .ledger import Ledger, StepEnd
+from .marked_calls import MarkedCalls
 from .other_threads import OtherThreads, remarks_on
+from .step_counter import SIGN_NAMES, Sign, StepCounter
 from .torch_api import accelerators, allocators, kineto
 from .torch_api.kineto import KinetoEvents
 from .wrappers import WrapperCode
@@ -48,11 +53,14 @@ _LONG_PASS = (
     "A backward pass was too long to follow. Some of its work goes to its `backward()` call."
 )
 
+_TOO_FEW_STEPS = "Nothing was measured: that was to begin at step {}, and only {} steps ended."
+
 running: list["Profiler"] = []  # At most one, since Kineto serves the whole process.
 
 
 class Profiler:
-    def __init__(self, frame_filter: FrameFilter) -> None:
+    def __init__(self, frame_filter: FrameFilter, steps: range | None = None) -> None:
+        self._frame_filter, self._wanted_steps = frame_filter, steps
         self._reader = StackReader(frame_filter)
         self.timeline = _timeline.new_timeline(
             functools.partial(_verdict_on, frame_filter),
@@ -64,7 +72,11 @@ class Profiler:
         self._forwards: dict[int, ForwardAccounts] = defaultdict(ForwardAccounts)  # By thread.
         # By the ids of a stack and a context. Each entry keeps both alive, so no id is reused.
         self._paths: dict[tuple[int, int], tuple[CallPath, Stack, ThreadContext]] = {}
-        self._contexts: dict[tuple[int, int, str], ThreadContext] = {}
+        self._calls, self._counter = MarkedCalls(), StepCounter()
+        self._step_ends: list[StepEnd] = []
+        self._keepers = Keepers(frame_filter)
+        self._waiting_for_dynamo: ImportWatcher | None = None
+        self._is_asleep = False
         self._others = OtherThreads(self.timeline, self._path_of)
         self._wrappers: SideTable[WrapperCode] = SideTable()
         self._backward_starts: list[int] = []
@@ -79,10 +91,23 @@ class Profiler:
     def result(self) -> Profile:
         self.flush_if_safe()
         self._others.flush(self._overhead)
-        operations = tuple(self._ledger.operations(self.session.has_all_operators))
-        costs, threads = self._others.sort_out(self._ledger.costs())
-        remarks = (*self._remarks, *self.session.remarks(), *remarks_on(threads))
-        return Profile(costs, operations, self._own_seconds, remarks, threads)
+        ledger = self._ledger
+        operations = results.operations(ledger, self.session.has_all_operators)
+        all_costs, modules = results.costs(ledger)
+        costs, threads = self._others.sort_out(all_costs)
+        steps = results.steps(ledger, SIGN_NAMES[self._counter.sign])
+        remarks = [*self._remarks, *self.session.remarks(), *remarks_on(threads)]
+        if self._wanted_steps and not steps.records:
+            remarks = [_TOO_FEW_STEPS.format(self._wanted_steps[0], self._counter.running)]
+        found = (threads, modules, steps, self._keepers.leaks_in(ledger))
+        return Profile(costs, operations, self._own_seconds, tuple(remarks), *found)
+
+    def times_of_kernels(self) -> dict[Hashable, tuple[int, float]]:
+        return results.times_of_kernels(self._ledger)
+
+    def note_holders(self, error: Exception) -> None:
+        if out_of_memory.is_meant_by(error):
+            out_of_memory.add_holders(error, self._ledger)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -108,15 +133,89 @@ class Profiler:
             self.session = KinetoSession(has_memory=True)
             self._remarks[_BOUNDS] = None
         self.session.ranges.start()
-        self.session.start()
+        if starts_awake := self._wanted_steps is None or 0 in self._wanted_steps:
+            self.session.start()
         if accelerators.has_driver_to_start():
             _start_with_the_device()
+        self._waiting_for_dynamo = self._calls.mark_on(self.timeline)
+        on_call = _faults.shielded(
+            lambda *_: None, ("profiler",), "a module's call", instead=self._calls.context_for
+        )
+        on_return = _faults.shielded(
+            lambda _: None, ("profiler",), "a step's end", before=self._after_outermost_call
+        )
+        self.timeline.follow_calls(on_call, on_return)
         on_due = _faults.shielded(lambda: None, ("profiler",), "a flush", before=self.flush_if_safe)
         on_thread = _faults.shielded(
             lambda: None, ("profiler",), "a thread's start", instead=self._others.context_here
         )
         self.timeline.start(ThreadContext(), on_due, on_thread)
+        if not starts_awake:
+            self._fall_asleep()
         self._resume()
+
+    def end_step(self) -> None:
+        if self in running and not self.timeline.is_owner() and not self._has_ended:
+            raise RuntimeError("only the thread that began a profile can end its steps")
+        _hear_unharmed(self, Sign.CALL)
+
+    def _after_outermost_call(self, context: ThreadContext) -> None:
+        if context.layer:
+            self.hear(Sign.MODULE, context.layer.today())
+
+    def hear(self, sign: Sign, actor: object = None) -> None:
+        """Ends a step, if this is what ends them in this program."""
+        context = self.timeline.owners_context()
+        if context is None or self._is_flushing or self.stops_in_child():
+            return
+        if sign is Sign.OPTIMIZER and kineto.is_in_backward():  # One for each parameter.
+            return
+        earlier_sign, earlier = self._counter.sign, self._counter.running
+        if not self._counter.hear(sign, actor):
+            return
+        ended, wanted = self._counter.running - 1, self._wanted_steps
+        if not self._is_asleep:
+            self._step_ends.append(StepEnd(ended, *self.timeline.cut()))
+        # Until a better sign has had the chance to come, step 0 may not be over.
+        is_early = ended == 0 and sign < Sign.OPTIMIZER
+        is_wanted = wanted is None or ended + 1 in wanted or (is_early and 0 in wanted)
+        # The steps that a worse sign has numbered were not those that were asked for.
+        is_renumbered = (
+            wanted is not None and ended < earlier and (self._is_asleep or 0 not in wanted)
+        )
+        if self._is_asleep and sign is not earlier_sign:
+            self._fall_asleep()
+        elif not self._is_asleep and (is_renumbered or not is_wanted):
+            self._flush_and_fall_asleep()
+        elif not self._is_asleep and self._keepers.is_due(ended):
+            self.flush_if_safe(finds_keepers=True)
+        if is_renumbered:
+            self._start_afresh()
+        if is_wanted and self._is_asleep:
+            self._wake()
+
+    def _flush_and_fall_asleep(self) -> None:
+        self.session.prepare_to_end()
+        self._flush(not kineto.is_in_backward(), restarts=False, finds_keepers=True, sleeps=True)
+
+    def _fall_asleep(self) -> None:
+        self._is_asleep = True
+        self.timeline.set_asleep(True, follows_calls=self._counter.sign <= Sign.MODULE)
+        self._allocations.close()
+
+    def _wake(self) -> None:
+        self._is_asleep = False
+        self._ledger.forget_blocks()
+        if not self.session.has_memory:
+            allocators.watch(self._allocations)
+        self.session.start()
+        _timeline.wake(self.timeline)
+        self._resume()
+
+    def _start_afresh(self) -> None:
+        self._ledger, self._keepers = Ledger(), Keepers(self._frame_filter)
+        self._paths.clear()
+        self._forwards.clear()
 
     def end(self, why: str = "") -> None:
         """Ends the profile with a last flush. `why` is the remark to show if it ends early."""
@@ -138,7 +237,8 @@ class Profiler:
                 self._remarks[why] = None
             if not is_whole:
                 self._remarks[_DISPLACED] = None
-            self._flush(stops_now, restarts=False, is_whole=is_whole)
+            if not self._is_asleep:
+                self._flush(stops_now, restarts=False, is_whole=is_whole, finds_keepers=True)
         finally:
             if stops_now and kineto.is_on_for_this_thread():
                 kineto.stop()
@@ -149,8 +249,11 @@ class Profiler:
         self._allocations.close()
         self.session.ranges.stop()
         self._paths.clear()
-        self._contexts.clear()
+        self._reader.forget()
+        self._calls = MarkedCalls()
         self._forwards.clear()
+        if self._waiting_for_dynamo:
+            self._waiting_for_dynamo.wait_for(())
         running.clear()
 
     def stops_in_child(self) -> bool:
@@ -162,8 +265,8 @@ class Profiler:
                 kineto.ignore_operators()
         return is_child
 
-    def flush_if_safe(self, restarts: bool = True) -> None:
-        if self not in running or self.stops_in_child() or self._is_flushing:
+    def flush_if_safe(self, restarts: bool = True, finds_keepers: bool = False) -> None:
+        if self not in running or self.stops_in_child() or self._is_flushing or self._is_asleep:
             return
         if (context := self.timeline.owners_context()) is None:
             return
@@ -174,23 +277,34 @@ class Profiler:
         if is_ready or self.timeline.size() >= MOST_RECORDS:
             if is_in_pass:
                 self._remarks[_LONG_PASS] = None
-            self._flush(is_ready, restarts)
+            self._flush(is_ready, restarts, finds_keepers=finds_keepers)
 
-    def _flush(self, stops_session: bool, restarts: bool, is_whole: bool = True) -> None:
+    def _flush(
+        self,
+        stops_session: bool,
+        restarts: bool,
+        is_whole: bool = True,
+        finds_keepers: bool = False,
+        sleeps: bool = False,
+    ) -> None:
         started, collects = time.perf_counter(), gc.isenabled()
-        steps: deque[Callable[[], object]] = deque()
+        tasks: deque[Callable[[], object]] = deque()
         try:
             self._is_flushing = True
             # A garbage collection here would be slow. It stays on if another thread could notice.
             collects = collects and threading.active_count() == 1
             if collects:
                 gc.disable()
-            self._plan_flush(steps, stops_session, restarts, is_whole)
+            self._plan_flush(tasks, stops_session, restarts, is_whole)
             try:
-                _run_all(steps)
+                _run_all(tasks)
             finally:  # Finish after an interrupt too, since the program may catch it and go on.
-                _run_all(steps)
+                _run_all(tasks)
+            if finds_keepers:
+                self._keepers.find(self._ledger)
         finally:
+            if sleeps:
+                self._fall_asleep()
             if collects:
                 gc.enable()
             if not running and kineto.is_on_for_this_thread():
@@ -205,7 +319,7 @@ class Profiler:
 
     def _plan_flush(
         self,
-        steps: deque[Callable[[], object]],
+        tasks: deque[Callable[[], object]],
         stops_session: bool,
         restarts: bool,
         is_whole: bool,
@@ -215,21 +329,22 @@ class Profiler:
         records, spans = self.timeline.size(), _timeline.take(self.timeline)
         logged = struct.iter_unpack("5q", self._allocations.take())
         backward_starts, self._backward_starts = self._backward_starts, []
+        ends, self._step_ends = self._step_ends, []
         if spans and not is_whole:  # The timeline lost its events, so its last span is too long.
             sums, last = spans[0].sums, spans[0].keys[-1]
-            sums[last] = sums[last]._replace(context=None)
+            sums[last] = sums[last]._replace(context=None, nanoseconds=0)
 
         def read_events() -> None:
             events = self.session.stop(records) if stops_session else KinetoEvents()
             if stops_session and restarts:
-                steps.append(self.session.start)
+                tasks.append(self.session.start)
             if self._graphs_created:
                 events.find_new_nodes()
             if spans:
-                flush = Flush(self._ledger, self._forwards, self._path_of, self._overhead)
+                flush = Flush(self._ledger, self._forwards, self._path_of, self._overhead, ends)
                 allocations = iter(events.allocations) if events.allocations else logged
-                steps.extend(flush.steps(spans, events, allocations, backward_starts))
-                steps.append(lambda: take_out_waits(flush))
+                tasks.extend(flush.tasks(spans, events, allocations, backward_starts))
+                tasks.extend((lambda: take_out_waits(flush), flush.close_steps))
 
         def take_out_waits(flush: Flush) -> None:
             compiles = list(self.compiles_elsewhere)
@@ -238,7 +353,7 @@ class Profiler:
                     self.compiles_elsewhere.remove(each)
             flush.take_out_waits(compiles, max(0, idle_nanoseconds))
 
-        steps += read_events, functools.partial(self._others.flush, self._overhead)
+        tasks += read_events, functools.partial(self._others.flush, self._overhead)
 
     def _path_of(self, stack: Stack, context: ThreadContext | None) -> CallPath | None:
         if context is None:
@@ -252,13 +367,14 @@ class Profiler:
 
     def start_session(self, may_start_driver: bool = False) -> None:
         """Starts Kineto if it is waiting for a moment at which that does no harm."""
-        if self.timeline.is_owner() and not (self.session.is_running or self._is_flushing):
+        is_held_back = self._is_flushing or self._is_asleep
+        if self.timeline.is_owner() and not (self.session.is_running or is_held_back):
             self.session.start(may_start_driver)
 
     def enter_pass(self, stack: Stack, context: ThreadContext, creates_graph: bool) -> None:
         """Follows a backward pass until the patched call ends."""
         if context.backward_call is None and context.thread:
-            context = context._replace(backward_call=stack)
+            context = context._replace(backward_call=stack, layer=None, binding=None)
         elif context.backward_call is None:
             self.timeline.check_if_due()
             if creates_graph:
@@ -268,7 +384,7 @@ class Profiler:
                 accelerators.start_autograd_threads()  # So that each can be given a trace function.
             self._has_run_backward = True
             self._backward_starts.append(self.timeline.now())
-            context = context._replace(backward_call=stack)
+            context = context._replace(backward_call=stack, layer=None, binding=None)
         self.enter(context, is_pass=True)
 
     def _prepare_for_second_derivatives(self) -> None:
@@ -284,11 +400,7 @@ class Profiler:
 
     def enter(self, context: ThreadContext | None, is_pass: bool = False) -> None:
         """Sets this thread's context until the patched call ends. With None, no line is charged."""
-        if context is not None:
-            if len(self._contexts) >= _MOST_PATHS:
-                self._contexts.clear()
-            key = (id(context.backward_call), id(context.wrapper), context.thread)
-            context = self._contexts.setdefault(key, context)
+        context = context and self._calls.interned(context)
         enter_scope(self, self.timeline.leaver())
         self.timeline.enter(context, is_pass)
 
@@ -299,8 +411,15 @@ class Profiler:
         return wrapper
 
     def before_batch(self, iterator: object) -> None:
+        if self._is_asleep:
+            return
         seconds = self._data_waits.seconds_spared(iterator, self._own_seconds)
         self.timeline.credit(int(seconds * 1e9))
+
+
+_hear_unharmed = _faults.shielded(
+    lambda *_: None, ("profiler",), "a step's end", before=Profiler.hear
+)
 
 
 @functools.cache  # Torch keeps the callback until a device starts, so one serves all profiles.
@@ -315,11 +434,11 @@ def _start_with_the_device() -> None:
     )
 
 
-def _run_all(steps: deque[Callable[[], object]]) -> None:
-    """Calls the steps in order, and removes each only once it is done. A step may add others."""
-    while steps:
-        steps[0]()
-        steps.popleft()
+def _run_all(tasks: deque[Callable[[], object]]) -> None:
+    """Calls the tasks in order, and removes each only once it is done. A task may add others."""
+    while tasks:
+        tasks[0]()
+        tasks.popleft()
 
 
 def _verdict_on(frame_filter: FrameFilter, filename: str) -> int:

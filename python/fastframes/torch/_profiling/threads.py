@@ -26,7 +26,7 @@ class BackwardWork(NamedTuple):
     account: Account | None  # None if the thread was compiling, which no line is charged for.
     nanoseconds: int
     share: float  # The fraction of that time that is the program's, and not our overhead.
-    kernel: str
+    path: CallPath | None
     calls: int
 
 
@@ -121,12 +121,11 @@ class ThreadHistory:
         spans = self.spans
         for start, end, span, owners_span in self._parts_with_work():
             path, share = spans.paths[spans.keys[span]], spans.shares[spans.keys[span]]
-            kernel = path.kernel if path else ""
             calls = 1 if start == spans.starts[span] else 0
             for forward, time in self._time_by_forward(start, end).items():
                 accounts = self._accounts(path, forward, start)
                 payer = accounts.payer if accounts else None
-                yield BackwardWork(owners_span, payer, time, share, kernel, calls)
+                yield BackwardWork(owners_span, payer, time, share, path, calls)
 
     def _parts_with_work(self) -> Iterator[tuple[int, int, int, int]]:
         """Yields the start, end, span and owner's span of each interval that `work` counts."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..._core import Frame
 from ..._findings.provenance import NO_KNOWN_LINE, Provenance
 from .._inductor.compiled import source_map_of
+from .._inductor.source_map import MapEntry
 from .._inductor.torch_api import wrapper_code
 
 
@@ -13,8 +14,10 @@ class Statement(NamedTuple):
 
     where: Provenance = NO_KNOWN_LINE
     kernel: str = ""  # The generated kernel that it launches. Kineto sees a library's kernels.
-    # For an allocation: the lines of the last kernel to fill that memory, which gets reused.
-    holders: Provenance = NO_KNOWN_LINE
+    # For an allocation: the last kernel to fill that memory, which gets reused.
+    holders: "Statement | None" = None
+    modules: tuple[str, ...] = ()  # As `fx.module_path_of` gives them.
+    launch: tuple[int, int] | None = None  # Its source map's number, and its kernel's index there.
 
 
 class WrapperCode:
@@ -23,16 +26,25 @@ class WrapperCode:
     def __init__(self, compiled: object) -> None:
         source_map = self._source_map = source_map_of(compiled)
         self.has_lines = source_map.is_known
-        self._statements = {
-            lineno: Statement(
-                source_map.lines("statement", text), wrapper_code.generated_kernel_in(text)
+        entries = {entry.key: entry for entry in source_map.of_kind("statement")}
+
+        def statement(text: str) -> Statement:
+            entry = entries.get(text, MapEntry("statement", text, ()))
+            launch = None if entry.kernel is None else (source_map.number, entry.kernel)
+            where, kernel = (
+                source_map.lines("statement", text),
+                wrapper_code.generated_kernel_in(text),
             )
+            return Statement(where, kernel, modules=entry.modules, launch=launch)
+
+        self._statements = {
+            lineno: statement(text)
             for lineno, text in source_map.statements.items()
             if wrapper_code.does_work(text)
         }
         for lineno, fillers in wrapper_code.fillers_of_buffers(source_map.statements).items():
-            first, last = (source_map.lines("statement", text) for text in fillers)
-            self._statements[lineno] = Statement(first, holders=last)
+            first, last = map(statement, fillers)
+            self._statements[lineno] = Statement(first.where, holders=last, modules=first.modules)
 
     def statement_at(self, frame: Frame) -> Statement | None:
         """Returns the statement that a frame is at, or None if the frame runs other code."""

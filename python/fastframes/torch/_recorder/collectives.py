@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from ..._core import Frame, Stack
-from ..._findings.processes import Collective, ProcessGroup
+from ..._findings.processes import LOST_PEER, TIMED_OUT, Collective, ProcessGroup
 from .._hooks import Part, Patch, Target
+from .._internals import files
 from .._reading import message_of
 from .._stacks import current, source_map
 from .journal import journal
@@ -20,8 +21,10 @@ _C10D = "torch.distributed.distributed_c10d"
 # One recorder serves NCCL, and the other gloo. A release or a build may lack either.
 _DUMPS = ("_dump_fr_trace", "_dump_nccl_trace")
 _WITH_EQUAL_TENSORS = ("all_reduce", "broadcast", "reduce")
-# Gloo raises a plain RuntimeError, which only its source file tells from others.
-_FROM_GLOO = re.compile(r"gloo[/\\]transport[/\\]|monitoredBarrier")
+# Gloo raises a plain RuntimeError, which only its text tells from others.
+_FROM_GLOO = re.compile(r"gloo[/\\]transport[/\\]|monitoredBarrier|caused pair closure")
+# A rank that has run out of data answers the others' collectives from here.
+_JOIN = files.in_torch("distributed/algorithms/join.py")
 
 
 def after_new_default_group(_: None, pg: Any) -> None:
@@ -29,11 +32,14 @@ def after_new_default_group(_: None, pg: Any) -> None:
         journal.note_rank(pg.rank(), pg.size())
 
 
-def has_raised(error: BaseException) -> bool:
-    """Whether an error says that a collective has timed out, or has lost another rank."""
+def kind_of_failure(error: BaseException) -> str:
+    """Whether a collective has timed out or has lost another rank. Empty for any other error."""
     if not isinstance(error, RuntimeError) or not torch.distributed.is_available():
-        return False
-    return isinstance(error, torch._C._DistError) or bool(_FROM_GLOO.search(message_of(error)))
+        return ""
+    message = message_of(error)
+    if not (isinstance(error, torch._C._DistError) or _FROM_GLOO.search(message)):
+        return ""
+    return TIMED_OUT if re.search(r"timed? ?out|monitoredBarrier", message, re.I) else LOST_PEER
 
 
 def process_groups() -> tuple[ProcessGroup, ...] | None:
@@ -71,6 +77,8 @@ def _tensors_of(entry: dict[str, Any]) -> str:
 
 
 def _users_frames(innermost_first: tuple[tuple[str, int, str], ...]) -> Stack:
+    if any(filename == _JOIN and name == "__exit__" for filename, _, name in innermost_first):
+        return Stack()
     stack = Stack(Frame(*fields) for fields in reversed(innermost_first))
     return current.call_site(stack, lines_at=source_map.lines_at).stack
 

@@ -178,8 +178,8 @@ def failure(error: BaseException) -> Failure:
         frames += noted
     notes = [note for note in vars(error).get("__notes__", ()) if type(note) is str]
     message = "\n".join([message_of(error), *notes]).strip()
-    places, is_from_collective = tuple(places_in(error)), collectives.has_raised(error)
-    return Failure(type(error).__name__, message, Stack(frames), places, is_from_collective)
+    places, collective = tuple(places_in(error)), collectives.kind_of_failure(error)
+    return Failure(type(error).__name__, message, Stack(frames), places, collective)
 
 
 def _ends_in_generated_code(error: BaseException) -> bool:

@@ -18,6 +18,7 @@ class LoggedFinding(NamedTuple):
     serial: int
     job: Job | None
     finding: Finding
+    key: Hashable = None  # For a kernel: what a profile knows it by.
 
 
 class WayToBreak(NamedTuple):
@@ -96,11 +97,11 @@ class Journal:
             for log in self._open:
                 log.choices.add((multi_kernel, kernel))
 
-    def add(self, *findings: Finding, job: Job | None = None) -> None:
+    def add(self, *findings: Finding, job: Job | None = None, key: Hashable = None) -> None:
         """Adds findings to each open recording, under `job` or by default the running job."""
         with self._lock:
             job = job or running_job()
-            new = [LoggedFinding(self.mark(), job, finding) for finding in findings]
+            new = [LoggedFinding(self.mark(), job, finding, key) for finding in findings]
             for log in self._open:
                 log.entries += new
                 log.announce()

@@ -42,13 +42,14 @@ def _record_kernels(compiled: Any, graph_kwargs: Any) -> None:
     if not source_map.is_known:
         kernels = [MapEntry("kernel", name, ()) for name in wrapper_code.kernel_names_in(compiled)]
     phase = "backward" if torch_api.is_backward(graph_kwargs) else "forward"
-    for kernel in kernels:
+    for index, kernel in enumerate(kernels):
         detail = kernel.shapes if kernel.where else source_map.why_missing
         operator = wrapper_code.operator_called_as(kernel.key)
         names = tuple(name for name in (*kernel.other_names, operator) if name)
-        journal.add(
-            Finding("kernel", kernel.key, kernel.where, detail, phase=phase, other_names=names)
+        finding = Finding(
+            "kernel", kernel.key, kernel.where, detail, phase=phase, other_names=names
         )
+        journal.add(finding, key=(source_map.number, index))
 
 
 def note_choice(multi_kernel_name: str, picked_kernel_name: str) -> None:

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
-from typing import TextIO
+from collections.abc import Hashable, Iterator
+from typing import Protocol, TextIO
 
 from ..._findings import (
     Compile,
@@ -14,9 +14,10 @@ from ..._findings import (
     Origin,
     Profile,
     Report,
+    Step,
     Watched,
 )
-from ..._findings.costs import COMPILE_SECONDS, by_line, by_phase
+from ..._findings.costs import COMPILE_SECONDS, by_line, by_module, by_phase
 from ..._findings.kinds import KINDS
 from .. import _faults
 from .._origins import as_origins
@@ -26,13 +27,21 @@ from .journal import Log
 _ALSO_AT_LINES = ("graph_break", "recompile", "cudagraph_skip")
 
 
+class Measuring(Protocol):
+    """What a recording asks of the profiler of its block."""
+
+    def result(self) -> Profile: ...
+    def times_of_kernels(self) -> dict[Hashable, tuple[int, float]]: ...
+    def end_step(self) -> None: ...
+
+
 class Recording:
     """What was traced inside one `record()` block. It holds only text and stacks."""
 
     def __init__(self) -> None:
         self._log = Log()
         self._failure: Failure | None = None
-        self._profile: Callable[[], Profile | None] = lambda: None
+        self._profiler: Measuring | None = None
 
     @property
     def origins(self) -> list[Origin]:
@@ -64,28 +73,52 @@ class Recording:
         """Inductor's kernels, forward and backward, under their names in its generated code."""
         return [_as_kernel(each) for each in self._findings() if each.kind == "kernel"]
 
+    @property
+    def steps(self) -> list[Step]:
+        """The steps that have ended. Only a recording from `profile` has any."""
+        profile = self._profile()
+        return [Step(*each[:4]) for each in profile.steps.records] if profile else []
+
+    def step(self) -> None:
+        """End a step of a profile. Once this has been called, nothing else ends one."""
+        if self._profiler is not None:
+            self._profiler.end_step()
+
     def seconds_by_line(self) -> dict[tuple[str, int], float]:
         """Compile time by innermost line, the slowest first. Time of no line is left out."""
         return self.by_line(COMPILE_SECONDS)
 
     def by_line(
-        self, measure: str, *, phase: str | None = None, callees: bool = False
+        self, measure: str, *, phase: str | None = None, callees: bool = False, steady: bool = False
     ) -> dict[tuple[str, int], float]:
         """The amount of a measure, such as "compile_seconds", for each line, the largest first.
 
         Only a recording from `profile` has the others: "run_seconds", "device_seconds",
-        "allocated_bytes", "saved_bytes" and "peak_bytes".
+        "allocated_bytes", "saved_bytes", "peak_bytes" and "growth_bytes".
 
         `phase` keeps only that phase. With `callees`, a line also has the cost of all that it
-        calls, counted once.
+        calls, counted once. With `steady`, the amount is the mean of a step, without start-up and
+        the steps that compile.
         """
-        costs = Report("", [], compiles=self._records(), profile=self._profile()).costs()
+        compiles = [] if steady else self._records()
+        costs = Report("", [], compiles=compiles, profile=self._profile(steady)).costs()
         lines = by_line(costs, measure, phase=phase, callees=callees).items()
         return {
             (place.filename, place.lineno or 0): line.amount
             for place, line in lines
             if place and not place.only_started
         }
+
+    def by_module(
+        self, measure: str, *, phase: str | None = None, callees: bool = False, steady: bool = False
+    ) -> dict[str, float]:
+        """Like `by_line`, for each module of a profile, by a name such as "layers.3.mlp".
+
+        With `callees`, a module also has the cost of its children.
+        """
+        costs = profile.modules if (profile := self._profile(steady)) else ()
+        modules = by_module(costs, measure, phase=phase, callees=callees)
+        return {name: module.amount for name, module in modules.items()}
 
     def at(
         self, file: str | os.PathLike[str], line: int | None = None, *, callees: bool = False
@@ -161,13 +194,20 @@ class Recording:
     def __repr__(self) -> str:
         return f"<Recording of {len(self.origins)} origins>"
 
+    def _profile(self, steady: bool = False) -> Profile | None:
+        profile = self._profiler.result() if self._profiler else None
+        return profile.in_a_steady_step() if profile and steady else profile
+
     def _findings(self) -> list[Finding]:
         uncompiled.settle()
         indexes = {job: index for index, job in enumerate(self._log.compiles)}
-        findings = [
-            finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
-            for _, job, finding in list(self._log.entries)
-        ]
+        times, findings = self._profiler.times_of_kernels() if self._profiler else {}, []
+        for _, job, finding, key in list(self._log.entries):
+            if key in times:
+                finding = finding._replace(calls=times[key][0], seconds=times[key][1])
+            findings.append(
+                finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
+            )
         findings = _without_futile_advice(findings)
         return list(map(self._as_launched, findings)) if self._log.choices else findings
 

@@ -46,7 +46,7 @@ def learn(filename: str, module: object) -> None:
 
 def text_at(filename: str, lineno: int | None) -> str | None:
     """The text of the node at a line of generated code, once `learn` has seen that code."""
-    node = _node_at(filename, lineno)
+    node = node_at(filename, lineno)
     return node.meta.get("stack_trace") if node else None
 
 
@@ -62,10 +62,10 @@ def node_of_frame(frame: FrameType, lineno: int) -> Node | None:
     filename = frame.f_code.co_filename
     if filename not in _nodes_by_line and is_generated(filename):
         learn(filename, frame.f_locals.get("self"))
-    return _node_at(filename, lineno)
+    return node_at(filename, lineno)
 
 
-def _node_at(filename: str, lineno: int | None) -> Node | None:
+def node_at(filename: str, lineno: int | None) -> Node | None:
     entry = _nodes_by_line.get(filename)
     reference = entry[0].get(lineno or 0) if entry else None
     return reference() if reference else None

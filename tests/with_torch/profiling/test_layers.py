@@ -1,0 +1,180 @@
+"""Which module has the bytes, in models whose answers are known."""
+
+import io
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import fastframes.torch as fft
+from profiled_lines import KIB, ones
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(256, width, False), nn.Linear(width, 256, False))
+
+    def forward(self, x):
+        return self.mlp(x)
+
+
+class Net(nn.Module):
+    def __init__(self, widths=(256, 512, 1024), call=lambda layer, x: layer(x)):
+        super().__init__()
+        self.layers, self.call = nn.ModuleList(map(Block, widths)), call
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = self.call(layer, x)
+        return x
+
+
+FORWARD = {f"layers.{n}.mlp.0": KIB << n for n in range(3)}
+FORWARD |= {f"layers.{n}.mlp.1": KIB for n in range(3)}
+# The gradients of the weight and of the input.
+BACKWARD = {f"layers.{n}.mlp.0": (256 * KIB << n) + KIB for n in range(3)}
+BACKWARD |= {f"layers.{n}.mlp.1": 257 * KIB << n for n in range(3)}
+
+
+def allocated(recording, phase, **options):
+    return recording.by_module("allocated_bytes", phase=phase, **options)
+
+
+def profiled(model):
+    x, gradient = ones(1, 256), torch.ones(1, 256)
+    with fft.profile() as recording:
+        model(x).backward(gradient)
+    return recording
+
+
+def test_each_layer_has_its_own_bytes_and_those_of_its_derivative():
+    recording = profiled(Net())
+    assert (allocated(recording, "forward"), allocated(recording, "backward")) == (
+        FORWARD,
+        BACKWARD,
+    )
+    whole = allocated(recording, "forward", callees=True)
+    assert [whole[name] for name in ("Net", "layers", "layers.2")] == [10 * KIB, 10 * KIB, 5 * KIB]
+
+
+def test_a_checkpoints_second_run_goes_to_its_layers():
+    recording = profiled(Net(call=lambda layer, x: checkpoint(layer, x, use_reentrant=False)))
+    again = {
+        name: amount - BACKWARD[name]
+        for name, amount in allocated(recording, "backward").items()
+        if name in BACKWARD
+    }
+    assert [again[f"layers.{n}.mlp.0"] for n in range(3)] == [KIB, 2 * KIB, 4 * KIB]
+
+
+needs_kernels = pytest.mark.skipif(torch.__version__ < "2.13", reason="it needs compiled lines")
+
+
+@needs_kernels
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize("how", ["module", "function"])
+def test_in_compiled_code(backend, how):
+    model = Net()
+    compiled = torch.compile(model if how == "module" else lambda x: model(x), backend=backend)
+    recording = profiled(compiled)
+    for phase, expected in (("forward", FORWARD), ("backward", BACKWARD)):
+        found = allocated(recording, phase)
+        if backend == "inductor":  # It reuses buffers, but for the weights' gradients.
+            assert found.keys() - {"Net"} == expected.keys()
+            assert (
+                all(found[name] >= expected[name] * 256 // 257 for name in BACKWARD)
+                or phase == "forward"
+            )
+        else:
+            assert {name: found.get(name) for name in expected} == expected
+
+
+@needs_kernels
+def test_with_a_warm_cache_and_other_names(tmp_path, monkeypatch):
+    from torch._dynamo.utils import counters
+
+    class Renamed(nn.Module):
+        def __init__(self, *names):
+            super().__init__()
+            for name in names:
+                self.add_module(name, nn.Linear(256, 256, False))
+
+        def forward(self, x):
+            for layer in self.children():
+                x = layer(x)
+            return x
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    for names in (("first", "second"), ("up", "down")):
+        torch.compiler.reset()
+        counters.clear()
+        found = allocated(profiled(torch.compile(Renamed(*names))), "backward")
+        assert {name for name in found if found[name] >= 256 * KIB} == set(names)
+    assert counters["inductor"]["fxgraph_cache_hit"] == 2
+
+
+@needs_kernels
+def test_instances_that_share_one_graph_keep_their_own_costs():
+    run_block = torch.compile(lambda layer, x: layer(x), backend="aot_eager")
+    recording = profiled(Net([256] * 3, run_block))
+    assert len(recording.compiles) <= 2
+    for phase, amount in (("forward", KIB), ("backward", 257 * KIB)):
+        found = allocated(recording, phase)
+        assert {found[name] for name in FORWARD} == {amount}
+
+
+def test_nothing_is_compiled_again_for_a_profile():
+    compiled = torch.compile(Net(), backend="eager")
+    with fft.enabled():
+        compiled(ones(1, 256))
+        recording = profiled(compiled)
+    assert (recording.compiles, allocated(recording, "forward")) == ([], FORWARD)
+
+
+def test_names_of_several_models_and_of_modules_that_none_holds():
+    class Outer(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, x):
+            return nn.Tanh()(self.inner(x))
+
+    student, teacher, x = nn.Linear(256, 256), nn.Linear(256, 512), torch.ones(256)
+    with fft.profile() as recording, torch.no_grad():
+        student(x), teacher(x)
+    assert recording.by_module("run_seconds").keys() == {"Linear", "Linear#2"}
+    outer = nn.DataParallel(Outer(nn.ReLU()))
+    with fft.profile() as recording:
+        outer.module.inner(x), outer(x)
+        for _ in range(3):
+            nn.Sigmoid()(x)
+    assert allocated(recording, "forward") == {
+        "Outer.inner": 2 * KIB,
+        "Outer": KIB,
+        "Sigmoid": 3 * KIB,
+    }
+
+
+def test_repeated_layers_share_a_row_and_one_that_stands_out_has_its_own():
+    recording = profiled(Net([256, 256, 4096, 256]))
+    recording.print_summary(output := io.StringIO())
+    rows = output.getvalue().partition("by layer")[2].partition("\n\n")[0].split("\n")[2:]
+    by_name = {row.split()[0]: row for row in rows}
+    assert by_name["layers.*.mlp.*"].endswith("8 Linear")
+    assert by_name["layers.2.mlp"].endswith("stands out")
+
+
+@needs_kernels
+def test_each_kernel_has_its_own_time_though_they_share_a_name():
+    model = nn.Sequential(nn.Linear(256, 256, False), nn.Linear(256, 256, False))
+    compiled = torch.compile(model)
+    with fft.profile() as recording, torch.no_grad():
+        for _ in range(3):
+            compiled(torch.ones(1, 256))
+    kernels = [each for each in recording._findings() if each.kind == "kernel"]
+    assert [(each.name, each.calls, each.seconds > 0) for each in kernels] == [
+        ("extern_kernels.mm", 3, True)
+    ] * 2
