@@ -52,6 +52,21 @@ def test_small_transformer(race, in_all):
     race(contestants(contests.training_step()(), 30, in_all), rounds=7)
 
 
+def test_outside_the_steps_that_are_measured(race):
+    step = contests.training_step()()
+
+    def ours():
+        with fft.profile(steps=range(2, 4)):
+            timed(step, 5)
+            return timed(step, 50)
+
+    def plain():
+        timed(step, 5)
+        return timed(step, 50)
+
+    race({"plain": plain, "fastframes": ours}, rounds=21)
+
+
 def test_distilgpt2(race):
     import transformers
 

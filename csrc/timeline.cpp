@@ -4,6 +4,7 @@
 
 #include "allocations.h"
 #include "clock.h"
+#include "known_calls.h"
 #include "other_threads.h"
 
 namespace fastframes {
@@ -62,6 +63,7 @@ class Timeline {
     is_running_ = false;
     forget_untraced_threads();
     others_.stop(now());
+    known_calls_.clear();
     for_each_traceable([this](PyThreadState* thread) { set_tracing(thread, false); });
     for (const Held& track : tracks_) {
       track->outer.clear();
@@ -78,7 +80,11 @@ class Timeline {
     on_return_ = std::move(on_return);
   }
 
-  void mark(py::object code) { marked_.push_back(std::move(code)); }
+  // For a method, `on_call` is asked only once for each object in each context, unless it declines.
+  void mark(py::object code, bool is_method) {
+    if (is_method) method_ = code;
+    marked_.push_back(std::move(code));
+  }
 
   // Asleep, it follows no line. The owner must have taken its spans, and resumes after waking.
   void set_asleep(bool is_asleep, bool follows_calls) {
@@ -368,6 +374,15 @@ class Timeline {
     return true;
   }
 
+  py::object context_for_call(PyObject* code, const py::object& frame, py::object outer) {
+    if (code != method_.ptr()) return call(on_call_, frame, outer);
+    const py::object object = KnownCalls::object_of(frame);
+    if (py::object known = known_calls_.find(outer, object)) return known;
+    py::object inner = call(on_call_, frame, outer);
+    if (!inner.is_none() && is_running_) known_calls_.add(outer, object, inner);
+    return inner;
+  }
+
   // Returns whether the code is marked.
   bool on_marked(PyObject* code, bool is_call) {
     if (std::ranges::find(marked_, code, [](auto& each) { return each.ptr(); }) == marked_.end()) {
@@ -379,7 +394,7 @@ class Timeline {
     const py::object frame = borrowed(PyEval_GetFrame());
     if (is_call) {
       const int64_t time = end_stretch(*track);
-      py::object context = call(on_call_, frame, track->context);
+      py::object context = context_for_call(code, frame, track->context);
       if (!context.is_none() && is_running_) {
         track->outer.push_back(
             {track->context, track->frames.floor, track->is_in_pass, frame.ptr()});
@@ -439,7 +454,8 @@ class Timeline {
 
   FrameRules rules_;
   py::object next_number_, is_guest_, clock_, on_due_, after_pass_, context_for_thread_;
-  py::object on_call_, on_return_;
+  py::object on_call_, on_return_, method_;
+  KnownCalls known_calls_;
   std::vector<py::object> marked_;
   py::object pass_;          // The context of the owner's pass, or null.
   std::deque<Held> tracks_;  // The owner's, and then its guests'.
@@ -459,7 +475,7 @@ void define_timeline(py::module_& module) {
            py::arg("context_for_thread") = py::none(), locked)
       .def("stop", &Timeline::stop, locked)
       .def("follow_calls", &Timeline::follow_calls, locked)
-      .def("mark", &Timeline::mark, locked)
+      .def("mark", &Timeline::mark, py::arg("code"), py::arg("is_method") = false, locked)
       .def("set_asleep", &Timeline::set_asleep, py::arg("is_asleep"),
            py::arg("follows_calls") = false, locked)
       .def("cut", &Timeline::cut, locked)

@@ -14,7 +14,7 @@ from .ledger import Ledger
 from .references import Reference
 
 _MOST_SEARCHES, _MOST_CANDIDATES, _MOST_LINES = 3, 3, 5
-_FIRST_STEP = 4
+_STEPS_BETWEEN_LOOKS = 4
 _STORES = (
     r"(\[.*\])*(\.(append|appendleft|extend|add|insert|update|setdefault|put)\(| *[-+*|]?=(?!=))"
 )
@@ -28,9 +28,14 @@ class Keepers:
         self._by_holder: dict[Account, list[Reference]] = {}
         self._searches = 0
 
-    def is_due(self, ended_step: int) -> bool:
-        """Whether to look for growth now. That takes a flush, so it gets rarer as a run goes on."""
-        return ended_step >= _FIRST_STEP and ended_step.bit_count() == 1 and self._may_search()
+    def is_due(self, ledger: Ledger, ended_step: int) -> bool:
+        """Whether to flush and search now. A short run might end before its first flush."""
+        if ended_step % _STEPS_BETWEEN_LOOKS or not self._may_search():
+            return False
+        rising = (holder for growth in ledger.growths for holder in growth.candidates())
+        is_new = any(holder not in self._by_holder for holder in rising)
+        # What only seems to rise must not bring a flush each time.
+        return ended_step == _STEPS_BETWEEN_LOOKS or (is_new and ended_step.bit_count() <= 2)
 
     def _may_search(self) -> bool:
         return self._searches < _MOST_SEARCHES

@@ -13,6 +13,7 @@ from .layers import Layer
 from .memory import Growth, Memory, MemoryInStep
 
 _SLOWEST_KEPT = 3
+_AT_ONE_MOMENT = (SAVED_BYTES, PEAK_BYTES)
 # A measure, and for bytes whether they are a device's. Times are in nanoseconds.
 Key = tuple[str, bool]
 Sums = dict[Key, dict[Account, float]]
@@ -48,7 +49,7 @@ class Ledger:
         self.memories = Memory(), Memory()  # The host's and the devices'.
         self.runs_backward_nodes = False  # Whether a node that a backward pass made has run.
         self.open_step = OpenStep()
-        self._whole: Sums = {}
+        self._whole: Sums = {}  # Its times and allocations are without those of steady steps.
         self._figures = array.array("d")  # The fields of each `StepRecord`, one after another.
         self._forget_steady_steps()
 
@@ -80,14 +81,14 @@ class Ledger:
 
     @property
     def has_device_memory(self) -> bool:
-        return bool(self._whole.get((ALLOCATED_BYTES, True)) or self.memories[True].blocks)
+        return bool(self._whole.get((PEAK_BYTES, True)) or self.memories[True].has_allocated)
 
     def close_step(self, step: OpenStep, end: StepEnd) -> None:
-        _add_step(self._whole, step)
-        memory = step.memories[self.has_device_memory]
+        memory = step.memories[self.has_device_memory or bool(step.memories[True].allocated)]
         seconds = (sum(step.nanoseconds.values()) + step.compile_nanoseconds) / 1e9
         sizes = sum(memory.at_peak.values()), sum(memory.held.values())
         record = StepRecord(end.number, max(0, seconds), *sizes, step.compile_nanoseconds / 1e9)
+        _add_step(self._whole, step, adds_up=not record.is_steady)
         if record.number == 0 and self._figures:
             record = self._as_start_up(record)
         self._figures.extend(record)
@@ -105,6 +106,7 @@ class Ledger:
         """Joins all the steps so far into step 0, since a better sign now ends them."""
         records = [*self.records(), last]
         del self._figures[:]
+        self._add_steady_steps(self._whole)
         self._forget_steady_steps()
         return last._replace(
             seconds=sum(each.seconds for each in records),
@@ -126,22 +128,29 @@ class Ledger:
         _add_step(
             sums, OpenStep(dict(step.nanoseconds), dict(step.device_nanoseconds), 0, memories)
         )
+        self._add_steady_steps(sums)
         elsewhere = {each: each.nanoseconds_elsewhere for each in self.accounts() if each.thread}
         _add(sums[RUN_SECONDS, False], elsewhere)
         return sums
+
+    def _add_steady_steps(self, sums: Sums) -> None:
+        for key, amounts in list(self.steady.items()):
+            if key[0] not in _AT_ONE_MOMENT:
+                _add(sums.setdefault(key, {}), dict(amounts))
 
     def growth(self, is_on_device: bool) -> dict[Account, float]:
         return self.growths[is_on_device].bytes_per_step(self.memories[is_on_device].blocks)
 
 
-def _add_step(sums: Sums, step: OpenStep) -> None:
-    """Times and allocations add up. Of what is alive at one moment, the largest counts."""
+def _add_step(sums: Sums, step: OpenStep, adds_up: bool = True) -> None:
+    """Of what is alive at one moment, the largest counts. All else is added, if it `adds_up`."""
     for key, amounts in step.amounts():
         total = sums.setdefault(key, {})
-        if key[0] not in (SAVED_BYTES, PEAK_BYTES):
+        if key[0] in _AT_ONE_MOMENT:
+            if sum(amounts.values()) > sum(total.values()):
+                sums[key] = dict(amounts)
+        elif adds_up:
             _add(total, amounts)
-        elif sum(amounts.values()) > sum(total.values()):
-            sums[key] = dict(amounts)
 
 
 def _add(total: dict[Account, float], amounts: Mapping[Account, float]) -> None:

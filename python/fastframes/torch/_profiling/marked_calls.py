@@ -42,7 +42,6 @@ class MarkedCalls:
         self._on_call: dict[int, Callable[[FrameType, ThreadContext], ThreadContext | None]] = {}
         # Each context once, by the ids of its fields. The timeline tells them apart by identity.
         self._contexts: dict[tuple[int, ...], ThreadContext] = {}
-        self._in_layer: dict[tuple[int, int], tuple[ThreadContext, ThreadContext]] = {}
         self._graphs: SideTable[_Graph] = SideTable()  # By the code that calls it.
 
     def mark_on(self, timeline: Timeline) -> ImportWatcher:
@@ -50,7 +49,7 @@ class MarkedCalls:
 
         def mark(code: CodeType, on_call: Callable[..., ThreadContext | None]) -> None:
             self._on_call[id(code)] = on_call
-            timeline.mark(code)
+            timeline.mark(code, is_method=on_call == self._on_module)
 
         def mark_graphs() -> None:
             disabling = sys.modules[_EVAL_FRAME].DisableContext.__call__
@@ -64,7 +63,6 @@ class MarkedCalls:
     def interned(self, context: ThreadContext) -> ThreadContext:
         if len(self._contexts) >= _MOST_CONTEXTS:
             self._contexts.clear()
-            self._in_layer.clear()
         return self._contexts.setdefault(tuple(map(id, context)), context)
 
     def context_for(self, frame: FrameType, context: ThreadContext) -> ThreadContext | None:
@@ -76,11 +74,7 @@ class MarkedCalls:
         # What a compiler's or autograd's own code calls is no model.
         may_be_root = context.binding is None and context.backward_call is None
         layer = self._layers.of(frame.f_locals["self"], context.layer, may_be_root)
-        if layer is context.layer:
-            return None
-        if (key := (id(context), id(layer))) not in self._in_layer:
-            self._in_layer[key] = self.interned(context._replace(layer=layer)), context
-        return self._in_layer[key][0]
+        return None if layer is context.layer else self.interned(context._replace(layer=layer))
 
     def _on_optimizer(self, frame: FrameType, context: ThreadContext) -> ThreadContext:
         return self.interned(context._replace(activity="optimizer"))

@@ -52,6 +52,10 @@ class Memory:
             self._since_peak[holder] -= size
             self._total -= size
 
+    @property
+    def has_allocated(self) -> bool:
+        return bool(self._held)
+
     def start_backward(self) -> None:
         if self._total > self._saved_total:
             self._saved_total, self._saved = self._total, self._alive()

@@ -187,7 +187,7 @@ class Profiler:
             self._fall_asleep()
         elif not self._is_asleep and (is_renumbered or not is_wanted):
             self._flush_and_fall_asleep()
-        elif not self._is_asleep and self._keepers.is_due(ended):
+        elif not self._is_asleep and self._keepers.is_due(self._ledger, ended):
             self.flush_if_safe(finds_keepers=True)
         if is_renumbered:
             self._start_afresh()
