@@ -35,7 +35,8 @@ CHILDREN = {
 DRAFTS = """
     import time, torch, transformers
     torch.set_num_threads(1)
-    config = transformers.LlamaConfig(2000, 64, 128, 4, 4)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=2000, num_hidden_layers=4, **sizes)
     model, tokens = transformers.LlamaForCausalLM(config), torch.randint(2000, (2, 32))
     model = torch.compile(model, backend="eager")
     model(tokens, labels=tokens).loss.backward()

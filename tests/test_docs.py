@@ -67,5 +67,7 @@ def test_the_guide(tmp_path):
             script.write_text(script.read_text().replace(old, new))
         else:
             assert re.search(".*".join(map(re.escape, block.strip().split("..."))), printed)
-    before, after = re.search(r"Saved for backward: ([\d.]+) MiB -> ([\d.]+)", printed).groups()
+    before, after = re.search(
+        r"Saved for backward in a steady step: ([\d.]+) MiB -> ([\d.]+)", printed
+    ).groups()
     assert float(after) < 0.95 * float(before)

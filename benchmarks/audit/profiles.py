@@ -1,4 +1,4 @@
-"""Judges the line that a profile gives to each operator of a training step."""
+"""Judges the line and the layer that a profile gives to each operator of a training step."""
 
 from collections.abc import Iterator
 
@@ -13,13 +13,40 @@ from .programs import Program
 from .readers import places_of
 
 
-def judge_operators(program: Program, reader: object, *, backend: str | None) -> Iterator[Verdict]:
-    """Only an operator that some line claims can be judged, since a profile has no sizes."""
+def _profiled(program: Program, backend: str | None) -> fft.Recording:
     model, inputs = program.model(), tuple(x.requires_grad_() for x in program.inputs())
     torch.compiler.reset()
     with fft.profile() as recording:
         results = stages.compile_with(backend, model, inputs) if backend else model(*inputs)
         torch.autograd.backward(results, results)
+    return recording
+
+
+def judge_layers(program: Program, reader: object, *, backend: str | None) -> Iterator[Verdict]:
+    """A lane runs in its own part of the model if it has one, and its layers have its number."""
+    lanes = list(program.truths.values())
+    for account in _profiled(program, backend)._profiler._ledger.accounts():
+        for name in account.operators:
+            clues = {name.removeprefix("aten::").removesuffix("_")}
+            numbers = [n for n, lane in enumerate(lanes) if lane.claims(clues)]
+            if not numbers or not clues <= _OWN_TO_A_LINE:
+                continue
+            parts = {
+                n: f"part{n}" if {"part"} in lanes[n].callers.values() else "" for n in numbers
+            }
+            found = {layer.today().path.partition(".")[0] for layer in account.layers}
+            own = {
+                each for each in found for n in numbers if not parts[n] and each.endswith(str(n))
+            }
+            strays = found - {*parts.values(), *own}
+            outcome = "caller" if strays == {""} else "wrong" if strays else "right"
+            about = f"{account.phase} {name} of {program.path.name} is in {found}, for {parts}"
+            yield Verdict("node", outcome if found else "none", True, len(numbers) == 1, about)
+
+
+def judge_operators(program: Program, reader: object, *, backend: str | None) -> Iterator[Verdict]:
+    """Only an operator that some line claims can be judged, since a profile has no sizes."""
+    recording = _profiled(program, backend)
     for operation in recording._bare_report().profile.operations:
         clues = {operation.name.removeprefix("aten::").removesuffix("_")}
         truths = [truth for truth in program.truths.values() if truth.claims(clues)]

@@ -53,6 +53,16 @@ AUDITS = {
     "planted NaNs, in Inductor's kernels": Audit(
         functools.partial(nans.judge_nans, backend="inductor"), _COMPILABLE, in_plain_torch=False
     ),
+    "a profile's layers": Audit(
+        functools.partial(profiles.judge_layers, backend=None),
+        _WITHOUT_BODIES,
+        in_plain_torch=False,
+    ),
+    "a profile's layers, compiled": Audit(
+        functools.partial(profiles.judge_layers, backend="aot_eager"),
+        _COMPILABLE,
+        in_plain_torch=False,
+    ),
 }
 
 

@@ -191,3 +191,17 @@ def test_a_notebooks_lines_are_named_by_their_cells(run, case):
     report = run(case).ranks[0].report
     assert "def train(steps):" in report.sources["Cell [3]"].values()
     assert not [name for name in report.sources if re.search(r"ipykernel_\d", name)]
+
+
+@each_case(lambda case: case.has("--profile") and JOBS[case.job].trains)
+def test_a_profile_has_the_steps_and_the_layers_and_finds_no_leak(run, case):
+    for rank in run(case).ranks:
+        profile = rank.report.profile
+        assert len(profile.steps.steady) >= 20
+        assert profile.steps.ended_by == "the optimizer's step"
+        assert profile.leaks == ()
+        kinds = {cost.kind for cost in profile.modules if cost.steady and cost.phase == "backward"}
+        assert "Gain" in kinds or (case.how == "compiled" and torch.__version__ < "2.13")
+    if case.how == "eager":
+        most = 3e6 if case.job in ("trainer_with_lora", "lightning_fit") else 1.5e6
+        assert (run(case).folder / "report.json").stat().st_size < most

@@ -7,6 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fastframes._cli._inputs import load
+from fastframes._findings.costs import by_module
+from fastframes.report import _json_format
 from support import FIXTURES, python
 
 LIBRARY = """
@@ -153,6 +155,32 @@ def test_diff_compares_totals_with_a_report_that_has_no_steps(folder):
     result = python("-m", "fastframes", "diff", FIXTURES / "profiled.v2.json", folder / "old.json")
     assert "Only one profile has steady steps" in result.stdout
     assert "\nRun time: " in result.stdout
+
+
+def test_a_stored_report_of_version_3_opens_whole():
+    report = load(FIXTURES / "trained.v3.json", takes_models=False)
+    assert [(each.number, each.held_bytes) for each in report.profile.steps.records[:2]] == [
+        (0, 848),
+        (1, 1104),
+    ]
+    (leak,) = report.profile.leaks
+    assert (leak.bytes_per_step, leak.keeper) == (256, "history[-1]")
+    assert leak.stored[0][-1].line == "history.append(output.detach())"
+    assert by_module(report.profile.modules, "growth_bytes")["0"].amount == 256
+    again = _json_format.loads(_json_format.dumps(report).encode())
+    assert again == report
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"tree": [[0, 0]]}, {"steps": [[0, -1, 0, 0, 0]]}, {"costs": [{"measure": "run_seconds"}]}],
+    ids=["a call that calls itself", "negative time", "no rows"],
+)
+def test_a_damaged_profile_is_refused(damage):
+    document = json.loads((FIXTURES / "trained.v3.json").read_text())
+    document["profile"] |= damage
+    with pytest.raises(ValueError, match="the report is damaged"):
+        _json_format.loads(json.dumps(document).encode())
 
 
 def test_two_reports_on_one_page_each_have_their_own_source(folder, show):
