@@ -1,6 +1,7 @@
-"""What `find_nans` costs where tensors are not finite. A finite step is in `test_torch.py`."""
+"""What watching each operator costs: in a step, and where tensors are not finite."""
 
 import contextlib
+import functools
 import math
 import time
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import contests
 import fastframes.torch as fft
 
 SIZE = 256
@@ -37,6 +39,32 @@ def processor_seconds(context, work, times=1):
         for _ in range(times):
             work()
         return (time.process_time() - start) / times
+
+
+def distilgpt2_step():
+    import transformers
+
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+    tokens = torch.randint(50_000, (2, 128))
+    return lambda: model(tokens, labels=tokens).loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("make_step", "steps", "rounds"),
+    [(lambda: contests.training_step()(), 10, 9), (distilgpt2_step, 1, 3)],
+    ids=["the small transformer", "distilgpt2"],
+)
+def test_a_watched_step(race, make_step, steps, rounds):
+    step = make_step()
+
+    def under(context):
+        with context():
+            step()  # The first in a block learns of the model.
+            return processor_seconds(contextlib.nullcontext, step, steps)
+
+    blocks = {"plain": contextlib.nullcontext, "find_nans": fft.find_nans}
+    blocks["find_lost_gradients"] = fft.find_lost_gradients
+    race({name: functools.partial(under, block) for name, block in blocks.items()}, rounds)
 
 
 @pytest.mark.parametrize("name", MASKS)

@@ -29,12 +29,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "on_triton: the test runs with `-p interpreted_triton` too")
     if config.getoption("--hooks-off"):
         from fastframes.torch._hooks import patching
-        from fastframes.torch._nans.tracker import Tracker
         from fastframes.torch._profiling.flush import Flush
+        from fastframes.torch._watching.watcher import Watcher
 
         patching.apply_only = lambda patches: None
         # These two watch torch through its own means, which need no patch.
-        Tracker.run_operator = lambda self, function, args, kwargs: function(*args, **kwargs)
+        Watcher.run_operator = lambda self, function, args, kwargs: function(*args, **kwargs)
         Flush.tasks = Flush.take_out_waits = Flush.close_steps = lambda *args: []
         folder = config.cache.mkdir(f"hooks-off-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
         (folder / "sitecustomize.py").write_text(PATCH_NOTHING)

@@ -233,3 +233,22 @@ def test_tests_that_compile_nothing_and_a_limit_without_a_name(run_tests, option
     listed = output.partition("marked tests that compiled nothing")[2].partition("Give the")[0]
     assert re.findall(r"::test_(\w+)", listed) == ["idle"]
     assert "it takes each limit by name" in output
+
+
+def test_a_limit_on_nans_or_lost_gradients_turns_the_search_on(run_tests):
+    code = """
+        pytestmark = pytest.mark.fastframes(nans=0, lost_gradients=0)
+
+        @pytest.mark.parametrize("fault", ["none", "nan", "cut"])
+        def test_step(fault):
+            first, second = (torch.nn.Parameter(torch.ones(())) for _ in range(2))
+            (first * (second.detach() if fault == "cut" else second)).backward()
+            torch.tensor(-1.0 if fault == "nan" else 1.0).log().item()
+    """
+    output = run_tests(code)[1]
+    assert re.findall(r"^(PASSED|FAILED) \S+\[(\w+)", output, re.M) == [
+        ("PASSED", "none"),
+        ("FAILED", "nan"),
+        ("FAILED", "cut"),
+    ]
+    assert "compiled nothing" not in output

@@ -354,7 +354,7 @@ def compiling_autograd():
     return x.grad.tolist()
 
 
-@reaches("_nans.")
+@reaches("_nans.", "_watching.", "_nodes.module_paths")
 def finding_nans():
     x = torch.ones(2, requires_grad=True)
     with fft.find_nans():
@@ -366,16 +366,40 @@ def finding_nans():
         weight.register_hook(torch.neg)
         weight.data = X.clone()
         weight.data_ptr()
-        normal = functools.partial(torch.distributions.Normal, validate_args=True)
-        for refused in (lambda: normal(X, -X), lambda: normal(X, X).log_prob(X * torch.nan)):
-            with contextlib.suppress(ValueError):
-                refused()
+        torch.optim.SGD([weight]).step()
+        X.numpy()
         vars(torch.ops.aten).pop("sinc", None)
         either = compiled(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))(X)
         if aot := getattr(compiled(lambda x: x + 1, fullgraph=True), "aot_compile", None):
             with contextlib.suppress(RuntimeError):
                 aot(((X,), {}))
         return x.grad.tolist(), repr(torch.ops.aten.sinc(either))
+
+
+@reaches("_gradients.")
+def finding_lost_gradients():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 1, bias=False), torch.nn.Linear(1, 1))
+    torch.nn.init.ones_(model[0].weight)
+    try:
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+        with fft.find_lost_gradients():
+            hidden = model[0](X)
+            values = hidden.data.numpy(), hidden.detach().tolist(), torch.tensor([hidden])
+            hidden.backward()
+            torch.optim.SGD(model.parameters()).step()
+            model.forward, wrapped = (
+                model[0].forward,
+                torch.nn.parallel.DistributedDataParallel(model),
+            )
+            for loss in (values[2], wrapped(X)):
+                with contextlib.suppress(RuntimeError):
+                    loss.backward()
+                    wrapped(X)
+            return values[1]
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
 
 
 @reaches(*(f"_profiling.callbacks.{when}_{what}" for when, what in (
@@ -405,5 +429,6 @@ def profiling():
     x = torch.ones(2, requires_grad=True)
     with fft.profile():
         compiled(lambda x: x.sin().sum(), "inductor")(x).backward()
+        torch.optim.SGD([x]).step()
         with torch.profiler.profile():
             return x.grad.tolist()

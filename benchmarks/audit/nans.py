@@ -1,19 +1,17 @@
 """Plants a NaN at a seeded line of a program, and judges the line that `find_nans` names."""
 
 import random
-import re
 from collections.abc import Iterator
 
 import torch
 
-import fastframes
 import fastframes.torch as fft
+from fastframes.torch._notes import Note
 
-from . import stages
+from . import planting, stages
 from .judge import Verdict
 from .programs import Program, Truth
 
-_ASSIGNMENT = re.compile(r"( +\w+ = )(.+)")
 _PLANTS = {
     "forward": "(p := {}) + (-1 - p.abs()).log()",
     "backward": "(p := {}) + (p - p.detach()).abs().sqrt()",
@@ -37,15 +35,9 @@ def judge_nans(program: Program, reader: object, *, backend: str | None) -> Iter
 
 def _planted(program: Program, line: int, plant: str, phase: str) -> Program | None:
     """None unless plain torch shows that the line takes the plant, and that its NaN gets out."""
-    rows = program.path.read_text().splitlines()
-    if not (assignment := _ASSIGNMENT.fullmatch(rows[line - 1])):
-        return None
-    rows[line - 1] = assignment[1] + plant.format(assignment[2])
-    path = program.path.with_stem(f"{program.path.stem}_{phase}_{line}")
-    path.write_text("\n".join(rows) + "\n")
-    planted = Program(path, program.truths)
+    changed = planting.planted(program, line, plant, phase)
     try:
-        return planted if _gives_nan(planted) else None
+        return changed if changed and _gives_nan(changed) else None
     except (AttributeError, RuntimeError, SyntaxError, TypeError):  # It assigns no float tensor.
         return None
 
@@ -65,20 +57,15 @@ def _gives_nan(program: Program) -> bool:
 
 
 def _verdict(planted: Program, truth: Truth, line: int, backend: str | None) -> Verdict:
-    notes: list[str] = []
+    notes: list[Note] = []
     try:
         with fft.find_nans():
             _train(planted, backend)
     except FloatingPointError as error:
         notes = [note for note in vars(error)["_origin_notes"] if note.startswith("The NaN")]
-    stacks = map(fastframes.Stack.parse, notes)
+    stacks = (stack for note in notes for _, stack in note.places)
     named = [[f.lineno for f in stack if f.filename == str(planted.path)] for stack in stacks]
     way = truth.way_to(line)
-    if not any(named):
-        outcome = "none"
-    elif all(each[-1:] == [line] for each in named):
-        outcome = "right"
-    else:
-        outcome = "caller" if all(each == way[: len(each)] for each in named) else "wrong"
+    outcome = planting.outcome_of(named, way)
     is_whole = all(each == way for each in named)
     return Verdict("node", outcome, is_whole, True, f"{truth.name}, at {way}: {notes}")

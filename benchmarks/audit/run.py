@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from . import downstream, nans, profiles, stages
+from . import cuts, downstream, nans, profiles, stages
 from .judge import Verdict, judge
 from .programs import Program, generate
 from .readers import FASTFRAMES, Reader
@@ -62,6 +62,12 @@ AUDITS = {
         functools.partial(profiles.judge_layers, backend="aot_eager"),
         _COMPILABLE,
         in_plain_torch=False,
+    ),
+    "planted cuts": Audit(
+        functools.partial(cuts.judge_cuts, backend=None), _WITHOUT_BODIES, in_plain_torch=False
+    ),
+    "planted cuts, compiled": Audit(
+        functools.partial(cuts.judge_cuts, backend="aot_eager"), _COMPILABLE, in_plain_torch=False
     ),
 }
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ._findings.kinds import limited_kinds
+from ._findings.kinds import KINDS, limited_kinds
 from ._on_import import once_imported
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ _wider_fixtures: dict[pytest.FixtureDef[Any], Recording] = {}  # What each compi
 _USED_BY_MARKED = pytest.StashKey[set[str]]()
 # An attribute that we set on a test's report, which also brings it back from an xdist worker.
 _COMPILED_NOTHING = "fastframes_compiled_nothing"
+_SEARCHED = {kind.limit for kind in KINDS.values() if kind.mode}  # Only in the test itself.
 
 
 class _OverLimit(pytest.fail.Exception, AssertionError):  # type: ignore[name-defined,misc]
@@ -106,7 +107,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
     for fixture, of_fixture in _wider_fixtures.items():
         if fixture.argname in _fixtures_of(item) and item.nodeid.startswith(fixture.baseid):
             whose = f"In the {fixture.scope}'s fixture {fixture.argname}: "
-            _check(of_fixture, limits | {"min_compiles": 0}, whose)
+            _check(of_fixture, limits | {"min_compiles": 0} | dict.fromkeys(_SEARCHED), whose)
     _check(recording, limits)
 
 
@@ -124,8 +125,13 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.when == "call" and item in _running:
         recording, limits = _running[item]
+        is_gate = not limits or bool(limits.keys() - _SEARCHED)
         has_compiled = any(each.outcome == "compiled" for each in recording.compiles)
-        setattr(report, _COMPILED_NOTHING, not has_compiled and limits.get("min_compiles") is None)
+        setattr(
+            report,
+            _COMPILED_NOTHING,
+            is_gate and not has_compiled and limits.get("min_compiles") is None,
+        )
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
@@ -142,7 +148,7 @@ def _start(item: pytest.Item) -> None:
         return
     import torch
 
-    from .torch import record
+    from .torch import find_lost_gradients, find_nans, record
 
     limits = _limits_of(item)
     torch.compiler.reset()  # Or code that an earlier test compiled would pass unseen.
@@ -150,6 +156,10 @@ def _start(item: pytest.Item) -> None:
     item.addfinalizer(until_teardown.close)
     _running[item] = until_teardown.enter_context(record()), limits
     until_teardown.callback(_running.pop, item)
+    if limits.get("nans") is not None:
+        until_teardown.enter_context(find_nans(stop=False))
+    if limits.get("lost_gradients") is not None:
+        until_teardown.enter_context(find_lost_gradients())
 
 
 def _limits_of(item: pytest.Item) -> dict[str, Any]:

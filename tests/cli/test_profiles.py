@@ -43,10 +43,12 @@ def test_the_table_has_time_and_memory_alone_and_through_calls(runs):
     folder, result = runs
     alone, through = result.stderr.split("Time and memory, through calls")
     assert (result.returncode, "profiler_start" in result.stderr) == (0, False)
-    assert re.search(r"train.py:5 +[\d.]+ \w?s +[\d.]+ \w?s +8.00 KiB +[\d.]+ KiB +wide = ", alone)
-    assert re.search(r"train.py:6 +\d+ ms +time.sleep", alone)
+    assert re.search(
+        r"train.py:5 +[\d.]+ \w?s +[\d.]+ \w?s +8.00 KiB +[\d.]+ KiB +layer\s+wide = ", alone
+    )
+    assert re.search(r"train.py:6 +\d+ ms +layer\s+time.sleep", alone)
     assert re.search(r"paused the program for [\d.]+ \w?s", through)
-    assert re.search(r"train.py:10 .* 8.00 KiB .* loss = layer\(x\)", through)
+    assert re.search(r"train.py:10 .* 8.00 KiB .*\s+loss = layer\(x\)", through)
     assert (
         fastframes(folder, "report", "old.json").stderr
         == result.stderr[result.stderr.index("fastframes:") :]
@@ -73,9 +75,9 @@ def test_diff_follows_moved_lines_and_keeps_its_status(runs):
 
 def test_ranks_are_compared_by_time(runs):
     document = json.loads((runs[0] / "old.json").read_text())
-    for cost in document["profile"]["costs"]:
-        frames = document["stacks"][cost["stack"]]
-        cost["amount"] += 5 * (bool(frames) and document["frames"][frames[-1]][1] == 6)
+    tree, frames = document["profile"]["tree"], document["frames"]
+    for row in (row for group in document["profile"]["costs"] for row in group["rows"]):
+        row[1] += 5 * (row[0] >= 0 and frames[tree[row[0]][1]][1] == 6)
     (runs[0] / "slow.json").write_text(json.dumps(document))
     _, rows = fastframes(runs[0], "report", "old.json", "slow.json").stderr.split("differ most")
     assert re.search(r"train.py:6 +\d+ ms on file 1 +5.\d+ s on file 2", rows)
@@ -95,7 +97,7 @@ def test_a_redacted_profile_has_no_folder_or_source(runs):
 @pytest.mark.parametrize("amount", [-1, "1", None, float("nan")])
 def test_a_damaged_profile_is_refused(runs, amount, tmp_path):
     document = json.loads((runs[0] / "old.json").read_text())
-    document["profile"]["costs"][0]["amount"] = amount
+    document["profile"]["costs"][0]["rows"][0][1] = amount
     (tmp_path / "bad.json").write_text(json.dumps(document))
     result = fastframes(tmp_path, "report", "bad.json")
     assert (result.returncode, f"damaged: {amount!r} is no number" in result.stderr) == (2, True)

@@ -52,10 +52,12 @@ _ANOMALY = "fft.enabled() torch.autograd.set_detect_anomaly(True,False)"
 MODES = {
     "record": Mode("", "fft.record()"),
     "profile": Mode("--profile", "fft.profile()"),
-    "find_nans": Mode("--find-nans", "fft.record() fft.find_nans()"),
+    "find_nans": Mode("--find-nans", "fft.find_nans()"),
+    "find_lost_gradients": Mode("--find-lost-gradients", "fft.find_lost_gradients()"),
     "detect_anomaly": Mode("--detect-anomaly", f"fft.record() {_ANOMALY}"),
     "together": Mode(
-        "--profile --find-nans --detect-anomaly", f"fft.profile() {_ANOMALY} fft.find_nans()"
+        "--profile --find-nans --find-lost-gradients --detect-anomaly",
+        f"fft.profile() {_ANOMALY} fft.find_nans() fft.find_lost_gradients()",
     ),
 }
 

@@ -22,6 +22,7 @@ ON_A_GPU = [
     for c in CASES
     if c.job not in ("notebook", "lightning_ddp") and c.mode in ("profile", "find_nans")
 ]
+STEPS = 60
 IN_CI = [
     Case("plain_loop", "eager", "profile"),
     Case("plain_loop", "eager", "find_nans"),
@@ -147,8 +148,19 @@ def test_only_find_nans_stops_at_a_planted_nan(run, case):
         if case.has("--find-nans"):
             assert error["type"] == "FloatingPointError", error["text"]
             assert comments_in(error) == ["the root"], error["text"]
+            step = f"in step {STEPS}" if JOBS[case.job].trains and case.job != "plain_loop" else ""
+            assert re.search(rf"parts.py:\d+, in layer [\w.]+, {step}", error["text"]), error[
+                "text"
+            ]
         else:
             assert error is None
+
+
+@each_case(lambda case: case.has("--find-lost-gradients"))
+def test_no_gradient_is_lost(run, case):
+    for rank in run(case).ranks:
+        assert [each for each in rank.report.findings if each.kind == "lost_gradient"] == []
+        assert rank.report.watched.passes >= STEPS * JOBS[case.job].trains
 
 
 @each_case(lambda case: case.has("--detect-anomaly"))

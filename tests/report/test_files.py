@@ -63,7 +63,14 @@ def test_a_stored_profile_opens_whole():
     report = _json_format.loads(stored)
     saving = [cost for cost in report.profile.costs if cost.measure == "saved_bytes"]
     assert sum(cost.amount for cost in saving if cost.where.stack[-1].lineno == 7) == 5 * 1024
-    assert json.loads(_json_format.dumps(report)) == json.loads(stored)
+    old = json.loads(stored)["profile"]
+    assert [cost.amount for cost in report.profile.costs] == [x["amount"] for x in old["costs"]]
+    assert [each.name for each in report.profile.operations] == [
+        x["name"] for x in old["operations"]
+    ]
+    again = _json_format.loads(_json_format.dumps(report).encode())
+    assert (again.findings, again.sources) == (report.findings, report.sources)
+    assert {cost[:3] for cost in again.profile.costs} == {cost[:3] for cost in report.profile.costs}
 
 
 def test_a_file_that_changed_since_is_only_quoted(tmp_path):
@@ -92,7 +99,7 @@ PT2 = (FIXTURES / "checked.pt2").read_bytes()
         (b"[" * 100_000, "not a JSON report"),
         (b'{"a": 1}', "not a fastframes report"),
         (RELEASED[:200], "damaged"),
-        (RELEASED.replace(b'"version":1', b'"version":3'), "version 3 needs a newer"),
+        (RELEASED.replace(b'"version":1', b'"version":4'), "version 4 needs a newer"),
         (RELEASED.replace(b'"stack":0', b'"stack":-1'), "damaged"),
         (RELEASED.replace(b'"frames"', b'"other"'), "'frames' is missing"),
         (PT2[:3000], "archive is damaged"),

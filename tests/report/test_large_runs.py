@@ -191,6 +191,6 @@ def test_a_profiles_margin_follows_the_measure_and_a_line_lists_its_operators(sh
     page.select_option("#measure", "saved_bytes")
     expect(line(page, "step_3").locator(".heat")).to_have_text("2.0 KiB")
     line(page, "step_3").click()
-    cells = ["backward", "1.0 s", "7 calls", "cpp_fused_0, shared by 2 lines"]
+    cells = ["backward", "1.0 s", "7 calls", "cpp_fused_0, shared by 2 lines: ~500 ms each"]
     cells += ["backward", "500 ms", "2 calls in a sample", "aten::mm"]
     expect(page.locator(".operations td")).to_have_text(cells)

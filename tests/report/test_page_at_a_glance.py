@@ -91,6 +91,30 @@ def test_a_failed_run_opens_on_its_line(show, tmp_path):
     expect(page.locator("#stack .message")).to_contain_text("Data-dependent branching")
 
 
+FAULTS = """import torch
+weight = torch.nn.Parameter(torch.ones(2))
+huge = (weight * 100).exp()
+made = huge - huge
+made.detach().numpy()
+loss = weight.sin().sum()
+with torch.no_grad():
+    weight += 1
+loss.backward()
+"""
+
+
+def test_a_nan_and_an_in_place_error_mark_the_lines_that_made_them(show, tmp_path):
+    (tmp_path / "faults.py").write_text(FAULTS)
+    page = show(page_of(tmp_path, "run", "--find-nans", tmp_path / "faults.py"))
+    expect(page.locator(CHOSEN_LINE)).to_contain_text("weight += 1")
+    expect(page.locator("body")).not_to_contain_text("Nothing was traced")
+    page.locator("#problems .problem").click()
+    expect(page.locator(CHOSEN_LINE)).to_contain_text("made = huge - huge")
+    expect(page.locator("#stack h3")).to_contain_text(["An infinity came first"])
+    page.get_by_role("button", name="faults.py:3").click()
+    expect(page.locator(CHOSEN_LINE)).to_contain_text(".exp()")
+
+
 def test_a_filter_that_leaves_nothing_can_be_released(page):
     page.locator("#kinds .recompile").click()
     line(page, "self.gate(x)").click()

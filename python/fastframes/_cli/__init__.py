@@ -106,7 +106,8 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         usage="%(prog)s [--html FILE] [--json FILE] [--speedscope FILE] "
         "[--include P] [--exclude P] [--redact] [--fail-on KINDS] [--min-compiles N] "
-        "[--profile] [--profile-steps A:B] [--detect-anomaly] [--find-nans] [--no-children] "
+        "[--profile] [--profile-steps A:B] [--detect-anomaly] [--find-nans] [--keep-going] "
+        "[--find-lost-gradients] [--no-children] "
         "(SCRIPT | -m MODULE) [ARG ...]",
         help="run a script, and report on all that it traces, exports or compiles",
         description="Run a script as python would, then print the report on standard error. "
@@ -152,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
         "--min-compiles",
         type=_count,
         metavar="N",
-        help="exit with 1 if fewer compiles succeed; with --fail-on, the default is 1",
+        help="exit with 1 if fewer compiles succeed; with --fail-on for compiles, the default is 1",
     )
     run.add_argument("--no-children", action="store_true", help="watch no other process")
     run.add_argument("--profile", action="store_true", help="measure run time and memory by line")
@@ -169,9 +170,17 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="stop when a NaN escapes, and name the line that made it",
     )
+    run.add_argument(
+        "--keep-going", action="store_true", help="like --find-nans, but warn and do not stop"
+    )
+    run.add_argument(
+        "--find-lost-gradients",
+        action="store_true",
+        help="name the parameters that never get a gradient, and the line that cuts it off",
+    )
     diff = commands.add_parser(
         "diff",
-        help="compare the graph breaks, recompiles, specializations and fallbacks of two reports",
+        help="compare the problems of two reports, such as recompiles or NaNs, and their profiles",
         description="Print what is new and what is gone. "
         "The status is 0 for no worse, 1 for worse, and 2 if it cannot tell.",
     )

@@ -32,6 +32,8 @@ class Settings(NamedTuple):
     steps: tuple[int, int] | None
     detect_anomaly: bool
     find_nans: bool
+    keep_going: bool
+    find_lost_gradients: bool
     redact: bool
     fail_on: list[str]
     min_compiles: int | None

@@ -14,6 +14,7 @@ from ._wrapping import wrap
 _NAMES = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 _FATAL = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 REQUESTS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
+_SIGCHLD = getattr(signal, "SIGCHLD", 0)
 _native: Any = sys.modules["_signal"]
 
 
@@ -49,12 +50,18 @@ class SignalHandlers:
         def pass_over(*args: object) -> None:
             _native.signal(signal.SIGINT, signal.default_int_handler)
 
+        # A loader's handler raises when its worker dies, as it may of the same signal as we.
+        on_child = _native.getsignal(_SIGCHLD) if _SIGCHLD else None
         self._held = []
         try:
+            if callable(on_child):
+                _native.signal(_SIGCHLD, lambda *args: None)
             if _native.getsignal(signal.SIGINT) is signal.default_int_handler:
                 _native.signal(signal.SIGINT, pass_over)
             yield
         finally:
+            if callable(on_child):
+                _native.signal(_SIGCHLD, on_child)
             if _native.getsignal(signal.SIGINT) is pass_over:
                 pass_over()
             held, self._held = self._held, None

@@ -20,7 +20,6 @@ from ._job import Settings
 
 if TYPE_CHECKING:
     from ..torch import Recording
-    from ..torch._nans.finder import Counts
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 Stacks = dict[int, Stack]  # By thread, as `_core.stacks_of_threads` gives them.
@@ -38,8 +37,7 @@ class Watch:
         self._recording: Recording | None = None
         self._until_exit, self._measuring = contextlib.ExitStack(), contextlib.ExitStack()
         self._thread = 0  # The one that has started to measure.
-        self._modes: list[str] = []
-        self._nans: Counts | None = None
+        self._modes: list[str] = []  # Those that no recording knows of.
         self._gap = ""
         self._failure: Failure | None = None
         self._failed_at = 0.0
@@ -72,12 +70,11 @@ class Watch:
         self._recording = self._until_exit.enter_context(record())
         log = self._recording._log
         log.on_first_entry, log.on_rank = self._on_first_entry, self._on_rank
-        self._modes = ["compiles"]
 
     def _measure(self) -> None:
         import torch
 
-        from ..torch._features import find_nans_on_all_threads, profile
+        from ..torch._features import all_threads_watched, find_lost_gradients, find_nans, profile
 
         assert self._recording is not None
         self._measuring.close()
@@ -86,12 +83,14 @@ class Watch:
             torch.set_anomaly_enabled(True, False)
             self._modes.append("backward errors")
         if self._settings.find_nans:
-            self._nans = self._measuring.enter_context(find_nans_on_all_threads())
-            self._modes.append("NaNs")
+            self._measuring.enter_context(find_nans(stop=not self._settings.keep_going))
+        if self._settings.find_lost_gradients:
+            self._measuring.enter_context(find_lost_gradients())
+        if self._settings.find_nans or self._settings.find_lost_gradients:
+            self._measuring.enter_context(all_threads_watched())
         if self._settings.profile:  # Last, so that no line has the time of starting the others.
             steps = None if self._settings.steps is None else range(*self._settings.steps)
             self._recording._profiler = self._measuring.enter_context(profile(steps))._profiler
-            self._modes += "time", "memory"
 
     def stop_measuring(self) -> None:
         if self._thread == threading.get_ident():
@@ -104,9 +103,9 @@ class Watch:
 
     def forget_parent(self) -> None:
         """In a forked child, drops all that the parent will report."""
-        self._failure, self._nans, self._stacks_at_failure, self._gap = None, None, {}, ""
+        self._failure, self._stacks_at_failure, self._gap = None, {}, ""
         if self._recording is not None:
-            self._modes = ["compiles"]
+            self._modes = []
             self._recording._profiler = None
             self._recording._log.forget()
         self.listen_again()
@@ -167,15 +166,13 @@ class Watch:
         report = self._recording._bare_report(title) if self._recording else Report(title, [])
         failure = report.failure = self._failure
         report.rank, report.gap = process.rank, self._gap or report.gap
-        counts = (self._nans.operations, self._nans.escapes) if self._nans else ()
-        report.watched = Watched(tuple(self._modes), *counts)
+        report.watched = Watched.together(
+            [report.watched or Watched(), Watched(tuple(self._modes))]
+        )
         if self.was_interrupted or (failure and failure.collective):
             stacks = self._stacks_at_failure
         elif stacks and not failure:
             process = process._replace(handling=self._being_handled())
-        if self._nans and self._nans.escapes and not (failure and failure.places):
-            survived = Failure("FloatingPointError", "", Stack(), self._nans.first_places)
-            process = process._replace(survived=survived)
         process = process._replace(
             time=self._failed_at if failure else time.time(),
             failure=failure,

@@ -16,6 +16,7 @@ class Kind(NamedTuple):
     constrains_sizes: bool = False  # Whether the summary has it under "Lines that constrain sizes".
     # Whether ranks that run the same program have the same ones, whatever their caches hold.
     is_compared_across_ranks: bool = True
+    mode: str = ""  # What a run must have been watched for to show it, if not compiles.
 
     @property
     def is_problem(self) -> bool:
@@ -24,6 +25,15 @@ class Kind(NamedTuple):
 
 # In the order in which they deserve attention.
 KINDS = {
+    "nan": Kind("NaN", "red", "NaNs", "nans", is_compared_across_ranks=False, mode="NaNs"),
+    "lost_gradient": Kind(
+        "lost gradient",
+        "red",
+        "Lost gradients",
+        "lost_gradients",
+        is_compared_across_ranks=False,
+        mode="gradients",
+    ),
     "failed": Kind("failed compile", "red", "Failed compiles"),
     "eager": Kind("eager fallback", "red", "Fell back to eager", limit="eager"),
     "recompile": Kind("recompile", "orange", "Recompiles", limit="recompiles"),
@@ -46,5 +56,7 @@ _MOST_OFTEN_LIMITED = ("graph_break", "recompile", "specialization")
 
 def limited_kinds() -> dict[str, str]:
     """The kinds that a gate can limit, by the names of their limits."""
-    names = dict.fromkeys([*_MOST_OFTEN_LIMITED, *KINDS])
+    names = dict.fromkeys(
+        [*_MOST_OFTEN_LIMITED, *sorted(KINDS, key=lambda name: bool(KINDS[name].mode))]
+    )
     return {KINDS[name].limit: name for name in names if KINDS[name].limit}

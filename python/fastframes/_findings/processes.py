@@ -19,6 +19,7 @@ class Failure(NamedTuple):
     places: tuple[tuple[str, Stack], ...] = ()
     # TIMED_OUT or LOST_PEER for a collective's error, whose cause lies with another rank.
     collective: str = ""
+    cause: Stack = Stack()  # The lines that our notes blame, if any.
 
 
 class ThreadStack(NamedTuple):
@@ -55,7 +56,6 @@ class Process(NamedTuple):
     threads: tuple[ThreadStack, ...] = ()  # Empty for a process that ended by itself.
     groups: tuple[ProcessGroup, ...] | None = None  # None if its collectives are not known.
     handling: Failure | None = None  # What its main thread was handling when it was stopped.
-    survived: Failure | None = None  # The first NaN whose error did not end it.
 
     @property
     def label(self) -> str:

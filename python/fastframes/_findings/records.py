@@ -21,16 +21,18 @@ class Finding(NamedTuple):
     graph: str = ""  # The title of the compile, export or trace that it belongs to.
     compile: int | None = None  # The index of that compile or export in the report.
     phase: str = ""  # Of a kernel: "forward" or "backward".
-    other_names: tuple[str, ...] = ()  # Of a kernel: what a profiler may call it.
+    # Of a kernel: what a profiler may call it. Of a lost gradient: each parameter.
+    other_names: tuple[str, ...] = ()
     advice: str = ""  # Of a problem: what to try next.
     # Of a recompile: `name` up to the values that the call had. Empty if `name` has none.
     guard: str = ""
     # Of a failed compile, and of a fallback for a suppressed error: what the error said.
     error_message: str = ""
     rank: int | None = None  # In a report of several ranks: the one that has it.
-    # Of a kernel in a profile.
-    calls: int = 0
-    seconds: float = 0  # The device's, if it has any.
+    calls: int = 0  # Of a kernel in a profile. Of a NaN: how many times it was made.
+    seconds: float = 0  # Of such a kernel: the device's, if it has any.
+    # Other stacks that explain it, each with the sentence that introduces it.
+    places: tuple[tuple[str, Stack], ...] = ()
 
     @property
     def name_without_values(self) -> str:
@@ -95,9 +97,19 @@ class Profile(NamedTuple):
 class Watched(NamedTuple):
     """What a run was watched for, so that "nothing is wrong" differs from "nothing was seen"."""
 
-    modes: tuple[str, ...] = ()  # Of "compiles", "time", "memory", "NaNs" and "backward errors".
+    # Of "compiles", "time", "memory", "NaNs", "gradients" and "backward errors".
+    modes: tuple[str, ...] = ()
     operations: int = 0  # How many were checked for NaNs.
-    nans: int = 0  # How many times one escaped.
+    passes: int = 0  # How many backward passes were checked for lost gradients.
+
+    @classmethod
+    def together(cls, parts: "list[Watched]") -> "Watched":
+        modes = tuple(dict.fromkeys(mode for each in parts for mode in each.modes))
+        return cls(modes, sum(x.operations for x in parts), sum(x.passes for x in parts))
+
+    def checked_for(self, mode: str) -> tuple[int, str]:
+        """How much was checked for the findings of a `Kind.mode`, and of what."""
+        return (self.operations, "operation") if mode == "NaNs" else (self.passes, "backward pass")
 
 
 @dataclass
@@ -123,6 +135,11 @@ class Report:
     @property
     def is_draft(self) -> bool:
         return bool(self.processes) and self.processes[0].ending == RUNNING
+
+    @property
+    def was_searched(self) -> bool:
+        """Whether anything was checked for NaNs or lost gradients."""
+        return bool(self.watched and (self.watched.operations or self.watched.passes))
 
     def costs(self) -> Iterator[Cost]:
         for each in self.compiles:

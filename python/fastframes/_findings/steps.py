@@ -50,3 +50,4 @@ class Leak(NamedTuple):
     keeper: str = ""  # A path such as "history[-1]". Empty if none was found.
     stored: tuple[Stack, ...] = ()  # The lines that store it there. Several are candidates.
     is_on_host: bool = False  # Only where a device has memory too.
+    whose: str = ""  # In a report of a job: the process, unless it is the one whose steps it has.

@@ -14,6 +14,8 @@ from ._lines import is_in_library
 from ._notebooks import with_cell_names
 from ._start_up import files_at_work, with_coarse_start_up
 
+_ROOM_FOR_LIBRARIES = 500_000  # Characters of the files that only a profile asks for.
+
 
 def completed(report: Report, *, redact: bool = False, script: str | None = None) -> Report:
     """A copy of a report that either has the source of its files, or is redacted.
@@ -41,8 +43,12 @@ def completed(report: Report, *, redact: bool = False, script: str | None = None
 def _worth_reading(report: Report) -> set[str]:
     """The files to keep whole even in a library. A profile only passes through most of those."""
     stacks = stacks_in(dataclasses.replace(report, profile=None, processes=[]))
-    at_work = files_at_work(report.profile) if report.profile else set()
-    return {frame.filename for stack in set(stacks) for frame in stack} | at_work
+    files, room = {frame.filename for stack in set(stacks) for frame in stack}, _ROOM_FOR_LIBRARIES
+    for filename in filter(is_in_library, files_at_work(report.profile) if report.profile else ()):
+        if (size := sum(map(len, read_lines(filename, "", 0)))) <= room:
+            files.add(filename)
+            room -= size
+    return files
 
 
 def torchrun_rank() -> int | None:
@@ -78,6 +84,7 @@ def redacted(report: Report) -> Report:
             advice="",
             guard=text(each.guard),
             error_message="",
+            places=(),
         )
 
     def profile(each: Profile) -> Profile:
@@ -99,9 +106,7 @@ def redacted(report: Report) -> Report:
 
     def process(each: Process) -> Process:
         threads = tuple(thread._replace(name=text(thread.name)) for thread in each.threads)
-        return each._replace(
-            failure=failure(each.failure), survived=failure(each.survived), threads=threads
-        )
+        return each._replace(failure=failure(each.failure), threads=threads)
 
     return dataclasses.replace(
         report,

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._findings import CompileRecord, Finding, Report
+from .._findings.kinds import KINDS
 from .._findings.names import in_users_words, resumed_function
 from ._words import at_most, counted, explained, location
 
@@ -53,6 +54,8 @@ def entries(report: Report, kind: str) -> list[Entry]:
 
 
 def _remarks_on(cause: _Cause) -> Iterator[str]:
+    if KINDS[cause.first.kind].mode:
+        yield from (sentence.removesuffix(":") for sentence, _ in cause.first.places)
     if cause.followers:
         last = (each.where.stack[-1] for each in cause.breaks if each.where)
         places = [*dict.fromkeys(location(frame.filename, frame.lineno) for frame in last)]

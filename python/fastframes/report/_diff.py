@@ -10,6 +10,7 @@ from .._findings.addresses import without_addresses
 from .._findings.kinds import KINDS, limited_kinds
 from .._findings.redaction import Redactor
 from . import _profiles
+from ._gate import blindness
 from ._moves import Moves
 from ._upgrade import FIRST_KINDS, comparable_findings, has_compiled, has_todays_reasons
 from ._words import aligned, clipped, counted, listing, printable, where
@@ -39,10 +40,14 @@ class Diff:
         self._place_today = Moves(old.sources, new.sources).place_today
         self._stopped_compiling = has_compiled(old) and not has_compiled(new)
         self._lacks = old.lacks | new.lacks
+        searched = [name for name, kind in KINDS.items() if kind.mode and not blindness(old, name)]
+        self._blind_to = {name: why for name in searched if (why := blindness(new, name))}
         # A kind that came later, and that most programs never have, is named only where it occurs.
-        shown = FIRST_KINDS | {finding.kind for finding in (*old.findings, *new.findings)}
+        shown = FIRST_KINDS.union(searched) | {
+            finding.kind for finding in (*old.findings, *new.findings)
+        }
         self._kinds = [kind for kind in limited_kinds().values() if kind in shown]
-        kinds = (kind for kind in self._kinds if kind not in self._lacks)
+        kinds = (kind for kind in self._kinds if kind not in (*self._lacks, *self._blind_to))
         self._changes = list(map(self._change_of, kinds))
 
     @property
@@ -56,7 +61,7 @@ class Diff:
             return 2
         if self.is_worse:
             return 1
-        return 2 if self.new.gap else 0
+        return 2 if self.new.gap or self._blind_to else 0
 
     def __str__(self) -> str:
         return "".join(
@@ -103,12 +108,14 @@ class Diff:
         for kind in (kind for kind in self._kinds if kind in self._lacks):
             noun = KINDS[kind].noun[0].upper() + KINDS[kind].noun[1:]
             yield f"{noun}s are not compared, since a report is of a release that recorded none."
+        for kind, why in self._blind_to.items():
+            yield f"The later run shows nothing of {KINDS[kind].noun}s, since {why}."
         for which, report in (("earlier", self.old), ("later", self.new)):
             if report.gap:
                 yield f"The {which} report may lack items: {report.gap}"
             if report.failure:
                 yield f"The {which} run ended with {report.failure.type}, perhaps early."
-            elif not report.findings and not report.profile:
+            elif not (report.findings or report.profile or report.was_searched):
                 yield f"The {which} run traced and compiled nothing."
         if self._stopped_compiling:
             yield "The earlier run compiled and the later one did not, so nothing was checked."

@@ -99,7 +99,6 @@ class Ending:
             killed = Failure("no report", "", each.threads[0].stack if each.threads else Stack())
             yield f"Before a restart, {each.label} ended with", each.failure or killed
         yield from ((f"{each.label} ended with", each.failure) for each in self._children)
-        yield from ((f"{each.label} caught", each.survived) for each in self._processes)
 
     def _absent_ranks(self) -> list[int]:
         world_size = max(each.world_size or 0 for each in self._ranks)

@@ -1,9 +1,9 @@
 """Checks a report against limits on graph breaks, recompiles and the like."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from .._findings import Report
+from .._findings import Report, Watched
 from .._findings.kinds import KINDS, limited_kinds
 from ._words import at_most, counted, headline_of, listing, printable
 
@@ -34,7 +34,7 @@ def checked_limits(given: Mapping[str, object]) -> Limits:
     if "min_compiles" in numbers:
         return Limits(most, numbers["min_compiles"])
     # A loop that is warm compiles nothing, and that is just what a limit on recompiles tests.
-    return Limits(most, int(bool(most.keys() - {"recompile"})), "min_compiles=0")
+    return Limits(most, int(_is_about_compiles(most.keys() - {"recompile"})), "min_compiles=0")
 
 
 def limits_for_command(fail_on: list[str], min_compiles: int | None) -> Limits | None:
@@ -42,7 +42,20 @@ def limits_for_command(fail_on: list[str], min_compiles: int | None) -> Limits |
     most = dict.fromkeys(fail_on, 0)
     if min_compiles is not None:
         return Limits(most, min_compiles)
-    return Limits(most, 1, "--min-compiles 0") if most else None
+    return Limits(most, int(_is_about_compiles(most)), "--min-compiles 0") if most else None
+
+
+def _is_about_compiles(kinds: Iterable[str]) -> bool:
+    return any(not KINDS[kind].mode for kind in kinds)
+
+
+def blindness(report: Report, kind: str) -> str:
+    """Says why a run could not have shown a kind that must be searched for. Empty if it could."""
+    mode, watched = KINDS[kind].mode, report.watched or Watched()
+    if mode and mode not in watched.modes:
+        return f"it was not watched for {KINDS[kind].noun}s"
+    count, noun = watched.checked_for(mode)
+    return f"no {noun} ran to be checked" if mode and not count else ""
 
 
 def verdict(report: Report, limits: Limits) -> str:
@@ -63,6 +76,8 @@ def doubt(report: Report, limits: Limits) -> str:
     """Says why a report that shows no breach may hide one. Empty if it cannot."""
     if report.gap:
         return report.gap
+    if why := next(filter(None, (blindness(report, kind) for kind in limits.most)), ""):
+        return why
     unseen = [f"{KINDS[kind].noun}s" for kind in limits.most if kind in report.lacks]
     return f"{' and '.join(unseen)} cannot be recorded with this torch" if unseen else ""
 

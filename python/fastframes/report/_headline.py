@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 
 from .._findings import Report, Watched
 from .._findings.costs import COMPILE_SECONDS, RUN_SECONDS
@@ -21,7 +22,7 @@ def headline(report: Report) -> str:
         so_far = " yet" * report.is_draft
         outcome = [*ending, f"nothing was watched, since torch was not imported{so_far}"]
         return f"fastframes: {name}: {'; '.join(outcome)}"
-    outcome = [*ending, *_about_nans(watched), _totals(report)]
+    outcome = [*ending, *_all_clear(report), _totals(report)]
     if watched and watched.modes:
         outcome.append(f"watched {listed(watched.modes)}{_in_whom(report)}")
     return f"fastframes: {name}: {'; '.join(outcome)}"
@@ -38,28 +39,37 @@ def _ending(report: Report) -> list[str]:
     return parts
 
 
-def _about_nans(watched: Watched | None) -> list[str]:
-    if watched is None or "NaNs" not in watched.modes:
-        return []
-    if watched.nans:
-        return [f"{counted(watched.nans, 'NaN')} escaped"]
-    if watched.operations:
-        return [f"no NaN escaped in {counted(watched.operations, 'operation')}"]
-    return ["no operation ran to be checked"]
+def _all_clear(report: Report) -> Iterator[str]:
+    """Says how much was checked for each kind that was searched for and not found."""
+    watched, found = report.watched or Watched(), {each.kind for each in report.findings}
+    for name, kind in KINDS.items():
+        if kind.mode in watched.modes and name not in found:
+            count, noun = watched.checked_for(kind.mode)
+            yield (
+                f"no {kind.noun} in {counted(count, noun)}"
+                if count
+                else f"no {noun} ran to be checked"
+            )
 
 
 def _totals(report: Report) -> str:
     parts = []
     if report.profile and (seconds := _profiles.totals(_profiles.of_thread(report))[RUN_SECONDS]):
         besides = " besides compiling" if report.compiles else ""
-        parts.append(f"ran for {quantity(seconds, 'seconds')}{besides}")
+        is_part = any(each.number > 0 for each in report.profile.steps.records[:1])
+        parts.append(
+            f"{'measured' if is_part else 'ran'} for {quantity(seconds, 'seconds')}{besides}"
+        )
     if report.compiles:
         seconds = _profiles.totals(report)[COMPILE_SECONDS]
         parts.append(f"{counted(len(report.compiles), 'compile')} in {seconds:.2f} s")
-    elif report.watched or not report.findings:
+    counts = Counter(finding.kind for finding in report.findings)
+    if not report.compiles and (report.watched or not report.findings):
         parts.append("nothing was compiled")
-    if report.findings:
-        parts.append(counts_text(Counter(finding.kind for finding in report.findings), KINDS))
+    if found := counts_text(counts, (name for name in KINDS if KINDS[name].mode)):
+        parts.insert(0, found)
+    if found := counts_text(counts, (name for name in KINDS if not KINDS[name].mode)):
+        parts.append(found)
     return ", ".join(parts)
 
 

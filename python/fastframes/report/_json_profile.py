@@ -64,6 +64,7 @@ def fields_of_profile(profile: Profile, number_of_frame: Callable[[Frame], int])
                 "keeper": each.keeper,
                 "stored_at": list(map(call, each.stored)),
                 "on_host": each.is_on_host,
+                **without_empty({"whose": each.whose}),
             }
             for each in profile.leaks
         ],
@@ -148,6 +149,7 @@ def profile_in(fields: dict[str, Any], frames: list[Frame]) -> Profile:
             expect(item["keeper"], str),
             tree.stacks(item["stored_at"]),
             expect(item["on_host"], bool),
+            expect(item.get("whose", ""), str),
         )
         for item in dicts(fields["leaks"])
     )

@@ -11,7 +11,7 @@ from .._findings.provenance import Answer, Provenance, made_at
 from ._json_fields import amount, dicts, expect, optional_int, pick, strings, texts
 from ._json_profile import profile_in
 from ._json_writer import COMPILE_TEXTS
-from ._upgrade import FIRST_KINDS
+from ._upgrade import later_kinds
 
 _MOST_RANKS = 1 << 24
 
@@ -21,10 +21,15 @@ def _read_failure(fields: object, stacks: list[Stack]) -> Failure | None:
         return None
     item = expect(fields, dict)
     kind, message = texts(item, "type", "message")
-    pairs = (expect(pair, list) for pair in expect(item.get("places", []), list))
-    places = tuple((expect(sentence, str), pick(stacks, n)) for sentence, n in pairs)
     collective = expect(item.get("collective", ""), str)
-    return Failure(kind, message, pick(stacks, item["stack"]), places, collective)
+    cause = pick(stacks, item["cause"]) if "cause" in item else Stack()
+    places = _read_places(item, stacks)
+    return Failure(kind, message, pick(stacks, item["stack"]), places, collective, cause)
+
+
+def _read_places(item: dict[str, Any], stacks: list[Stack]) -> tuple[tuple[str, Stack], ...]:
+    pairs = (expect(pair, list) for pair in expect(item.get("places", []), list))
+    return tuple((expect(sentence, str), pick(stacks, n)) for sentence, n in pairs)
 
 
 def _read_process(fields: dict[str, Any], stacks: list[Stack]) -> Process:
@@ -52,14 +57,13 @@ def _read_process(fields: dict[str, Any], stacks: list[Stack]) -> Process:
         time=amount(fields["time"], "seconds since 1970"),
         failure=_read_failure(fields["failure"], stacks),
         handling=_read_failure(fields["handling"], stacks),
-        survived=_read_failure(fields["survived"], stacks),
         threads=tuple(map(thread, dicts(fields["threads"]))),
         groups=None if fields["groups"] is None else tuple(map(group, dicts(fields["groups"]))),
     )
 
 
 def _read_watched(fields: dict[str, Any]) -> Watched:
-    counts = expect(fields["operations"], int), expect(fields["nans"], int)
+    counts = expect(fields["operations"], int), expect(fields["passes"], int)
     return Watched(tuple(strings(fields["modes"])), *counts)
 
 
@@ -126,9 +130,10 @@ def report_in(document: dict[str, Any]) -> Report:
             rank=optional_int(item.get("rank")),
             calls=expect(item.get("calls", 0), int),
             seconds=amount(item.get("seconds", 0)),
+            places=_read_places(item, stacks),
         )
 
-    unrecorded_kinds = KINDS.keys() - FIRST_KINDS - set(strings(document["more_kinds"]))
+    unrecorded_kinds = later_kinds() - set(strings(document["more_kinds"]))
     return Report(
         title=expect(document["title"], str),
         # A later release may add kinds.

@@ -4,12 +4,11 @@ from typing import Any
 
 from .._core import Frame, Stack
 from .._findings import CompileRecord, Failure, Finding, Process, Report
-from .._findings.kinds import KINDS
 from .._findings.provenance import Provenance
 from .._stack import FrameFields, fields_of
 from ._json_fields import without_empty
 from ._json_profile import fields_of_profile
-from ._upgrade import FIRST_KINDS
+from ._upgrade import later_kinds
 
 FORMAT = "fastframes-report"
 VERSION = 3
@@ -41,6 +40,9 @@ class _Tables:
 
     def first(self, where: Provenance) -> int:
         return self.number(where.stack, where.only_started)
+
+    def places(self, places: tuple[tuple[str, Stack], ...]) -> list[tuple[str, int]]:
+        return [(sentence, self.number(stack)) for sentence, stack in places]
 
     def as_fields(self) -> dict[str, list[Any]]:
         return {
@@ -81,6 +83,7 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         "error_message": finding.error_message,
         "calls": finding.calls,
         "seconds": finding.seconds,
+        "places": tables.places(finding.places),
     }
     return {
         "kind": finding.kind,
@@ -101,8 +104,9 @@ def _failure_fields(failure: Failure, tables: _Tables) -> dict[str, Any]:
         "message": failure.message,
         "stack": tables.number(failure.stack),
     }
-    places = [(sentence, tables.number(stack)) for sentence, stack in failure.places]
-    return fields | without_empty({"places": places, "collective": failure.collective})
+    optional = {"places": tables.places(failure.places), "collective": failure.collective}
+    cause = {"cause": tables.number(failure.cause)} if failure.cause else {}
+    return fields | without_empty(optional) | cause
 
 
 def _process_fields(process: Process, tables: _Tables) -> dict[str, Any]:
@@ -117,7 +121,7 @@ def _process_fields(process: Process, tables: _Tables) -> dict[str, Any]:
         }
         for group in process.groups or ()
     ]
-    errors = {key: getattr(process, key) for key in ("failure", "handling", "survived")}
+    errors = {key: getattr(process, key) for key in ("failure", "handling")}
     return {
         **process._asdict(),
         **{key: each and _failure_fields(each, tables) for key, each in errors.items()},
@@ -130,7 +134,7 @@ def _process_fields(process: Process, tables: _Tables) -> dict[str, Any]:
 
 def document_of(report: Report) -> dict[str, Any]:
     tables, failure = _Tables(), report.failure
-    more_kinds = KINDS.keys() - FIRST_KINDS
+    more_kinds = later_kinds()
     optional = {
         "draft": report.is_draft,
         "watched": report.watched and report.watched._asdict(),

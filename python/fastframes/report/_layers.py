@@ -97,7 +97,7 @@ def _outliers(groups: dict[_Group, list[str]], modules: dict[str, LineCost]) -> 
     """The layers that cost much more than their like, unless a child of theirs explains that."""
     whole = max((each.amount for each in modules.values()), default=0)
     excess = {}
-    for members in (each for each in groups.values() if len(each) > 1):
+    for members in (each for each in groups.values() if len(each) > 2):
         amounts = {name: modules.get(name, LineCost()).amount for name in members}
         usual = statistics.median_low(amounts.values())
         for name, amount in amounts.items():

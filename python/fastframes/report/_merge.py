@@ -6,14 +6,15 @@ from .._findings import Profile, Report, ThreadGroup, Watched
 from .._findings.processes import EXITED
 from ._words import at_most
 
+_WAITS = "A collective's time includes its wait for the other ranks, and so for their pauses."
+
 
 def has_content(report: Report) -> bool:
     """Whether a child process has anything to report."""
     has_lines = report.profile and any(cost.where for cost in report.profile.costs)
-    has_operations = report.watched and report.watched.operations
     has_error = report.failure and report.failure.type != "SystemExit"
     found = report.findings or report.compiles or report.gap
-    return bool(found or has_lines or has_operations or has_error or report.rank is not None)
+    return bool(found or has_lines or report.was_searched or has_error or report.rank is not None)
 
 
 def merged(own: Report, parts: list[Report]) -> Report:
@@ -36,7 +37,7 @@ def merged(own: Report, parts: list[Report]) -> Report:
         missing=[*dict.fromkeys(part for each in reports for part in each.missing)],
         lacks=frozenset().union(*(each.lacks for each in reports)),
         profile=_merged_profile(own, parts),
-        watched=_merged_watched([each.watched for each in reports if each.watched]),
+        watched=Watched.together([each.watched for each in reports if each.watched]),
         processes=[process for each in reports for process in each.processes],
     )
     for each in reports:
@@ -62,12 +63,6 @@ def _add_findings(whole: Report, part: Report, prefix: str, rank: int | None) ->
         )
         for each in part.findings
     ]
-
-
-def _merged_watched(all_watched: list[Watched]) -> Watched:
-    modes = dict.fromkeys(mode for each in all_watched for mode in each.modes)
-    operations = sum(each.operations for each in all_watched)
-    return Watched(tuple(modes), operations, sum(each.nans for each in all_watched))
 
 
 def _merged_profile(own: Report, parts: list[Report]) -> Profile | None:
@@ -98,14 +93,19 @@ def _merged_profile(own: Report, parts: list[Report]) -> Profile | None:
             only_waited = known.only_waited and group.only_waited
             groups[name] = ThreadGroup(name, known.size + group.size, only_waited)
     profiles = [profile for _, profile in profiled]
+    leaks = {(each.keeper, each.made): each for each in whole.leaks}
+    for report, profile in by_rank:
+        for each in profile.leaks:
+            leaks.setdefault(
+                (each.keeper, each.made), each._replace(whose=report.processes[0].label)
+            )
+    remarks = (r for each in profiles if each.steps.records or not main for r in each.remarks)
+    waits = [_WAITS] * (sum(report.rank is not None for report, _ in profiled) > 1)
     return whole._replace(
         costs=tuple(costs),
         operations=tuple(operation for each in profiles for operation in each.operations),
         own_seconds=max(each.own_seconds for each in profiles),
-        remarks=tuple(
-            dict.fromkeys(
-                r for each in profiles if each.steps.records or not main for r in each.remarks
-            )
-        ),
+        remarks=tuple(dict.fromkeys([*remarks, *waits])),
+        leaks=tuple(leaks.values()),
         threads=tuple(groups.values()),
     )

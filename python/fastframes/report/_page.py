@@ -73,8 +73,8 @@ def render(originals: list[Report]) -> str:
             times=side_by_side(ranks, labels_of(ranks)) if len(ranks) > 1 else None,
             threads=_threads_of(reports[0]) if len(reports) == 1 else [],
             location=location,
-            is_empty=not ending.is_bad
-            and not any(report.findings or report.compiles or report.profile for report in reports),
+            is_empty=not ending.is_bad and not any(map(_has_anything, reports)),
+            is_all_clear=any(each.was_searched and not each.findings for each in reports[:1]),
             is_redacted=sources and not any(any(lines.values()) for lines in sources.values()),
             version_notice=notice_about(reports),
             missing=list(dict.fromkeys(part for report in reports for part in report.missing)),
@@ -88,6 +88,11 @@ def render(originals: list[Report]) -> str:
             data=data,
         )
     )
+
+
+def _has_anything(report: Report) -> bool:
+    found = report.findings or report.compiles or report.profile or report.failure
+    return bool(found or report.was_searched)
 
 
 def _with_own_sources(reports: list[Report]) -> tuple[list[Report], dict[str, dict[int, str]]]:

@@ -44,18 +44,19 @@ def with_coarse_start_up(profile: Profile) -> Profile:
     return profile._replace(costs=tuple(costs.values()), operations=tuple(operations.values()))
 
 
-def files_at_work(profile: Profile) -> set[str]:
-    """The files whose own lines have a noticeable cost: in a steady step, if there is any."""
+def files_at_work(profile: Profile) -> list[str]:
+    """The files whose own lines have a noticeable cost, the busiest first.
+
+    That is in a steady step, if there is any.
+    """
     costs = profile.in_a_steady_step().costs or profile.costs
     totals, by_file = _totals(costs), defaultdict[tuple[str, str], float](float)
     for cost in costs:
         if cost.where:
             by_file[cost.measure, cost.where.stack[-1].filename] += cost.amount
-    return {
-        filename
-        for (measure, filename), amount in by_file.items()
-        if amount >= _LEAST_SHARE_OF_A_FILE * totals[measure]
-    }
+    shares = {key: amount / (totals[key[0]] or 1) for key, amount in by_file.items()}
+    busiest = sorted(shares, key=shares.__getitem__, reverse=True)
+    return list(dict.fromkeys(key[1] for key in busiest if shares[key] >= _LEAST_SHARE_OF_A_FILE))
 
 
 def _totals(costs: tuple[Cost, ...]) -> dict[str, float]:

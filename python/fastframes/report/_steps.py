@@ -1,11 +1,12 @@
 """What a profile says of its steps and of growing memory, for the summary and the page."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 
 from .._core import Stack
 from .._findings import Profile, Report
-from .._findings.costs import COMPILE_SECONDS, DEVICE_SECONDS, RUN_SECONDS
+from .._findings.costs import COMPILE_SECONDS, DEVICE_SECONDS, PEAK_BYTES, RUN_SECONDS
 from .._findings.steps import ACTIVITIES, Leak, StepRecord
 from ._lines import is_in_library
 from ._remarks import Remark, Section, innermost_frames
@@ -13,6 +14,7 @@ from ._words import counted, numbers_text, quantity
 
 _ACTIVITY_NAMES = {"data": "waiting for data", "other": "the rest"}
 _MOST_LEAKS = 3
+_LATER_PEAK = 1.5  # Times the highest in any step.
 
 
 def steps_section(report: Report, profile: Profile) -> Section | None:
@@ -94,8 +96,14 @@ def growth_section(profile: Profile) -> Section | None:
         last = profile.steps.records[-1]
         held, peak = _bytes(last.held_bytes), _bytes(last.peak_bytes)
         text = f"The last step ended with {held} of tensors and arrays, after a peak of {peak}."
-        return Section("Memory does not grow", [Remark(text)])
-    total = sum(each.bytes_per_step for each in profile.leaks)
+        later = list(_on_later_peak(profile))
+        return Section(
+            "Memory does not grow" + " in the steps" * bool(later), [Remark(text), *later]
+        )
+    by_process = Counter[str]()
+    for each in profile.leaks:
+        by_process[each.whose] += round(each.bytes_per_step)
+    total = max(by_process.values())
     remarks = [remark for each in profile.leaks[:_MOST_LEAKS] for remark in _on_leak(each)]
     if others := profile.leaks[_MOST_LEAKS:]:
         rest = _bytes(sum(each.bytes_per_step for each in others))
@@ -103,8 +111,21 @@ def growth_section(profile: Profile) -> Section | None:
     return Section(f"Memory grows by {_bytes(total)} in each step", remarks)
 
 
+def _on_later_peak(profile: Profile) -> Iterator[Remark]:
+    """What follows the last step, such as an evaluation, belongs to no step."""
+    held = [cost for cost in profile.costs if cost.measure == PEAK_BYTES and not cost.thread]
+    peak = sum(cost.amount for cost in held)
+    if peak > _LATER_PEAK * max(each.peak_bytes for each in profile.steps.records):
+        most = max(held, key=lambda cost: cost.amount)
+        text = f"After the last step it rose to {_bytes(peak)}, {_bytes(most.amount)} of it from"
+        yield Remark(
+            text if most.where else f"{text} no known line.", innermost_frames(most.where.stack)[:2]
+        )
+
+
 def _on_leak(leak: Leak) -> Iterator[Remark]:
     amount = _bytes(leak.bytes_per_step) + (" on the host" if leak.is_on_host else "")
+    amount += f" on {leak.whose}" * bool(leak.whose)
     keeper = f"is kept by `{leak.keeper}`" if leak.keeper else "has a keeper that was not found"
     if len(leak.stored) == 1:
         yield Remark(f"{amount} {keeper}, which is stored at", (leak.stored[0][-1],))

@@ -58,6 +58,8 @@ class _Summary:
                 filter(None, (f"It ended with {kind}{place}", headline_of(message)))
             )
             say(sentence, "red", most_lines=4)
+            if (cause := report.failure.cause[-1:]) and cause != stack[-1:]:
+                say(f"Its cause is at {where(place_of(made_at(cause)))}  {cause[0].line}", "red")
         if report.gap:
             say(f"This report may lack items: {report.gap}", "red", most_lines=4)
         for part in report.missing:

@@ -7,6 +7,7 @@ in, so the other functions here tell the page and `diff` how to make do without 
 from typing import Any
 
 from .._findings import Finding, Report
+from .._findings.kinds import KINDS
 from ._json_fields import pick
 
 # The kinds that version 2 began with. A report names any others that its release could record.
@@ -18,6 +19,11 @@ FIRST_KINDS = frozenset(
 _COMPILES, _CALL_SITES = "compiles", "call sites"
 _VERSION_1_LACKS = (_COMPILES, _CALL_SITES, "eager")
 _SUPPRESSED = "It runs eagerly, because an error was suppressed"
+
+
+def later_kinds() -> set[str]:
+    """The kinds that a report must name. For one with a mode, `watched` tells that instead."""
+    return {name for name, kind in KINDS.items() if not kind.mode} - FIRST_KINDS
 
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:

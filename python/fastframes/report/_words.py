@@ -22,7 +22,7 @@ _STEPS: dict[str, list[tuple[float, str]]] = {
     "bytes": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
 }
 # The kinds whose whole detail follows their name, and what stands between the two.
-_BEFORE_DETAIL = {"specialization": ", where ", "cudagraph_skip": ". "}
+_BEFORE_DETAIL = {"specialization": ", where ", "cudagraph_skip": ". ", "nan": ". "}
 # General advice in a ConstraintViolationError, which would crowd out what is wrong.
 _TORCHS_ASIDES = re.compile(r"For more information, run with \S+ |If you're using mark_dynamic.*")
 
@@ -56,7 +56,7 @@ def headline_of(message: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def counts_text(counts: Counter[str], kinds: Iterable[str]) -> str:
@@ -116,6 +116,8 @@ def at_most(items: list[str]) -> list[str]:
 
 def explained(finding: Finding) -> str:
     """A finding's name, followed by the part of its detail that is worth a summary's room."""
+    if finding.kind == "lost_gradient":
+        return f"{', '.join(at_most([*finding.other_names]))}. {finding.detail}".strip()
     if finding.kind == "graph_break":  # Its detail is torch's whole message.
         addition = finding.detail.partition("Explanation: ")[2].partition("\n")[0]
     elif finding.kind in _BEFORE_DETAIL:
@@ -142,7 +144,8 @@ def context_of(finding: Finding, report: Report) -> str:
         places = [location(frame.filename, frame.lineno) for frame in callers]
         return f"called through {', '.join(at_most(places))}" if places else ""
     if made is None:
-        return ""
+        is_far = own and KINDS[finding.kind].mode and own != stack[-1:]
+        return f"called through {location(own[0].filename, own[0].lineno)}" if is_far else ""
     own_call = [frame for frame in call if not is_in_library(frame.filename)][-1:] or call[-1:]
     parts = [in_users_words(made.function)]
     if own_call:

@@ -13,7 +13,16 @@ except ModuleNotFoundError as error:
 
 from .._findings import Compile, Kernel, Step
 from ._explain import explain
-from ._features import enabled, find_nans, install, profile, record, status, uninstall
+from ._features import (
+    enabled,
+    find_lost_gradients,
+    find_nans,
+    install,
+    profile,
+    record,
+    status,
+    uninstall,
+)
 from ._nodes.mixin import StackTraceMixin, Tracer, symbolic_trace
 from ._origins import Origin, nodes_without_stack, origins, stack_of, stacks_of
 from ._recorder.recording import Recording
@@ -29,6 +38,7 @@ __all__ = [
     "Tracer",
     "enabled",
     "explain",
+    "find_lost_gradients",
     "find_nans",
     "install",
     "nodes_without_stack",

@@ -3,6 +3,7 @@
 from . import (
     _autograd,
     _errors,
+    _gradients,
     _inductor,
     _nans,
     _nodes,
@@ -13,16 +14,19 @@ from . import (
     _saving,
     _shapes,
 )
+from ._gradients import find_lost_gradients
 from ._hooks import registry
 from ._hooks.registry import enabled, install, status, uninstall
-from ._nans import find_nans, find_nans_on_all_threads
+from ._nans import find_nans
 from ._profiling import profile
 from ._recorder import record
+from ._watching.threads import all_threads_watched
 
 __all__ = [
+    "all_threads_watched",
     "enabled",
+    "find_lost_gradients",
     "find_nans",
-    "find_nans_on_all_threads",
     "install",
     "profile",
     "record",
@@ -41,6 +45,7 @@ registry.register(
     _onnx.HOOK,
     _autograd.HOOK,
     _nans.HOOK,
+    _gradients.HOOK,
     _profiling.HOOK,
     _recorder.HOOK,
 )

@@ -1,9 +1,13 @@
 """Adds locations to exceptions, and keeps them when torch raises a new one in their place."""
 
+import itertools
+import operator
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 
 from .._core import Stack
+from .._filter import UP_TO_INSTALLED
 from .._findings import Finding
 from .._findings.provenance import NO_KNOWN_LINE, Provenance
 
@@ -40,6 +44,28 @@ def located(what: str, where: Provenance) -> str:
     return note
 
 
+def folded(stack: Stack, most: int, shown: Iterable[Stack] = ()) -> str:
+    """The text of at most `most` frames: the last, the nearest of the user's own, and its caller.
+
+    A row stands for each run of other frames, and for those that begin a stack in `shown` too.
+    """
+    frames = list(stack)
+    agreeing = (itertools.takewhile(bool, map(operator.eq, frames, each)) for each in shown)
+    shared = max(map(sum, agreeing), default=0)
+    new = range(min(shared, len(frames) - 1), len(frames))
+    own = (n for n in reversed(new) if not UP_TO_INSTALLED.match(frames[n].filename))
+    kept = list(dict.fromkeys([new[-1], *itertools.islice(own, 2), *new[-2:], *own]))[:most]
+    rows: list[str] = []
+    for is_kept, run in itertools.groupby(range(len(frames)), kept.__contains__):
+        numbers = list(run)
+        if is_kept:
+            rows += (str(stack[n : n + 1]).rstrip() for n in numbers)
+        else:
+            count = f"{len(numbers)} {'frames' if len(numbers) > 1 else 'frame'}"
+            rows.append(f"  [{count}{' as above' * (numbers[-1] < new[0])}]")
+    return "\n".join(rows)
+
+
 def joined(parts: Iterable[str]) -> Note:
     """Puts each part on a line of its own. Unlike `str.join`, it keeps the parts' places."""
     parts = list(parts)
@@ -71,6 +97,12 @@ def blamed_for(error: BaseException) -> Provenance:
     return next(filter(None, blames), NO_KNOWN_LINE)
 
 
+def cause_of(error: BaseException) -> Stack:
+    """The lines at the root of an error: those that the last of our notes to blame any has."""
+    blames = (note.blames for note in reversed(notes_on(error)) if isinstance(note, Note))
+    return next(filter(None, blames), NO_KNOWN_LINE).stack
+
+
 def places_in(error: BaseException) -> list[tuple[str, Stack]]:
     """The stacks that our notes on an error show, each with the sentence that introduces it."""
     return list(joined(notes_on(error)).places)
@@ -93,6 +125,16 @@ def add_note(error: BaseException, note: str) -> None:
             error.args = (f"{message}\n{note}", *others)
         else:
             error.args = (*error.args, str(note))
+
+
+def warn_at(where: Provenance, message: str) -> None:
+    """Warns of a finding at its line. Not even `-W error` makes that an error in the program."""
+    frame = where.stack[-1] if where else None
+    place = (frame.filename, frame.lineno or 0) if frame else ("fastframes", 0)
+    try:
+        warnings.warn_explicit(f"fastframes: {message}", RuntimeWarning, *place)
+    except RuntimeWarning as warning:
+        print(warning, file=sys.stderr)
 
 
 def copy_notes(source: BaseException, target: BaseException) -> None:

@@ -45,6 +45,11 @@ def definition(cls: type, name: str) -> tuple[type | None, object]:
     return None, UNKNOWN
 
 
+def definitions(cls: type, name: str) -> list[Any]:
+    """What a class and each of its bases have under `name`, in the order of lookup."""
+    return [names[name] for base in _mro_of(cls) if name in (names := namespace_of_type(base))]
+
+
 def inherits(value: object, method: str, *types: type) -> Any:
     """The one of `types` from which the value's class has its `method`, or None."""
     owner, _ = definition(type(value), method)

@@ -26,7 +26,7 @@ def test_no_line_is_wrong(stage, tmp_path, hooks):
     assert (
         outcomes.count("right")
         >= 0.98 * len(outcomes)
-        > (0 if limit else 20 if "NaN" in stage else 40)
+        > (0 if limit else 20 if "NaN" in stage else 5 if "cuts" in stage else 40)
     )
     guards = {verdict.outcome for verdict in verdicts if verdict.kind == "guard"}
     if "export" in stage or stage.startswith(("Dynamo", "AOTAutograd", "PT2E")):

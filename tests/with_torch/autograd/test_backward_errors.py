@@ -165,7 +165,7 @@ def saved_result_filled(x):
 def saved_result_changed_unseen(x):
     out = x.exp()  # needed
     with torch.no_grad():
-        out += 1
+        out += 1  # unseen
     return out * 2
 
 
@@ -205,7 +205,7 @@ def result_used_on_another_thread(x):
 def saved_mask(x):
     mask = torch.ones(3)
     out = x * mask  # needed
-    mask.zero_()
+    mask.zero_()  # unseen
     out += 1
     return out
 
@@ -213,7 +213,7 @@ def saved_mask(x):
 def after_an_optimizers_step(x):
     out = x * x  # needed
     x.grad = torch.ones(3)
-    torch.optim.SGD([x]).step()
+    torch.optim.SGD([x]).step()  # changed
     return out
 
 
@@ -234,13 +234,49 @@ def after_an_optimizers_step(x):
         (made_on_another_thread_and_changed_unseen, [None]),
         (result_used_on_another_thread, ["changed"]),
         (saved_mask, [None]),
-        (after_an_optimizers_step, [None]),
+        (after_an_optimizers_step, ["changed"]),
     ],
 )
 def test_the_line_that_changed_a_saved_tensor(forward, changes):
     error = failure_of(lambda: forward(leaf()).sum().backward())
     assert marks(error) == ["needed", *changes]
     assert ("is not known" in notes(error)) == (changes == [None])
+
+
+def changed_through_detach(x):
+    hidden = x * 2
+    hidden.data.add_(1)
+    out = hidden.sin()  # needed
+    hidden.detach()[0] = 0  # unseen
+    return out
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a saved tensor cannot be unpacked")
+@pytest.mark.parametrize("block", [fft.find_nans, fft.find_lost_gradients])
+@pytest.mark.parametrize(
+    "forward", [saved_result_changed_unseen, saved_mask, changed_through_detach]
+)
+def test_a_watcher_sees_the_changes_that_autograd_does_not(forward, block):
+    with pytest.raises(RuntimeError, match="inplace") as caught, block():
+        forward(leaf()).sum().backward()
+    assert marks(caught.value) == ["needed", "unseen"]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a saved tensor cannot be unpacked")
+def test_a_parameter_that_an_optimizer_has_changed_has_its_name():
+    generator, critic = torch.nn.Linear(2, 2), torch.nn.Sequential(torch.nn.Linear(2, 1))
+    optimizers = [torch.optim.Adam(each.parameters()) for each in (critic, generator)]
+
+    def run():
+        critic(generator(torch.ones(4, 2))).mean().backward()
+        optimizers[0].step()
+        loss = critic(generator(torch.ones(4, 2))).mean()  # needed
+        optimizers[0].step()  # changed
+        optimizers[1].step()
+        loss.backward()
+
+    assert marks(error := failure_of(run)) == ["needed", "changed"]
+    assert "The parameter critic.0.weight was changed" in notes(error)
 
 
 def sine(x):

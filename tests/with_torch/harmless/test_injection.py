@@ -139,12 +139,13 @@ def run(workload, injector):
 
 
 def callbacks_of(workload):
-    """Each callback is tried in the first workload that claims it."""
-    claims = {
-        name: next((key for key, each in WORKLOADS.items() if name.startswith(each.reaches)), None)
-        for name in CALLBACKS
-    }
-    return sorted(name for name, key in claims.items() if key == workload)
+    """Each callback is tried in the workload that has the most of its name."""
+    starts = {start: key for key, each in reversed(WORKLOADS.items()) for start in each.reaches}
+
+    def workload_of(name):
+        return starts.get(max(filter(name.startswith, starts), key=len, default=None))
+
+    return sorted(name for name in CALLBACKS if workload_of(name) == workload)
 
 
 @pytest.mark.holds_without_hooks

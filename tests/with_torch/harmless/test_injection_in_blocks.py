@@ -1,4 +1,4 @@
-"""An interrupt, and then a fault, while a `profile` or `find_nans` block opens, runs and closes.
+"""An interrupt, and then a fault, while a block such as `profile` opens, runs and closes.
 
 They come from a profile function, since before Python 3.12 a profile needs the trace function.
 An interrupt arrives where CPython handles signals: as a function starts, or a native call returns.
@@ -19,7 +19,7 @@ from torch.utils import _python_dispatch
 
 import fastframes.torch as fft
 from fastframes.torch import _faults
-from support import PACKAGE
+from support import PACKAGE, notes
 
 pytestmark = pytest.mark.has_faults
 SEED = os.environ.get("FASTFRAMES_SEED", "0")
@@ -112,7 +112,17 @@ def assert_find_nans_finds():
         (-torch.ones(())).log().item()
 
 
-BLOCKS = {fft.profile: assert_a_profile_measures, fft.find_nans: assert_find_nans_finds}
+def assert_a_cut_is_found():
+    with pytest.raises(RuntimeError, match="element 0") as caught, fft.find_lost_gradients():
+        torch.nn.Parameter(torch.ones(())).detach().backward()
+    assert "cut off by detach()" in notes(caught.value)
+
+
+BLOCKS = {
+    fft.profile: assert_a_profile_measures,
+    fft.find_nans: assert_find_nans_finds,
+    fft.find_lost_gradients: assert_a_cut_is_found,
+}
 
 
 def places_in(block, stage, most, events):

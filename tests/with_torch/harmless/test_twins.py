@@ -18,12 +18,12 @@ FEWER_SEEDS = SEEDS[: max(len(SEEDS) // 4, len(FAMILIES))]
 
 
 @contextlib.contextmanager
-def finding_nans():
-    with fft.record() as recording, fft.find_nans():
+def watching_operators():
+    with fft.find_nans() as recording, fft.find_lost_gradients():
         yield recording
 
 
-WATCHERS = [finding_nans, fft.record, fft.profile]
+WATCHERS = [watching_operators, fft.record, fft.profile]
 
 
 def compiled(model):
@@ -122,5 +122,5 @@ def test_traced_twins(seed, prepare, tmp_path):
 @pytest.mark.parametrize("seed", FEWER_SEEDS)
 def test_trained_twins(seed, tmp_path):
     program = Program(seed, tmp_path)
-    recording = same_when_watched(program, trained, [finding_nans, fft.profile])
+    recording = same_when_watched(program, trained, [watching_operators, fft.profile])
     assert __file__ in {filename for filename, _ in recording.by_line("allocated_bytes")}

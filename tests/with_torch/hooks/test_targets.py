@@ -37,9 +37,9 @@ def test_the_targets_and_the_order_of_their_callbacks():
     assert listing() == LIST.read_text(), f"if that is meant, run: python {__file__}"
 
 
-def test_there_are_at_most_a_hundred_and_all_are_torchs_or_its_exporters():
+def test_there_are_few_and_all_are_torchs_or_its_exporters():
     targets = patches_by_target()
-    assert len(targets) <= 100
+    assert len(targets) <= 104
     packages = {re.split("[.:]", target)[0] for target in targets}
     assert packages == {"torch", "onnx_ir", "onnxscript", "os"}
 

@@ -188,7 +188,7 @@ def test_an_overflow_beside_a_mask_is_not_blamed_on_the_mask(in_place):
         scores = scores.mul_(1e30) if in_place else scores * 1e30  # infinity
         scores.softmax(1)[1, 1].item()  # made
 
-    assert marks(escape_of(run)) == ["made", "infinity"]
+    assert marks(escape_of(run)) == ["infinity", "made"]
 
 
 def test_two_masks_that_cover_a_row_are_both_named():

@@ -82,7 +82,7 @@ def in_place(x):
     ("loss", "expected"),
     [
         (in_forward, ["made"]),
-        (from_an_infinity, ["made", "infinity"]),
+        (from_an_infinity, ["infinity", "made"]),
         (in_backward, ["made"]),
         (beside_one_thrown_away, ["made"]),
         (picked_from_two, ["made"]),
@@ -329,8 +329,8 @@ def through_a_copying_reshape(x):
 @pytest.mark.parametrize(
     ("loss", "expected"),
     [
-        (beside_a_padded_row, ["made", "infinity"]),
-        (from_two_infinities, ["made", "high", "low"]),
+        (beside_a_padded_row, ["infinity", "made"]),
+        (from_two_infinities, ["high", "low", "made"]),
         (through_complex_numbers, ["made"]),
         (through_a_copying_reshape, ["made"]),
     ],

@@ -119,7 +119,47 @@ def test_what_fills_or_varies_or_is_cleared_is_no_leak():
     assert leaks_of(step, 28) == []
 
 
-def test_the_search_runs_none_of_the_programs_code_and_only_once(monkeypatch):
+def test_a_cache_that_has_the_same_tensors_at_first_is_not_the_keeper():
+    recent, state = collections.deque(maxlen=8), {"sizes": [], "all": []}
+
+    def step(index):
+        recent.append(made := torch.ones(KIB))
+        state["sizes"].append(index)
+        state["all"].append(made)  # stored
+
+    assert leaks_of(step, 30) == [(4 * KIB, "state['all'][-1]", ["stored"])]
+
+
+def test_a_variable_of_a_closure():
+    def make_step():
+        seen = []
+        return lambda index: seen.append(torch.ones(KIB))  # stored
+
+    assert leaks_of(make_step()) == [(4 * KIB, "step<its variable seen>[-1]", ["stored"])]
+
+
+def test_a_cache_that_was_full_before_the_measured_steps_is_no_leak():
+    ring, history = collections.deque(maxlen=20), []
+    with fft.profile(range(40, 48)) as recording:
+        for _ in range(60):
+            ring.append(torch.ones(KIB))
+            history.append(torch.ones(1))  # kept
+            recording.step()
+    assert by_mark(recording, "growth_bytes") == {"kept": 4}
+
+
+def test_a_peak_after_the_last_step_is_pointed_out():
+    with fft.profile() as recording:
+        for _ in range(4):
+            torch.ones(KIB)
+            recording.step()
+        [torch.ones(KIB) for _ in range(64)]  # evaluation
+    recording.print_summary(output := io.StringIO())
+    told = output.getvalue().partition("After the last step it rose to 256 KiB")[2]
+    assert told.split("\n")[1].endswith("# evaluation")
+
+
+def test_the_search_runs_none_of_the_programs_code_and_is_rare(monkeypatch):
     class Trap(list):
         def __getattribute__(self, name):
             assert name == "append", name
@@ -142,7 +182,7 @@ def test_the_search_runs_none_of_the_programs_code_and_only_once(monkeypatch):
 
     with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: pytest.fail("unpacked")):
         graph = weight.exp()
-    assert ([leak[1] for leak in leaks_of(step, 40)], searches) == (["kept[-1]"], [1])
+    assert ([leak[1] for leak in leaks_of(step, 40)], len(searches)) == (["kept[-1]"], 5)
     del graph
 
 
@@ -171,7 +211,7 @@ def test_running_out_of_memory_gets_a_note_on_what_holds_the_most(too_much):
     rows = notes(caught.value).split("\n")
     assert [row.split()[:2] for row in rows[1:3]] == [["2.00", "MiB"], ["4.00", "KiB"]]
     assert (rows[1].endswith("# large"), rows[2].endswith("# small")) == (True, True)
-    assert rows[-1].split() == ["1.00", "MiB", "Sequential.0"]
+    assert rows[-1].split() == ["1.00", "MiB", "Sequential.1"]
 
 
 @pytest.mark.holds_without_hooks

@@ -225,7 +225,7 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
             tracemalloc.start()
     tracemalloc.stop()
     # A leak shows in each stretch, and a table of Python's that doubles only in one.
-    assert min(sizes[2] - sizes[1], sizes[3] - sizes[2]) < 8 * KIB
+    assert min(sizes[2] - sizes[1], sizes[3] - sizes[2]) < 8 * KIB + 300 * 48  # A step's figures.
     assert operators(recording, "backward")["sine"]["cos"] == 1000
 
 

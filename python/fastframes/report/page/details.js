@@ -19,6 +19,8 @@ function heading(title, subtitle) {
 }
 
 const message = (text) => element("pre", "message", text);
+const placesView = (places) =>
+  places.flatMap(({ sentence, stack }) => [element("h3", "", sentence), ...stackView(stack)]);
 
 /** Inductor's kernels that do work for the same line, with the same callers, as this node. */
 function kernelsBeside(node) {
@@ -46,11 +48,12 @@ function findingView(finding) {
   return [
     ...heading(`${phase && `${phase} `}${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
     ...(advice ? [element("p", "advice", `Next: ${advice}`)] : []),
-    ...remarks.map(hint),
-    ...(finding.calls ? [hint(`${duration(finding.seconds)} in ${counted(finding.calls, "call")}`)] : []),
+    ...remarks.filter((text) => !finding.places.some(({ sentence }) => sentence.startsWith(text))).map(hint),
+    ...(finding.seconds ? [hint(`${duration(finding.seconds)} in ${counted(finding.calls, "call")}`)] : []),
     message(detail),
     ...(kind === "node" ? kernelsBeside(finding) : []),
     ...(stacks.length > 1 ? linesView(stacks) : stackView(stacks[0])),
+    ...placesView(finding.places),
   ];
 }
 
@@ -65,8 +68,7 @@ function compileView({ id, function: name, outcome, why, seconds, phases, reason
 }
 
 function failureView({ type, message: text, stack, places }) {
-  const noted = places.flatMap((place) => [element("h3", "", place.sentence), ...stackView(place.stack)]);
-  return [...heading(type, `At ${endOf(stack)}`), ...noted, message(text), ...stackView(stack)];
+  return [...heading(type, `At ${endOf(stack)}`), ...placesView(places), message(text), ...stackView(stack)];
 }
 
 function chosenView() {
@@ -112,6 +114,6 @@ function showFailure() {
   );
 }
 
-byId("failure").onclick = () => update({ item: "failure", line: lineOf(run.failure.stack) });
+byId("failure").onclick = () => update({ item: "failure", line: lineOf(run.failure.cause, run.failure.stack) });
 watch([], showFailure);
 watch(["item", "measure", "alone", "whole", "search"], showDetails);

@@ -20,7 +20,7 @@ function findingCells(finding) {
   return [
     ...(state.kind ? [] : [element("span", `kind ${finding.kind}`, nouns.get(finding.kind))]),
     ...(finding.position ? [element("span", "position", positionOf(finding))] : []),
-    ...(finding.calls ? [element("span", "time", duration(finding.seconds))] : []),
+    ...(finding.seconds ? [element("span", "time", duration(finding.seconds))] : []),
     element("span", "name", ...withMatchesMarked(firstLine(finding.name))),
     element("span", "detail", ...withMatchesMarked(detail === finding.name ? "" : detail)),
   ];
@@ -39,8 +39,8 @@ function listFindings() {
   const listed = found.filter((finding) => !kind || finding.kind === kind);
   showKinds(tally(found));
   const scope = counted(listed.length, nouns.get(kind) ?? "item") + scopeText();
-  byId("findings-pane").classList.toggle("unused", run.hasProfile && !run.findings.length);
-  byId("scope").textContent = run.findings.length ? scope : "Nothing was traced.";
+  byId("findings-pane").classList.toggle("unused", !run.findings.length);
+  byId("scope").textContent = scope;
   byId("clear").hidden = !(from || kind || graph || state.search);
   byId("graph").value = graph;
   if (byId("search").value !== state.search) byId("search").value = state.search;

@@ -72,8 +72,13 @@ export class Run {
     const { findings, compiles, failure } = report;
     const frames = allFramesOf(report);
     const stacks = stacksOf(report, frames);
-    const places = (failure?.places ?? []).map(([sentence, stack]) => ({ sentence, stack: stacks[stack] }));
-    this.failure = failure && { ...failure, places, stack: stacks[failure.stack] };
+    const placesOf = ({ places = [] }) => places.map(([sentence, stack]) => ({ sentence, stack: stacks[stack] }));
+    this.failure = failure && {
+      ...failure,
+      places: placesOf(failure),
+      stack: stacks[failure.stack],
+      cause: stacks[failure.cause ?? failure.stack],
+    };
     this.compiles = compiles.map((each, index) => ({
       ...each,
       index,
@@ -95,6 +100,7 @@ export class Run {
       calls: each.calls ?? 0,
       seconds: each.seconds ?? 0,
       graph: each.graph,
+      places: placesOf(each),
       compile: this.compiles[each.compile],
       stacks: [each.stack, ...each.other_stacks].map((number) => stacks[number]),
     }));
@@ -123,7 +129,7 @@ export class Run {
   operationsAt(place) {
     const passes = ({ stacks }) => stacks.some((stack) => stack.frames.some((frame) => frame.place === place));
     // Inductor's kernels share their names, so each stands by itself. Its operator is the same work again.
-    const kernels = this.findings.filter((each) => each.calls && passes(each));
+    const kernels = this.findings.filter((each) => each.seconds && passes(each));
     const covered = new Set(
       kernels.flatMap(({ phase, name, otherNames }) => [name, ...otherNames].map((each) => `${phase} ${each}`)),
     );

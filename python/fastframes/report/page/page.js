@@ -56,4 +56,4 @@ watch([], () => (byId("run").selectedIndex = Number(state.run)));
 watch(["theme"], () => (document.documentElement.dataset.theme = state.theme));
 
 arriveAt(readAddress());
-if (run.failure && !state.file && !state.item) arriveAt({ line: lineOf(run.failure.stack) });
+if (run.failure && !state.file && !state.item) arriveAt({ line: lineOf(run.failure.cause, run.failure.stack) });

@@ -1,8 +1,11 @@
 """Finds the call site of the forward operation that made an autograd node."""
 
+from typing import cast
+
 from ..._core import Stack
 from .. import _settings
 from .._internals import files
+from .._layers.names import Layer
 from .._stacks.current import CallSite, call_site
 from .._stacks.node_text import read
 from . import torch_api
@@ -28,6 +31,15 @@ def forward_site_of(grad_fn: GradFn, below: str | None = None) -> CallSite:
         grad_fn = torch_api.parent_of(grad_fn)
         if grad_fn is None or runs_users_code(frames):
             return site
+
+
+def forward_layer_of(grad_fn: GradFn) -> Layer | None:
+    """Returns the layer that made an autograd node, or the node whose backward made this one."""
+    while grad_fn is not None:
+        if layer := getattr(torch_api.traceback_of(grad_fn), "layer", None):
+            return cast(Layer, layer)
+        grad_fn = torch_api.parent_of(grad_fn)
+    return None
 
 
 def frames_below(filename: str | None, frames: Stack) -> Stack:

@@ -10,8 +10,9 @@ from .._errors import devices
 from .._errors.device_errors import late_error_note
 from .._hooks import Part, Patch
 from .._internals import autograd
+from .._layers.variables import name_of_parameter
 from .._notes import add_note, notes_on
-from . import checkpoints, compiled_functions, in_place, torch_api
+from . import checkpoints, compiled_functions, ddp, in_place, torch_api
 from .call_sites import forward_site_of
 from .torch_api import GradFn
 from .tracebacks import Traceback
@@ -27,6 +28,9 @@ def note_failed_pass(
         return
     graph = torch_api.reachable_from(torch_api.grad_fns_of(t_outputs))
     failing = _take_failing_grad_fn(graph)
+    if ddp.says_marked_twice(error):
+        ddp.note_uses(error, failing, graph)
+        return
     if _IS_EXPLAINED in vars(error):
         return
     notes = list(checkpoints.notes_about(error, graph))
@@ -66,11 +70,15 @@ def _notes_about(failing: GradFn, error: Exception, graph: list[GradFn]) -> Iter
             yield note
         if torch_api.says_gradient_is_nan(error):
             yield from compiled_functions.notes_on_nan(failing)
+    elif (leaf := torch_api.leaf_of(failing)) is not None:
+        # Its node was made by whatever first used the leaf, which need not be at fault.
+        if name := name_of_parameter(leaf):
+            yield f"It failed as the gradient of {name} arrived, or in a hook on that."
     elif (site := forward_site_of(failing)).where:
         tell = site.describe if _was_raised_by_user(error) else site.blame
         yield tell(f"The failing derivative, {torch_api.name_of(failing)}, is for the operation")
     if autograd.says_saved_tensor_changed(error):
-        yield from in_place.notes_about(failing, graph)
+        yield from in_place.notes_about(failing, graph, error)
 
 
 def _late_error_note_in(graph: list[GradFn]) -> str:

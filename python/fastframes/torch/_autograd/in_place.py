@@ -7,26 +7,44 @@ import torch
 
 from ..._core import Frame
 from .._internals import autograd
-from . import torch_api
+from .._layers.variables import name_of_parameter
+from .._stacks import current
+from .._stacks.current import CallSite
+from . import torch_api, writes
 from .call_sites import forward_site_of
 from .torch_api import GradFn, sequence_nr_of
 from .tracebacks import Traceback, raw_frames
 
 _UNKNOWN = (
-    "The line that changed the tensor is not known. Autograd keeps no trace of an optimizer's "
-    "step, nor of any change under no_grad, through detach() or to a tensor without a gradient."
+    "The line that changed the tensor is not known. Autograd keeps no trace of a change under "
+    "no_grad, through detach() or to a tensor without a gradient. find_lost_gradients() sees those."
 )
 
 
-def notes_about(failing: GradFn, graph: list[GradFn]) -> list[str]:
-    saved = torch_api.saved_by(failing)
-    writes = [write for each in saved for write in _writes_to(each, failing, graph)]
-    known: dict[str, None] = {}
-    for write in writes:
-        if (site := forward_site_of(write)).where:
-            verb = "may have been" if _is_doubtful(write, failing) else "was"
-            known[site.describe(f"The tensor {verb} changed")] = None
-    return list(known) or [_UNKNOWN]
+def notes_about(failing: GradFn, graph: list[GradFn], error: Exception) -> list[str]:
+    known: dict[CallSite, str] = {}
+    for saved in torch_api.saved_by(failing):
+        tensor = torch_api.stored_in(saved)
+        verbs = {
+            forward_site_of(write): "may have been" if _is_doubtful(write, failing) else "was"
+            for write in _writes_to(saved, failing, graph)
+        }
+        if isinstance(tensor, torch.Tensor):
+            verbs |= dict.fromkeys(_watched_writes_to(tensor, failing, error), "was")
+            name = name_of_parameter(tensor) if verbs else ""
+            subject = f"The parameter {name}" if name else "The tensor"
+            known |= {
+                s: s.blame(f"{subject} {verb} changed") for s, verb in verbs.items() if s.where
+            }
+    return list(known.values()) or [_UNKNOWN]
+
+
+def _watched_writes_to(tensor: torch.Tensor, saver: GradFn, error: Exception) -> list[CallSite]:
+    versions = autograd.versions_in(error)
+    if versions is None or autograd.version_of(tensor) != versions.found:
+        return []
+    captures = writes.since(tensor, versions.expected, sequence_nr_of(saver))
+    return list(map(current.call_site, captures))
 
 
 def _writes_to(saved: object, saver: GradFn, graph: list[GradFn]) -> list[GradFn]:
@@ -42,10 +60,10 @@ def _writes_to(saved: object, saver: GradFn, graph: list[GradFn]) -> list[GradFn
     # An autograd node saves its own result without a `grad_fn`. Whatever uses the result after a
     # write goes through that write, so only the result's newest user can be a write.
     users = [each for each in graph if _first_input_of(each) is saver]
-    writes = list(filter(_is_written_in_place, users))
-    if sure := [each for each in writes if not _is_doubtful(each, saver)]:
+    in_place = list(filter(_is_written_in_place, users))
+    if sure := [each for each in in_place if not _is_doubtful(each, saver)]:
         return [max(sure, key=sequence_nr_of)]
-    return [each for each in writes if each is max(users, key=sequence_nr_of)]
+    return [each for each in in_place if each is max(users, key=sequence_nr_of)]
 
 
 def _history_since(saver: GradFn, write: GradFn | None) -> list[GradFn]:

@@ -1,6 +1,6 @@
 """Reads the autograd graph: its nodes' order, their saved tensors and what anomaly mode adds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -48,8 +48,7 @@ def sequence_nr_of(grad_fn: GradFn) -> int:
     return int(grad_fn._sequence_nr())
 
 
-def running_grad_fn() -> GradFn | None:
-    return torch._C._current_autograd_node()
+running_grad_fn: Callable[[], GradFn | None] = torch._C._current_autograd_node
 
 
 def is_engine(frame: FrameType | None) -> bool:
@@ -102,6 +101,19 @@ def reachable_from(roots: Iterable[GradFn]) -> list[GradFn]:
 def leaves_under(outputs: Iterable[Any]) -> list[torch.Tensor]:
     grad_fns = reachable_from(grad_fns_of(outputs))
     return [leaf for leaf in map(leaf_of, grad_fns) if leaf is not None]
+
+
+def leaves_fed_by(outputs: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """Yields the leaves that a pass has given a gradient, even if a hook has taken it since.
+
+    A custom or compiled backward may return none, so there only `.grad` counts.
+    """
+    roots = grad_fns_of(outputs)
+    yield from (leaf for leaf in map(leaf_of, roots) if leaf is not None)
+    for grad_fn in reachable_from(roots):
+        for leaf in map(leaf_of, next_of(grad_fn)):
+            if leaf is not None and (not is_custom(grad_fn) or leaf.grad is not None):
+                yield leaf
 
 
 def leaf_of(grad_fn: GradFn) -> torch.Tensor | None:

@@ -9,6 +9,7 @@ from typing import Any
 from ... import _stack
 from ..._core import Stack
 from .._hooks import Part, Patch
+from .._layers.names import Layer
 from .._stacks import current, indirect
 from .._stacks.stand_ins import SplicedStack
 from . import torch_api
@@ -22,9 +23,10 @@ class Traceback(list[str]):
     """Stands in for the list that `format_stack` returns, and is filled on first use."""
 
     # The extension sets `captured`, and leaves the other slots unset.
-    __slots__ = ("__weakref__", "_is_filled", "captured", "failure")
+    __slots__ = ("__weakref__", "_is_filled", "captured", "failure", "layer")
     captured: Stack
     failure: int  # Set when the engine reads it, as it does for an error. It counts upwards.
+    layer: Layer | None  # Set while operators are watched.
 
     def fill(self) -> None:
         if not hasattr(self, "_is_filled"):

@@ -25,6 +25,7 @@ class Patch:
 
     An `outermost` patch wraps the others on its target, so that they see the scope that it opens.
     A target such as "module:imported.function" is wrapped for that module's calls alone.
+    For a native attribute, such as `Tensor.data`, reading it counts as the call.
     """
 
     target: Target

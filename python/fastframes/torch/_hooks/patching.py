@@ -1,12 +1,19 @@
 """The one way in which hooks change torch: frameless wrappers around its functions."""
 
 import sys
-from types import BuiltinFunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    GetSetDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from ..._core import Wrapper, redirect
 from ..._source import namespace_of
 from .._faults import shielded
+from .._internals import dynamo
 from .._internals.target import MissingInTorchError, Target
 from .._reading import definition
 from .declarations import Patch
@@ -15,7 +22,31 @@ from .declarations import Patch
 Layers = dict[Patch, tuple[str, ...]]
 
 
-_NATIVE_METHODS = (MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
+_NATIVE_METHODS = (
+    MethodDescriptorType,
+    WrapperDescriptorType,
+    BuiltinFunctionType,
+    GetSetDescriptorType,
+)
+
+
+class _ReadThrough:
+    """Stands in for a native attribute, and reads it through a wrapper.
+
+    The class itself still shows the original, by which `__torch_function__` knows the attribute.
+    """
+
+    def __init__(self, original: GetSetDescriptorType, read: Wrapper) -> None:
+        self._original, self._read = original, read
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        return self._original if instance is None else self._read(instance)
+
+    def __set__(self, instance: object, value: object) -> None:
+        self._original.__set__(instance, value)
+
+    def __delete__(self, instance: object) -> None:
+        self._original.__delete__(instance)
 
 
 def _defined_in(owner: object, name: str) -> Any:
@@ -32,7 +63,7 @@ def _locate(target: str) -> tuple[Any, str]:
     owner: Any = sys.modules.get(module)
     for parent in parents:
         owner = getattr(owner, parent, None)
-    if not callable(_defined_in(owner, name)):
+    if not (callable(found := _defined_in(owner, name)) or type(found) is GetSetDescriptorType):
         raise MissingInTorchError(f"{module}.{path} is missing")
     return owner, name
 
@@ -67,8 +98,14 @@ class _PatchedAttribute:
         self._is_inherited = self._name not in vars(self._owner)
         is_static = isinstance(self._original, staticmethod) or self._name == "__new__"
         self._function = getattr(self._owner, self._name) if is_static else self._original
+        if is_attribute := type(self._original) is GetSetDescriptorType:
+            self._function = self._original.__get__
         self._wrapper = Wrapper(self._function, print)  # With no callbacks, it has no faults.
         self._replacement: object = staticmethod(self._wrapper) if is_static else self._wrapper
+        if is_attribute:
+            self._replacement = _ReadThrough(self._original, self._wrapper)
+            for method in (_ReadThrough.__get__, _ReadThrough.__set__):
+                dynamo.hide(method.__code__)
 
         module, _, path = target.partition(":")
         self.is_importable = "." not in path

@@ -82,8 +82,8 @@ def status() -> dict[str, str]:
 
     For each part of an active hook that this torch cannot support, ", without " and that part
     follow. After a fault of a hook's own, ", but: " and the fault follow, until `uninstall`. The
-    "recorder" is listed while a recording is open, as are "profiler" and "nans" in their
-    blocks, and each of them after a fault.
+    "recorder" is listed while a recording is open, as are "profiler", "nans" and "gradients" in
+    their blocks, and each of them after a fault.
     """
     with _lock:
         statuses = {hook: _status_of(hook) for hook in HOOKS}

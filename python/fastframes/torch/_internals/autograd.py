@@ -1,7 +1,8 @@
 """Autograd: its engine, its running node, and the tensors that it saves for backward."""
 
+import re
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -28,6 +29,16 @@ next_sequence_number = torch._C._autograd._get_sequence_nr
 
 def engine_code() -> CodeType:
     return torch.autograd.graph._engine_run_backward.__code__
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() >= 0)
+
+
+def is_in_function() -> bool:
+    """Whether an `autograd.Function`'s forward is running, which turns both kinds of grad off."""
+    is_off = not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
+    return is_off and not torch.is_inference_mode_enabled()
 
 
 def running_derivative() -> tuple[int, bool] | None:
@@ -73,6 +84,17 @@ def refusal_to_unpack(saved_tensor: Any) -> str:
 
 def says_saved_tensor_changed(error: BaseException) -> bool:
     return _CHANGED in message_of(error)
+
+
+class Versions(NamedTuple):
+    found: int
+    expected: int
+
+
+def versions_in(error: BaseException) -> Versions | None:
+    """The versions in the error for a changed tensor. Nothing else tells the one that was saved."""
+    match = re.search(r"is at version (\d+); expected version (\d+)", message_of(error))
+    return Versions(int(match[1]), int(match[2])) if match else None
 
 
 def version_of(tensor: torch.Tensor) -> int | None:

@@ -3,44 +3,36 @@
 import contextlib
 from collections.abc import Iterator
 
-import torch
-
-from .. import _settings
-from .._hooks import Hook, Part, registry
-from . import anomaly_mode, compatibility, compiled, finder, gradient_hooks, threads
+from .. import _watching
+from .._hooks import Hook, Part
+from .._recorder import record
+from .._recorder.journal import journal
+from .._recorder.recording import Recording
+from .._watching import compiled_graphs
+from . import compiled, finder, gradient_hooks
+from .findings import NanLog
 
 HOOK = Hook(
     "nans",
-    Part(finder.PATCHES, gradient_hooks.PATCHES, anomaly_mode.PATCHES, compatibility.PATCHES),
+    Part(_watching.PATCHES, finder.PATCHES, gradient_hooks.PATCHES),
     is_for_a_block=True,
-    needs=("dynamo", "inductor", "autograd"),
+    needs=_watching.NEEDS,
     adds_to={"autograd": compiled.PATCHES},
 )
+compiled_graphs.listeners.append(compiled.LISTENER)
 
 
 @contextlib.contextmanager
-def find_nans() -> Iterator[None]:
+def find_nans(stop: bool = True) -> Iterator[Recording]:
     """Raise a FloatingPointError when a NaN escapes in the block, with the line that made it.
 
-    It escapes into a Python number, the start of a backward pass, a gradient or a parameter. The
-    block watches its own thread and the backward passes that this starts.
+    It escapes into a Python number, the start of a backward pass, a gradient or a parameter. One
+    that is printed or goes to NumPy only warns, as an infinite loss does, and as all of them do
+    with `stop=False`. The recording's `nans` has each line once.
+
+    The block watches its own thread and the backward passes that this starts.
     """
-    with _finding():
-        yield
-
-
-@contextlib.contextmanager
-def find_nans_on_all_threads() -> Iterator[finder.Counts]:
-    """Like `find_nans`, for `fastframes run`. Each other thread stays watched until it ends."""
-    with _finding() as found, threads.watched_by(found):
-        yield found.counts
-
-
-@contextlib.contextmanager
-def _finding() -> Iterator[finder.Finder]:
-    with registry.holding(registry.claim_for(HOOK)):
-        if not _settings.active_hooks.issuperset(("autograd", "nans")):
-            raise RuntimeError(f"find_nans cannot work with torch {torch.__version__}")
-        compiled.watch_existing_graphs()
-        with finder.finding() as found:
-            yield found
+    with record() as recording, _watching.watching(HOOK, "find_nans") as watcher:
+        log = NanLog(watcher, stop)
+        with journal.reading_from(log), finder.finding(watcher, log):
+            yield recording

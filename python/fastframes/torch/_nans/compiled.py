@@ -3,7 +3,7 @@
 This serves `find_nans`, and torch's own NaN check, which only names the whole compiled backward.
 """
 
-import functools
+import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,21 +11,26 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._core import enter_scope, innermost_scope, only_if
-from .. import _faults, _graphs, _settings
+from .. import _graphs, _settings
 from .._autograd import compiled_functions
 from .._autograd import torch_api as autograd_api
 from .._hooks import Part, Patch
-from .._internals import autograd, dynamo
+from .._internals import autograd, fx
+from .._layers.running import BoundGraph
 from .._side_table import SideTable
 from .._stacks import current
+from .._watching import compiled_graphs
+from .._watching.calls import tensors_in
+from .._watching.shielding import undone_by
+from .._watching.torch_api import dispatch, operators
+from .._watching.watcher import Unwatched
+from . import torch_api
 from .finder import watching_finder
 from .replays import Records
 from .reruns import Gradient, GraphCall, WatchedGraph
 from .results import label_gradients, label_results
-from .shielding import undone_by
-from .torch_api import compiled_calls, dispatch, operators
-from .tracker import Tracker, Unwatched
-from .values import holds_nan, tensors_in
+from .tracker import Tracker
+from .values import holds_nan
 
 _HOOKS = ("autograd", "nans")
 
@@ -42,59 +47,25 @@ class _RunningBackward(NamedTuple):
     gradients: list[Gradient] | None  # None if a gradient belongs to no output of the graph.
 
 
-_is_watched: SideTable[bool] = SideTable()  # By Dynamo's graph.
 _backwards: SideTable[_Backward] = SideTable()  # By autograd node.
-
-
-def watch_new_graph(_: None, output_graph: Any, name: str, value: object) -> None:
-    if dynamo.is_compiled_graph(output_graph, name):
-        _watch(output_graph.global_scope, name)
-
-
-def watch_existing_graphs() -> None:
-    for namespace, name in compiled_calls.installed_graphs():
-        _watch(namespace, name)
-
-
-def _watch(namespace: dict[str, Any], name: str) -> None:
-    """Wraps the compiled graph that has this name in a namespace, so that we see its calls.
-
-    A graph that is not AOTAutograd's is left alone: as a rule, a dispatch mode sees all that it
-    runs.
-    """
-    compiled: Any = namespace.get(name)
-    module = compiled_calls.graph_behind(compiled)
-    if module is None or _is_watched.get(module):
-        return
-    graph = functools.cache(functools.partial(_described, module, compiled))
-    shielded = functools.partial(_faults.shielded, hooks=_HOOKS, target="a compiled graph")
-    before = only_if(torch.is_anomaly_enabled, functools.partial(_before_call, graph))
-    inner = shielded(compiled, before=only_if(torch.is_anomaly_enabled, _enter_unwatched))
-    namespace[name] = shielded(inner, before=before, after=_after_call)
-    _is_watched[module] = True
 
 
 def _described(module: Any, compiled: Any) -> WatchedGraph:
     nodes = [node for _, node in _graphs.nodes_in(module)]
     has_side_effects = any(
-        compiled_calls.calls_users_python(node) or operators.is_collective(node.target)
-        for node in nodes
+        torch_api.calls_users_python(node) or operators.is_collective(node.target) for node in nodes
     )
     return WatchedGraph(
         module,
         compiled,
-        written=compiled_calls.inputs_that_may_change(module.graph, nodes),
+        written=torch_api.inputs_that_may_change(module.graph, nodes),
         can_rerun=not has_side_effects,
         has_custom_operators=any(operators.is_custom(node.target) for node in nodes),
+        module_sources=list(dict.fromkeys(map(fx.module_path_of, nodes))),
         own_tensors=tensors_in(
             attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")
         ),
     )
-
-
-def _enter_unwatched(*args: object) -> object:
-    """Stops the labelling of single operators until the wrapped compiled code returns."""
-    return enter_scope(Unwatched()) if watching_finder() else None
 
 
 def _before_call(
@@ -102,13 +73,17 @@ def _before_call(
 ) -> tuple[GraphCall, list[Any]] | None:
     if _settings.active_hooks.isdisjoint(_HOOKS) or innermost_scope(Unwatched) is not None:
         return None
-    if not watching_finder():
+    if not (finder := watching_finder()):
         is_plain = all(type(t) in (torch.Tensor, torch.nn.Parameter) for t in tensors_in(args))
         if not (_torch_checks_nans() and torch.is_grad_enabled() and is_plain):
             return None
         if not graph().can_rerun or graph().has_custom_operators:
             return None
-    call = GraphCall(graph(), args, current.capture(1))
+    layers = BoundGraph()
+    if finder and finder.watcher:
+        finder.watcher.steps.count_calls()
+        layers = finder.watcher.layers.bound_graph(sys._getframe(1), graph().module_sources)
+    call = GraphCall(graph(), args, current.capture(1), layers)
     if call.graph.can_rerun and call.graph.has_custom_operators:
         call.records = enter_scope(Records())
     return call, list(args)
@@ -156,12 +131,12 @@ def _before_backward(grad_fn: Any, *args: Any) -> _RunningBackward | None:
 
 
 def _enter_unwatched_backward(grad_fn: Any, *args: object) -> object:
-    return _enter_unwatched() if _backwards.get(grad_fn) else None
+    return compiled_graphs.enter_unwatched() if _backwards.get(grad_fn) else None
 
 
 def after_backward(results: Any, running: _RunningBackward) -> None:
     call, grad_fn, gradients = running
-    if not compiled_calls.graph_is_kept():
+    if not torch_api.graph_is_kept():
         _backwards.pop(grad_fn)
     results = results if isinstance(results, tuple) else (results,)
     if finder := watching_finder():
@@ -172,13 +147,14 @@ def after_backward(results: Any, running: _RunningBackward) -> None:
             dispatch.start_watching(tracker, by_key=False)
             label_gradients(tracker, results, call, gradients)
         failed = next(each for each in results if holds_nan([each]))
-        producers = tracker.producers_of_nans([failed], "a gradient")
-        compiled_functions.explain_nan(grad_fn, list(tracker.notes_about(producers)))
+        producers = tracker.producers_of([failed], "a gradient")
+        compiled_functions.explain_nan(grad_fn, tracker.notes_about(producers))
 
 
+LISTENER = compiled_graphs.GraphListener(_described, _before_call, _after_call)
 # Torch's own check in anomaly mode needs these too, so they are a part of the `autograd` hook.
 PATCHES = Part(
-    Patch(dynamo.INSTALL_GLOBAL, after=watch_new_graph),
+    compiled_graphs.PATCHES,
     Patch(
         autograd.APPLY_BACKWARD, before=only_if(torch.is_anomaly_enabled, _enter_unwatched_backward)
     ),
@@ -187,10 +163,8 @@ PATCHES = Part(
         before=only_if(torch.is_anomaly_enabled, _before_backward),
         after=after_backward,
     ),
-    assumes=(*compiled_calls.CALLS, *dispatch.MODES),
+    assumes=(torch_api.HAS_GLOBAL_HOOK, *dispatch.MODES),
     called_natively=(
-        _before_call,
-        _enter_unwatched,
         _before_backward,
         _enter_unwatched_backward,
         *dispatch.CALLED_NATIVELY,

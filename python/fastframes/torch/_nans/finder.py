@@ -1,9 +1,9 @@
-"""Raises when a NaN escapes: into a Python number, a backward pass, a gradient or a parameter."""
+"""Judges when a NaN escapes: to Python, into a backward pass, a gradient or a parameter."""
 
 import contextlib
 import copy
 import itertools
-import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,20 +11,24 @@ from typing import Any
 
 import torch
 
-from ..._core import ForCaller, Stack, enter_scope, innermost_scope
+from ..._core import ForCaller, enter_scope
 from .._autograd import torch_api as autograd_api
 from .._hooks import Part, Patch, Target
-from .._notes import places_in
-from .._reading import from_slot
+from .._layers.running import is_rerun
+from .._notes import notes_on, warn_at
+from .._recorder.journal import journal
 from .._side_table import SideTable
 from .._stacks.source_map import running_frames
-from . import anomaly_mode
-from .producers import HowProduced, Producer
-from .shielding import safely, undone_by
-from .torch_api import dispatch, tensors
-from .torch_api.operators import Effect, Operator
-from .tracker import Escape, Tracker, Unwatched
-from .values import holds_nan, readable_in, tensors_in
+from .._watching.calls import readable_in, tensors_in
+from .._watching.shielding import safely, undone_by
+from .._watching.torch_api import dispatch, tensors
+from .._watching.torch_api.operators import Effect, Operator
+from .._watching.watcher import Watcher, active
+from . import torch_api
+from .findings import NanLog
+from .producers import HowProduced, Producer, Producers, distinct
+from .tracker import Escape, Tracker
+from .values import NonFinite, holds_nan
 
 _MULTIPLY = torch.ops.aten.mul.Tensor
 _NUMBER, _GRADIENT = "a Python number", "a gradient"
@@ -39,64 +43,93 @@ class _OutermostBackward:
     escape: Escape | None = None  # A NaN in a `.grad` that was set to None during the pass.
 
 
-@dataclass
-class Counts:
-    """What a finder has seen, with those that it shares its labels with."""
-
-    operations: int = 0
-    escapes: int = 0
-    # What the notes on the first say, since the program may never show that error.
-    first_places: tuple[tuple[str, Stack], ...] = ()
-
-
 class Finder(Tracker):
-    """The tracker of a `find_nans` block, which also raises when a NaN escapes."""
+    """The tracker of `find_nans` blocks, which tells them when a NaN escapes."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
         # By storage, since some optimizers write through `.data`.
         self._is_parameters: SideTable[bool] = SideTable()
-        self._process = os.getpid()
-        self.counts = Counts()
+        self.logs: tuple[NanLog, ...] = ()  # Of the open blocks. The last says whether to stop.
 
-    def for_another_thread(self) -> "Finder":
-        """Returns a finder with the same labels, since tensors pass from thread to thread."""
+    def for_watcher(self, watcher: Watcher) -> "Finder":
         other = copy.copy(self)
-        other.running_pass = lambda: None
+        other.watcher, other.running_pass = watcher, lambda: None
         return other
 
-    def error_for(self, escape: Escape) -> FloatingPointError:
-        error = super().error_for(escape)
-        self.counts.escapes += 1
-        self.counts.first_places = self.counts.first_places or tuple(places_in(error))
-        return error
+    def error_for(self, escape: Escape) -> FloatingPointError | None:
+        new = self._log(escape)
+        message = f"{escape.subject} has reached {escape.into}"
+        if escape.is_fatal and self.logs[-1].stops:
+            error = FloatingPointError(message)
+            super().explain(error, escape.producers)
+            return error
+        if new:
+            notes = self.notes_about(new, escape.noun)
+            warn_at(new[0].site.where, "\n".join([message, *notes]))
+        return None
 
-    def is_in_forked_child(self) -> bool:
-        """Whether this is a forked child, such as a loader's worker, which must not be watched."""
-        return self._process != os.getpid()
+    def explain(self, error: BaseException, producers: Producers) -> None:
+        if producers:
+            self._log(Escape("an error", producers))
+            super().explain(error, producers)
+
+    def explain_if_caused(self, error: Exception) -> None:
+        if not notes_on(error):
+            self.explain(error, self.causes.of_error(error))
+
+    def _log(self, escape: Escape) -> Producers:
+        """Returns the producers whose lines are new to the innermost block."""
+        new = []
+        for producer in self.with_kernels(escape.producers):
+            occurrence = producer.occurrence
+            is_new = occurrence is not None and not occurrence.has_escaped
+            if occurrence:
+                occurrence.has_escaped = True
+            if [log.add(escape, producer, is_new) for log in self.logs][-1]:
+                new.append(producer)
+                journal.announce()
+        return tuple(new)
 
     def run_operator(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if safely(self.is_in_forked_child):
-            return function(*args, **kwargs)
-        self.counts.operations += 1
         if function is _MULTIPLY and not self.scales_loss:
             self.scales_loss = bool(safely(_is_inside_a_scaler))
         return super().run_operator(function, args, kwargs)
 
     def judge(self, operator: Operator, tensors: list[torch.Tensor]) -> Escape | None:
-        if operator.effect is Effect.READS_OUT:
-            return self.escape(_NUMBER, tensors)
-        return self._escape_into_parameter(tensors)
+        if operator.effect is not Effect.READS_OUT:
+            return self._escape_into_parameter(tensors)
+        escape = self.read_out(_NUMBER, tensors)
+        if escape is None and tensors[0].requires_grad:  # It may be a loss, unless it is a mask's.
+            return self.infinite_loss(tensors, lambda each: each.from_scaler or each.is_constant)
+        return escape
 
-    def check(self, into: str, values: Iterable[Any]) -> None:
-        self.raise_through_wrapper(self.escape(into, values))
+    def read_out(
+        self, into: str, values: list[torch.Tensor], is_fatal: bool = True
+    ) -> Escape | None:
+        """Like `escape`, for values that go to Python, where the program may test them."""
+
+        def is_harmless(producer: Producer) -> bool:
+            # Uninitialized memory goes to NumPy in order to be filled.
+            return producer.from_scaler or (not is_fatal and _is_uninitialized(producer))
+
+        escape = self.escape(into, values, is_harmless)
+        self.causes.note_reading(escape.producers if escape else ())
+        return escape and escape._replace(is_fatal=is_fatal)
+
+    def infinite_loss(
+        self, values: Iterable[Any], is_harmless: Callable[[Producer], bool]
+    ) -> Escape | None:
+        found = self.producers_of(values, "the loss", NonFinite.INFINITY)
+        producers = tuple(itertools.filterfalse(is_harmless, found))
+        return Escape("the loss", producers, "infinity", is_fatal=False) if producers else None
 
     def check_written(self, written: list[torch.Tensor]) -> None:
         self.raise_through_wrapper(self._escape_into_parameter(written))
 
     def raise_through_wrapper(self, escape: Escape | None) -> None:
-        if escape:
-            raise ForCaller(self.error_for(escape))
+        if error := escape and self.error_for(escape):
+            raise ForCaller(error)
 
     def escape(
         self,
@@ -104,12 +137,16 @@ class Finder(Tracker):
         values: Iterable[Any],
         is_harmless: Callable[[Producer], bool] = lambda producer: producer.from_scaler,
     ) -> Escape | None:
-        """Returns an `Escape` for the first of these tensors with a NaN that is not harmless."""
+        """Returns an `Escape` for the NaNs that are not harmless.
+
+        A block that stops needs only those of the first tensor to have any.
+        """
+        producers: list[Producer] = []
         for tensor in tensors_in(values):
-            found = self.producers_of_nans([tensor], into)
-            if producers := tuple(itertools.filterfalse(is_harmless, found)):
-                return Escape(into, producers)
-        return None
+            producers += itertools.filterfalse(is_harmless, self.producers_of([tensor], into))
+            if producers and self.logs[-1].stops:
+                break
+        return Escape(into, distinct(producers)) if producers else None
 
     @tensors.unobserved
     def may_be_arriving(self, value: object) -> bool:
@@ -146,28 +183,42 @@ def _is_uninitialized(producer: Producer) -> bool:
 
 
 def watching_finder() -> Finder | None:
-    watcher = None if innermost_scope(Unwatched) else dispatch.active_watcher()
-    return watcher if isinstance(watcher, Finder) and not watcher.is_in_forked_child() else None
+    watcher = active()
+    return watcher.nans if watcher and isinstance(watcher.nans, Finder) else None
 
 
 @contextlib.contextmanager
-def finding() -> Iterator[Finder]:
-    if finder := watching_finder():
-        yield finder
-        return
-    finder = Finder()
+def finding(watcher: Watcher, log: NanLog) -> Iterator[None]:
+    outer = watcher.nans
+    finder = outer if isinstance(outer, Finder) else Finder(watcher)
+    logs = finder.logs
+
+    def restore() -> None:
+        watcher.nans, finder.logs = outer, logs or finder.logs
+
     try:
-        with anomaly_mode.kept_on(), undone_by(dispatch.restorer()):
-            dispatch.start_watching(finder, by_key=True)
-            yield finder
-    except RuntimeError as error:
-        safely(finder.note_failed_test, error)
+        with undone_by(restore):
+            finder.logs, watcher.nans = (*logs, log), finder
+            yield
+    except Exception as error:
+        safely(finder.explain_if_caused, error)
         raise
 
 
 def after_tolist(_: object, tensor: torch.Tensor) -> None:
     if finder := watching_finder():
-        finder.check(_NUMBER, [tensor])
+        finder.raise_through_wrapper(finder.read_out(_NUMBER, [tensor]))
+
+
+def before_numpy(tensor: torch.Tensor, /, *args: object, **kwargs: object) -> None:
+    if finder := watching_finder():
+        finder.raise_through_wrapper(finder.read_out("NumPy", [tensor], is_fatal=False))
+
+
+def before_printing() -> None:
+    tensor = torch_api.tensor_printed_by(sys._getframe(1))
+    if tensor is not None and (finder := watching_finder()):
+        finder.raise_through_wrapper(finder.read_out("printed text", [tensor], is_fatal=False))
 
 
 def after_lending(_: object, tensor: torch.Tensor, /, *args: object, **kwargs: object) -> None:
@@ -199,27 +250,16 @@ def after_assigning(_: None, state: tuple[Finder, torch.Tensor]) -> None:
     finder.check_written([parameter])
 
 
-def note_refused_parameter(error: BaseException, self: object, *a: object, **k: object) -> None:
-    """Explains a NaN that a distribution rejects. It checks in Python, and not in an operator."""
-    attributes = from_slot(self, "__dict__")
-    _note_refused(error, attributes.values() if type(attributes) is dict else ())
-
-
-def note_refused_sample(error: BaseException, self: object, value: object) -> None:
-    _note_refused(error, [value])
-
-
-def _note_refused(error: BaseException, values: Iterable[object]) -> None:
-    if type(error) is ValueError and (finder := watching_finder()):
-        finder.add_notes(error, finder.producers_of_nans(values, "an argument of a distribution"))
-
-
 def before_pass(t_outputs: Sequence[Any], *args: object, **kwargs: object) -> object:
     if (finder := watching_finder()) is None:
         return None
     is_outermost = finder.running_pass() is None
     if is_outermost:
-        finder.check("the start of a backward pass", [t_outputs, args[:1]])
+        escape = finder.escape("the start of a backward pass", [t_outputs, args[:1]])
+        if escape is None and not is_rerun():
+            losses = tensors.unobserved(_single_numbers_in)(t_outputs)
+            escape = finder.infinite_loss(losses, lambda producer: producer.from_scaler)
+        finder.raise_through_wrapper(escape)
         finder.running_pass = weakref.ref(enter_scope(_OutermostBackward()))
     return finder, t_outputs, kwargs.get("accumulate_grad"), is_outermost
 
@@ -242,21 +282,22 @@ def after_pass(gradients: Sequence[Any], state: tuple[Finder, Sequence[Any], boo
     finder.raise_through_wrapper(escape)
 
 
+def _single_numbers_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [each for each in tensors_in(values) if each.numel() == 1]
+
+
 @tensors.unobserved
 def _gradients_of(leaves: list[torch.Tensor]) -> list[torch.Tensor | None]:
     return [leaf.grad for leaf in leaves]
 
 
-_DISTRIBUTION = Target("torch.distributions.distribution:Distribution")
-
 PATCHES = Part(
     Patch(autograd_api.ENGINE, before=before_pass, after=after_pass),
-    Patch(tensors.TENSOR.member("tolist"), after=after_tolist),
+    Patch(tensors.TOLIST, after=after_tolist),
     Patch(tensors.TENSOR.member("__setattr__"), before=before_assigning, after=after_assigning),
     Patch(tensors.TENSOR.member("data_ptr"), after=after_lending),
     Patch(tensors.TENSOR.member("__dlpack__"), after=after_lending),
-    Patch(_DISTRIBUTION.member("__init__"), failed=note_refused_parameter),
-    Patch(_DISTRIBUTION.member("_validate_sample"), failed=note_refused_sample),
-    assumes=(*dispatch.MODES, Target("torch.amp.grad_scaler:GradScaler.scale", "outputs * ")),
-    called_natively=dispatch.CALLED_NATIVELY,
+    Patch(tensors.NUMPY, before=before_numpy),
+    Patch(dispatch.DISABLE_MODES, before=before_printing),
+    assumes=(torch_api.PRINT, Target("torch.amp.grad_scaler:GradScaler.scale", "outputs * ")),
 )

@@ -15,7 +15,7 @@ from .._autograd.tracebacks import Traceback
 from .._hooks import Part, Patch
 from .._side_table import SideTable
 from .._stacks import current
-from .torch_api import tensors
+from .._watching.torch_api import tensors
 
 # By the leaf tensor, or else by its `grad_fn`'s traceback, since a `grad_fn` object does not last.
 _registered_at: SideTable[Provenance] = SideTable()

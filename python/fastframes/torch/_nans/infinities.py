@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from .calls import OperatorCall
+from .._watching.calls import OperatorCall
+from .._watching.torch_api.operators import Effect
 from .producers import HowProduced, Producer, Producers
-from .torch_api.operators import Effect
 from .values import NonFinite, kinds_in, masks_of
 
 

@@ -4,12 +4,12 @@ import functools
 
 import torch
 
-from .calls import OperatorCall
+from .._watching.calls import OperatorCall, readable_in
+from .._watching.torch_api.operators import Effect
 from .labels import Labels
 from .producers import Producers
 from .reader import LabelReader
-from .torch_api.operators import Effect
-from .values import NonFinite, kinds_in, readable_in
+from .values import NonFinite, kinds_in
 
 
 class Inputs:

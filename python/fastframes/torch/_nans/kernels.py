@@ -11,12 +11,25 @@ from .._inductor.compiled import source_map_of
 from .._inductor.torch_api import wrapper_code
 from .._stacks.current import CallSite
 from .._stacks.source_map import running_frames
+from .._watching.watcher import Unwatched
 from .producers import Producer
-from .tracker import Unwatched
 from .values import holds_nan
 
 
-def with_kernel(producer: Producer, run_compiled: Callable[[], object]) -> Producer:
+class KernelSearch:
+    """Finds a producer's kernel when it is first called, and then lets go of the inputs."""
+
+    def __init__(self, producer: Producer, run_compiled: Callable[[], object]) -> None:
+        self._producer = producer
+        self._runs = [run_compiled]
+
+    def __call__(self) -> Producer:
+        if self._runs:
+            self._producer = _with_kernel(self._producer, self._runs.pop())
+        return self._producer
+
+
+def _with_kernel(producer: Producer, run_compiled: Callable[[], object]) -> Producer:
     """Runs the compiled code again, and adds the guilty kernel's name and lines if it finds it."""
     stepper = _Stepper()
     run = Wrapper(run_compiled, print, before=lambda: enter_scope(Unwatched()))

@@ -4,17 +4,16 @@ import functools
 
 import torch
 
+from .._watching.calls import OperatorCall, has_floats, readable_in
+from .._watching.torch_api import tensors
+from .._watching.torch_api.operators import Effect
 from . import infinities, overflow
-from .calls import has_floats
 from .inputs import Inputs
 from .labels import Labels, relabelled
 from .passing_on import passed_on
 from .producers import HowProduced, Producer, distinct
 from .reader import LabelReader
-from .running_operator import current_producer
 from .shadows import fills_memory
-from .torch_api import tensors
-from .torch_api.operators import Effect
 from .values import NonFinite, has_any, masks_of, outside
 
 
@@ -47,6 +46,15 @@ class Output:
         if given and not infinities.are_all_passed_on(call, infinite, self._tensor, self._position):
             return None
         return self._legend.label_for(*producers)
+
+    def pass_on_occurrences(self, call: OperatorCall) -> None:
+        """Call it once the output is labelled. `call` has the inputs themselves, and no copies."""
+        rest = [] if fills_memory(self._tensor) else [self._tensor]
+        self._reader.occurrences.pass_on([*readable_in(call.inputs()), *rest], self._tensor)
+        if made := vars(self).get("_producer"):
+            written = call.written_memory()
+            intact = (t for t in self._inputs.parts if id(t.untyped_storage()) not in written)
+            self._reader.note_occurrence(self._tensor, made, intact)
 
     def labels(self) -> Labels:
         return {kind: self._labels(kind, mask) for kind, mask in masks_of(self._tensor).items()}
@@ -91,11 +99,15 @@ class Output:
         name, effect = self._call.operator.name, self._call.operator.effect
         if effect is Effect.LOADS:
             is_copy = not tensors.is_shared_outside(self._tensor.untyped_storage())
-            return current_producer(HowProduced.LOADED, name)._replace(is_constant=is_copy)
+            return self._reader.running_producer(HowProduced.LOADED, name)._replace(
+                is_constant=is_copy
+            )
         if effect is Effect.HIDES or not self._call.shows_all_floats():
             return self._reader.unseen(self._tensor, f"the result of {name}")
         is_constant = effect is Effect.MOVES or not any(map(has_floats, self._call.inputs()))
-        return current_producer(HowProduced.MADE, name)._replace(is_constant=is_constant)
+        return self._reader.running_producer(HowProduced.MADE, name)._replace(
+            is_constant=is_constant
+        )
 
     def _may_overflow_beside_infinities(self) -> bool:
         """Whether a scaled call may overflow and also gets a mask, like attention's backward."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .calls import OperatorCall, has_floats
+from .._watching.calls import OperatorCall, has_floats
 
 
 def overflowed(call: OperatorCall, output: torch.Tensor, position: int) -> torch.Tensor | None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from .calls import has_floats, with_filler
+from .._watching.calls import has_floats
+from .._watching.torch_api.operators import Effect
 from .inputs import Inputs
 from .labels import Legend, distinct_in
-from .torch_api.operators import Effect
-from .values import NonFinite, masks_of, outside
+from .values import NonFinite, masks_of, outside, with_filler
 
 
 def passed_on(

@@ -1,10 +1,13 @@
-"""Describes what produced a NaN or an infinity, and writes the notes that say so."""
+"""Describes what produced a NaN or an infinity."""
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._layers.names import Layer
 from .._stacks.current import CallSite
+from .._watching.steps import Moment
 
 
 class HowProduced(enum.Enum):
@@ -19,6 +22,17 @@ class HowProduced(enum.Enum):
     COMPILER = "is only in the compiled code, since the unfused graph does not give it. It was made"
 
 
+@dataclass(eq=False)
+class Occurrence:
+    """One time that a producer has made a NaN or an infinity."""
+
+    serial: int
+    moment: Moment | None
+    dtype: str  # Of the result.
+    ranges: tuple[tuple[float, float], ...]  # For each input: its least and greatest finite value.
+    has_escaped: bool = False
+
+
 class Producer(NamedTuple):
     """The operator and line that produced a NaN or an infinity, or at which it was first met."""
 
@@ -30,6 +44,13 @@ class Producer(NamedTuple):
     from_scaler: bool = False  # Whether it may be the overflow that a `GradScaler` tries for.
     is_constant: bool = False  # Whether it was not computed, as by `empty` or `masked_fill`.
     remark: str = ""
+    layer: Layer | None = None
+    occurrence: Occurrence | None = None  # Only for a note. A label's producers have none.
+
+    @property
+    def operation(self) -> Hashable:
+        """What stays the same whichever values it has met."""
+        return self.site, self.derivative, self.layer, self.operator
 
 
 Producers = tuple[Producer, ...]
@@ -37,28 +58,3 @@ Producers = tuple[Producer, ...]
 
 def distinct(producers: Iterable[Producer]) -> Producers:
     return tuple(dict.fromkeys(producers))
-
-
-def notes_about(producers: Producers) -> Iterator[str]:
-    """Yields a note for each possible producer of a NaN, then for the infinities behind it."""
-    for subject, producer in _numbered("NaN", producers):
-        yield _note(subject, producer)
-        for behind, infinity in _numbered("infinity behind it", producer.infinities):
-            yield _note(behind, infinity)
-
-
-def _numbered(noun: str, producers: Producers) -> Iterator[tuple[str, Producer]]:
-    for number, producer in enumerate(producers, start=1):
-        among = f" (candidate {number} of {len(producers)})" if len(producers) > 1 else ""
-        yield f"The {noun}{among}", producer
-
-
-def _note(subject: str, producer: Producer) -> str:
-    what = f"{subject} {producer.how.value.format(operator=producer.operator)}"
-    if producer.how is HowProduced.COMPILER and producer.operator:
-        what += f" by the kernel {producer.operator}, from the operations"
-    if producer.derivative:
-        what += f", in the derivative {producer.derivative} of the operation"
-    is_sure = producer.how not in (HowProduced.UNSEEN, HowProduced.CANDIDATE)
-    tell = producer.site.blame if is_sure else producer.site.describe
-    return tell(what, producer.remark) if producer.remark else tell(what)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .._reading import is_plain, is_tensor
-from .calls import OperatorCall
-from .torch_api import tensors
+from .._watching.calls import OperatorCall
+from .._watching.torch_api import tensors
 
 _TOLERANCE = 0.02  # Compiled code rounds differently.
 

@@ -12,13 +12,15 @@ from torch.fx import GraphModule
 from ..._core import Stack, Wrapper, enter_scope
 from .._autograd import torch_api as autograd_api
 from .._internals import autograd
+from .._layers.running import BoundGraph
 from .._reading import is_tensor
 from .._stacks import current
 from .._stacks.current import CallSite
+from .._watching.calls import parts_in, tensors_in
+from .._watching.torch_api import tensors
+from . import torch_api
 from .replays import Records, Replay
 from .running_operator import Rerun
-from .torch_api import compiled_calls, tensors
-from .values import parts_in, tensors_in
 
 
 @dataclass
@@ -31,6 +33,7 @@ class WatchedGraph:
     written: tuple[int, ...]
     can_rerun: bool  # Not if it talks to other processes, or calls a function of the user's.
     has_custom_operators: bool
+    module_sources: list[str]
     # Tensors that it has as attributes, and not as inputs, as a compiled optimizer has its state.
     own_tensors: list[torch.Tensor]
     has_run: bool = False
@@ -47,8 +50,10 @@ class Gradient(NamedTuple):
 class GraphCall:
     """One call of a compiled graph, with the inputs and the state that it started from."""
 
-    def __init__(self, graph: WatchedGraph, args: Sequence[Any], captured: Stack) -> None:
-        self.graph, self._captured = graph, captured
+    def __init__(
+        self, graph: WatchedGraph, args: Sequence[Any], captured: Stack, layers: BoundGraph
+    ) -> None:
+        self.graph, self._captured, self.layers = graph, captured, layers
         self._takes_gradient = [is_tensor(each) and each.requires_grad for each in args]
         # Detached, or the call's autograd node would keep itself alive through them.
         self.inputs = [each.detach() if is_tensor(each) else each for each in args]
@@ -133,14 +138,14 @@ class GraphCall:
 
         With `gradients` for the outputs, it returns the gradient of each input instead.
         """
-        scopes: list[object] = [Rerun(self.site, __file__)]
+        scopes: list[object] = [Rerun(self.site, __file__), self.layers]
         if self.records:
             scopes.append(Replay(self.records))
         run = Wrapper(self._run, print, before=lambda *args: list(map(enter_scope, scopes)))
         with (
-            compiled_calls.without_autograd() if self.records else contextlib.nullcontext(),
+            torch_api.without_autograd() if self.records else contextlib.nullcontext(),
             _random_as(self._random),
-            compiled_calls.without_saving_hooks(),
+            torch_api.without_saving_hooks(),
             torch.autograd.set_detect_anomaly(True, check_nan=False),
             torch.autograd.set_multithreading_enabled(False),
             torch.set_grad_enabled(self._had_grad),

@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
+from .._watching.calls import readable_in
+from .._watching.torch_api import tensors
 from . import kernels
 from .labels import Legend, relabelled
 from .producers import HowProduced, Producer
 from .reruns import Gradient, GraphCall
 from .shadows import fills_memory
-from .torch_api import tensors
 from .tracker import Tracker
-from .values import ONLY_INFINITIES, NonFinite, has_any, kinds_in, masks_of, outside, readable_in
+from .values import ONLY_INFINITIES, NonFinite, has_any, kinds_in, masks_of, outside
 
 _RANDOM = "The unfused graph draws other random numbers than the compiled code."
 
@@ -54,6 +55,7 @@ def _label(
     unexplained = Producer(
         HowProduced.HIDDEN if unfused is None else HowProduced.COMPILER,
         site=call.site,
+        layer=call.layers.caller,
         from_scaler=tracker.scales_loss and given is not None,
         remark=_RANDOM if unfused is not None and call.draws_differ else "",
     )
@@ -61,9 +63,7 @@ def _label(
     if needs_kernel and unfused is not None and call.can_run_compiled_again():
         call.keep_copies()
         run = functools.partial(call.rerun, call.graph.compiled, given)
-        tracker.kernel_searches[unexplained] = functools.partial(
-            kernels.with_kernel, unexplained, run
-        )
+        tracker.kernel_searches[unexplained] = kernels.KernelSearch(unexplained, run)
 
 
 @tensors.unobserved
@@ -81,6 +81,8 @@ def _copy_labels(
     for index, result in enumerate(results):
         twins = unfused[index : index + 1] if is_aligned else unfused
         for part in readable_in([result]):
+            tracker.occurrences.pass_on(readable_in(twins), part)
+            tracker.note_occurrence(part, unexplained)
             if label := _shared_label(tracker, part, twins, call):
                 tracker.shadows.share_label(part, label)
                 continue

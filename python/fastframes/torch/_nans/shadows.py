@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import torch
 
 from .._side_table import SideTable
+from .._watching.torch_api import tensors
 from . import marks
 from .labels import Labels, Legend, relabelled
 from .producers import HowProduced
-from .torch_api import tensors
 from .values import Masks, NonFinite, outside
 
 

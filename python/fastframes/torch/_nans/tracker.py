@@ -2,30 +2,29 @@
 
 import cmath
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..._core import innermost_scope
-from .._notes import add_note, notes_on
+from .._notes import add_note
+from .._reading import is_tensor
 from .._side_table import SideTable
-from . import refusals
-from .calls import OperatorCall, has_floats, share_of
+from .._watching.calls import OperatorCall, has_floats, parts_in, readable_in, share_of
+from .._watching.shielding import safely
+from .._watching.torch_api import operators, tensors
+from .._watching.torch_api.operators import Effect, Operator
+from .._watching.watcher import Unwatched, Watcher
+from . import notes
+from .causes import Causes, fails_without_nans
 from .inputs import Inputs
 from .outputs import Output
-from .producers import HowProduced, Producer, Producers, distinct, notes_about
+from .producers import HowProduced, Producer, Producers
 from .reader import LabelReader
 from .replays import Records, Replay
-from .running_operator import current_producer
-from .shielding import safely
-from .torch_api import operators, tensors
-from .torch_api.operators import Effect, Operator
-from .values import ONLY_INFINITIES, NonFinite, has_nan, kinds_in, parts_in, readable_in
-
-
-class Unwatched:
-    """A scope for compiled code, most of whose work no watcher can see."""
+from .shadows import fills_memory
+from .values import ONLY_INFINITIES, NonFinite, has_nan, kinds_in
 
 
 class Escape(NamedTuple):
@@ -33,6 +32,12 @@ class Escape(NamedTuple):
 
     into: str
     producers: Producers
+    noun: str = "NaN"  # Or "infinity", for a loss.
+    is_fatal: bool = True  # Whether it raises in a block that stops.
+
+    @property
+    def subject(self) -> str:
+        return "a NaN" if self.noun == "NaN" else "an infinity"
 
 
 class _Plan(NamedTuple):
@@ -47,12 +52,12 @@ class _Plan(NamedTuple):
 class Tracker(LabelReader):
     """Runs each watched operator, and labels the NaNs and infinities in its outputs."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, watcher: Watcher | None = None) -> None:
+        super().__init__(watcher)
+        self.causes = Causes()
         # Each finds a producer's kernel. That runs compiled code, so it waits for an error.
         self.kernel_searches: dict[Producer, Callable[[], Producer]] = {}
         self._nans_behind_status: SideTable[Producers] = SideTable()  # By `info`'s storage.
-        self._last_test: tuple[object, Producers] = (None, ())  # The last comparison of a NaN.
 
     def run_operator(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if (plan := safely(self._plan_for, function, args, kwargs)) is None:
@@ -65,33 +70,44 @@ class Tracker(LabelReader):
             raise
         if plan.keep_result:
             safely(plan.keep_result, result)
-        elif escape := safely(self._after, plan.call, result, plan.inputs):
-            raise self.error_for(escape)
+            return result
+        escape = safely(self._after, plan.call, result, plan.inputs)
+        if refusal := escape and safely(self.error_for, escape):
+            raise refusal
         return result
 
     def judge(self, operator: Operator, tensors: list[torch.Tensor]) -> Escape | None:
         """Returns an `Escape` if a NaN escapes by an operator's reading out or writing these."""
         return None
 
-    def error_for(self, escape: Escape) -> FloatingPointError:
-        error = FloatingPointError(f"a NaN has reached {escape.into}")
-        self.add_notes(error, escape.producers)
-        return error
+    def error_for(self, escape: Escape) -> FloatingPointError | None:
+        """Hears of an escape, and returns the error to raise for it, if any."""
+        return None
 
-    def add_notes(self, error: BaseException, producers: Producers) -> None:
+    def explain(self, error: BaseException, producers: Producers) -> None:
+        """Adds notes to an error that these NaNs have caused."""
         for note in self.notes_about(producers):
             add_note(error, note)
 
-    def notes_about(self, producers: Producers) -> Iterator[str]:
-        searches = self.kernel_searches
-        found = (searches.pop(each)() if each in searches else each for each in producers)
-        return notes_about(distinct(found))
+    def notes_about(self, producers: Producers, noun: str = "NaN") -> list[str]:
+        return notes.notes_about(self.with_kernels(producers), self.layers, noun)
+
+    def with_kernels(self, producers: Producers) -> Producers:
+        def with_kernel(producer: Producer) -> Producer:
+            search = self.kernel_searches.get(producer._replace(occurrence=None))
+            return search()._replace(occurrence=producer.occurrence) if search else producer
+
+        return tuple(map(with_kernel, producers))
 
     @tensors.unobserved
-    def producers_of_nans(self, values: Iterable[Any], met_in: str) -> Producers:
-        """Returns the producers of all the NaNs in these tensors."""
-        spoilt = filter(has_nan, readable_in(values))
-        return self.legend.producers_in(*(self.labels_of(t, met_in)[NonFinite.NAN] for t in spoilt))
+    def producers_of(
+        self, values: Iterable[Any], met_in: str, kind: NonFinite = NonFinite.NAN
+    ) -> Producers:
+        """Returns the producers of all the NaNs, or all the infinities, in these tensors."""
+        spoilt = list(filter(has_nan if kind is NonFinite.NAN else kinds_in, readable_in(values)))
+        labels = (self.labels_of(each, met_in).get(kind) for each in spoilt)
+        producers = self.legend.producers_in(*(each for each in labels if each is not None))
+        return self.occurrences.attached(producers, spoilt)
 
     def _plan_for(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -121,8 +137,10 @@ class Tracker(LabelReader):
     def _after(self, whole: OperatorCall, result: Any, kept: list[Inputs]) -> Escape | None:
         operator = whole.operator
         if operator.effect is Effect.READS_OUT:
-            is_nan = type(result) in (float, complex) and cmath.isnan(result)
-            return self.judge(operator, whole.inputs()) if is_nan else None
+            if type(result) in (float, complex) and not cmath.isfinite(result):
+                return self.judge(operator, whole.inputs())
+            self.causes.follow(whole, result, self)
+            return None
         if operator.effect is Effect.NONE:
             replaces_memory = operator.name == "aten.set_"
             return self.judge(operator, whole.written()) if replaces_memory else None
@@ -135,6 +153,8 @@ class Tracker(LabelReader):
         if operator.may_not_block:
             for tensor in whole.inputs():
                 tensors.wait_for(tensor)
+        if type(result) is bool or (is_tensor(result) and not has_floats(result)):
+            self.causes.follow(whole, result, self)
         is_spoilt = False
         for position, call in enumerate(whole.split()):
             own = share_of(result, position) if operator.is_for_each else result
@@ -143,7 +163,7 @@ class Tracker(LabelReader):
 
     def _note_allocated(self, operator: Operator, result: torch.Tensor) -> None:
         if not operator.writes and tensors.is_readable(result) and kinds_in(result):
-            producer = current_producer(HowProduced.UNINITIALIZED, operator.name)._replace(
+            producer = self.running_producer(HowProduced.UNINITIALIZED, operator.name)._replace(
                 is_constant=True
             )
             self.shadows.label_uninitialized(result, self.legend.label_for(producer))
@@ -163,8 +183,6 @@ class Tracker(LabelReader):
         if any(kinds.values()):
             inputs = inputs or Inputs(call, self)
         elif not written:
-            if outputs and outputs[0].dtype is torch.bool:
-                self._note_tested_nans(call)
             return False
         viewed = {id(each.untyped_storage()) for each in inputs.parts} - written if inputs else ()
         for position, own in kinds.items():
@@ -176,36 +194,29 @@ class Tracker(LabelReader):
                     self.shadows.share_label(tensor, label, is_counted=memory not in written)
                 else:
                     self.shadows.write(tensor, output.labels(), is_counted=memory not in written)
+                output.pass_on_occurrences(call)
             elif memory in written:
                 self.shadows.write(tensor, {})
+                if fills_memory(tensor):
+                    self.occurrences.forget(tensor)
         if inputs and operators.returns_status(call.operator):
             for status in itertools.filterfalse(has_floats, outputs):
-                self._nans_behind_status[status.untyped_storage()] = inputs.producers_of(
-                    NonFinite.NAN
-                )
+                self._nans_behind_status[status.untyped_storage()] = self._nans_in(inputs)
         return any(NonFinite.NAN in own for own in kinds.values())
 
-    def _note_tested_nans(self, call: OperatorCall) -> None:
-        if any(map(has_nan, readable_in(call.inputs()))):
-            self._last_test = (
-                refusals.running_call(),
-                Inputs(call, self).producers_of(NonFinite.NAN),
-            )
-
-    def note_failed_test(self, error: Exception) -> None:
-        """Explains the error of an operator like `quantile`, which has others test for NaNs."""
-        call, producers = self._last_test
-        if producers and not notes_on(error) and refusals.failed_call(error) == call:
-            self.add_notes(error, producers)
+    def _nans_in(self, inputs: Inputs) -> Producers:
+        return self.occurrences.attached(inputs.producers_of(NonFinite.NAN), inputs.parts)
 
     @tensors.unobserved
     def _note_refused_nans(self, error: Exception, call: OperatorCall, kept: list[Inputs]) -> None:
         """Explains the error of an operator like `multinomial`, which rejects a NaN as input."""
         if operators.checks_status(call.operator):
             status = call.args[0].untyped_storage()
-            self.add_notes(error, self._nans_behind_status.get(status) or ())
-            return
-        for inputs in kept or [Inputs(call, self)]:
-            producers = inputs.producers_of(NonFinite.NAN)
-            if producers and not refusals.fails_without_nans(inputs.original_call, error):
-                self.add_notes(error, producers)
+            self.explain(error, self._nans_behind_status.get(status) or ())
+        elif operators.asserts(call.operator):
+            self.explain(error, self.causes.producers_behind(call))
+        else:
+            for inputs in kept or [Inputs(call, self)]:
+                producers = self._nans_in(inputs)
+                if producers and not fails_without_nans(inputs.original_call, error):
+                    self.explain(error, producers)

@@ -7,13 +7,13 @@ as it compares or selects.
 import cmath
 import enum
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from .._reading import is_tensor
-from .torch_api import tensors
+from .._watching.calls import readable_in
+from .._watching.torch_api import tensors
 
 
 class NonFinite(enum.Enum):
@@ -67,25 +67,14 @@ def has_nan(tensor: torch.Tensor) -> bool:
     return cmath.isnan(tensor.sum().item()) and bool(tensor.isnan().any())
 
 
-def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
-    found = []
-    for value in values:
-        if is_tensor(value):
-            found.append(value)
-        elif issubclass(type(value), list | tuple):
-            found += tensors_in(value)
-    return found
-
-
-def parts_in(values: Iterable[Any]) -> list[torch.Tensor]:
-    return [part for tensor in tensors_in(values) for part in tensors.plain_parts(tensor)]
-
-
-def readable_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    return filter(tensors.is_readable, parts_in(values))
-
-
 @tensors.unobserved
 def holds_nan(values: Iterable[Any]) -> bool:
     """Whether any of these tensors has a NaN."""
     return any(map(has_nan, readable_in(values)))
+
+
+def with_filler(tensor: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Returns a copy whose masked elements are harmless: varied, and valid as probabilities."""
+    steps = torch.arange(tensor.numel(), device=tensor.device, dtype=torch.int32).bitwise_and_(31)
+    filler = steps.to(tensor.dtype).mul_(1 / 64).add_(0.25).view(tensor.shape)
+    return torch.where(mask.bool(), filler, tensor)

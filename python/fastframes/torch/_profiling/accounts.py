@@ -5,7 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..._core import Stack
-from .layers import Layer
+from .._layers.graphs import Binding
+from .._layers.names import Layer
 
 Stacks = tuple[Stack, ...]  # Several for a fused kernel. Empty if no line of the user's is known.
 
@@ -15,13 +16,6 @@ class Tally:
     calls: int = 0
     nanoseconds: float = 0
     device_nanoseconds: int = 0
-
-
-@dataclass(eq=False)
-class Binding:
-    """The layers behind the module sources of a graph's nodes, in one call of that graph."""
-
-    layers: dict[str, Layer | None]
 
 
 @dataclass(eq=False)

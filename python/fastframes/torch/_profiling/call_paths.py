@@ -10,10 +10,11 @@ from ..._core import Frame, Stack
 from ..._filter import FrameFilter, is_generated
 from ..._findings.provenance import Provenance, made_at
 from .._internals import dynamo, fx
+from .._layers.graphs import Binding
+from .._layers.names import Layer
 from .._stacks import current, source_map
 from .._stacks.callers import called_from
-from .accounts import Account, Binding, Stacks
-from .layers import Layer
+from .accounts import Account, Stacks
 from .ledger import Ledger
 from .wrappers import Statement, WrapperCode
 

@@ -10,11 +10,11 @@ from .._hooks import End, Part, Patch, Target, around_event
 from .._inductor.torch_api import inductor, wrapper_code
 from .._internals import autograd, dynamo, fx
 from .._stacks import source_map
+from .._steps import OPTIMIZER_STEPPED, Sign
 from . import data_waits, marked_calls
 from .call_paths import ThreadContext
 from .flush import Interval
 from .profiler import Profiler, running
-from .step_counter import Sign
 from .torch_api import kineto
 
 _GAVE_WAY = "Torch's profiler was started inside the block, so the profile ends there."
@@ -88,7 +88,7 @@ def before_pass(t_outputs: object, *args: object, **kwargs: object) -> None:
 
 
 def after_pass(_: object, *args: object, **kwargs: object) -> None:
-    if (profiler := _owned()) and not kineto.is_in_backward():
+    if (profiler := _owned()) and not autograd.is_in_backward():
         profiler.hear(Sign.BACKWARD)
 
 
@@ -172,7 +172,7 @@ PATCHES = Part(
     Patch(fx.RECOMPILE, after=after_recompiling),
     Patch(autograd.ENGINE, before=before_pass),
     Patch(autograd.ENGINE, after=after_pass, outermost=True),  # The pass has been left by then.
-    Patch(marked_calls.OPTIMIZER.member("_optimizer_step_code"), after=after_optimizer),
+    Patch(OPTIMIZER_STEPPED, after=after_optimizer),
     Patch(autograd.APPLY_BACKWARD, before=before_function, outermost=True),
     Patch(kineto.NEW_CONFIG, before=before_other_profiler),
     Patch(

@@ -1,7 +1,9 @@
 """Finds what keeps the memory that grows, and the line that stores it there."""
 
 import re
+import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from ..._core import Frame, Stack
 from ..._filter import FrameFilter
@@ -13,44 +15,67 @@ from .accounts import Account
 from .ledger import Ledger
 from .references import Reference
 
-_MOST_SEARCHES, _MOST_CANDIDATES, _MOST_LINES = 3, 3, 5
-_STEPS_BETWEEN_LOOKS = 4
+_MOST_CANDIDATES, _MOST_LINES, _MOST_BLOCKS = 3, 5, 1000
+_FIRST_LOOK = 4  # After this many steps.
+_MOST_SECONDS = 2.0  # For all searches together.
 _STORES = (
-    r"(\[.*\])*(\.(append|appendleft|extend|add|insert|update|setdefault|put)\(| *[-+*|]?=(?!=))"
+    r"(\[.*\])?(\.(append|appendleft|extend|add|insert|update|setdefault|put)\(| *[-+*|]?=(?!=))"
 )
+_KEY = re.compile(r"""\[["'](\w+)["']\]""")
+
+
+class _Found(NamedTuple):
+    way: list[Reference]
+    bytes: int  # What the holder had then.
 
 
 class Keepers:
-    """It searches once for a line that grows, as early as that shows, while all is still alive."""
+    """It searches as soon as a line grows, while all is still alive, and ever more rarely after.
+
+    At first, a cache that is filling cannot be told from the list that will go on growing.
+    """
 
     def __init__(self, frame_filter: FrameFilter) -> None:
         self._frame_filter = frame_filter
-        self._by_holder: dict[Account, list[Reference]] = {}
-        self._searches = 0
+        self._by_holder: dict[Account, _Found] = {}
+        self._steps, self._seconds_left = 0, _MOST_SECONDS
 
-    def is_due(self, ledger: Ledger, ended_step: int) -> bool:
-        """Whether to flush and search now. A short run might end before its first flush."""
-        if ended_step % _STEPS_BETWEEN_LOOKS or not self._may_search():
+    def is_due(self, ledger: Ledger) -> bool:
+        """Hears of a step's end, and says whether to flush and search now."""
+        self._steps += 1
+        if self._steps % _FIRST_LOOK or self._seconds_left <= 0:
             return False
-        rising = (holder for growth in ledger.growths for holder in growth.candidates())
-        is_new = any(holder not in self._by_holder for holder in rising)
+        rising = [holder for growth in ledger.growths for holder in growth.candidates()]
         # What only seems to rise must not bring a flush each time.
-        return ended_step == _STEPS_BETWEEN_LOOKS or (is_new and ended_step.bit_count() <= 2)
-
-    def _may_search(self) -> bool:
-        return self._searches < _MOST_SEARCHES
+        most_bits = 2 if any(holder not in self._by_holder for holder in rising) else bool(rising)
+        # A short run might end before its first flush.
+        return self._steps == _FIRST_LOOK or self._steps.bit_count() <= most_bits
 
     def find(self, ledger: Ledger) -> None:
-        growing = {*ledger.growth(False), *ledger.growth(True)} - self._by_holder.keys()
-        if not growing or not self._may_search():
+        growing = {*ledger.growth(False), *ledger.growth(True)}
+        if not growing or self._seconds_left <= 0:
             return
-        self._searches += 1
-        blocks = (block for memory in ledger.memories for block in memory.blocks.items())
-        holders = {address: holder for address, (holder, _) in blocks if holder in growing}
+        blocks: dict[Account, dict[int, int]] = {holder: {} for holder in growing}
+        for address, (holder, size) in (x for each in ledger.memories for x in each.blocks.items()):
+            if holder in growing:
+                blocks[holder][address] = size
+        holders = {at: holder for holder, own in blocks.items() for at in [*own][-_MOST_BLOCKS:]}
         ways: dict[Account, list[list[Reference]]] = defaultdict(list)
-        for address, way in references.ways_to(holders.keys(), self._frame_filter):
+        started = time.perf_counter()
+        for address, way in references.ways_to(holders, self._frame_filter, self._seconds_left):
             ways[holders[address]].append(way)
-        self._by_holder |= {holder: _way_to_most(ways[holder]) for holder in growing}
+        self._seconds_left -= time.perf_counter() - started
+        for holder in growing:
+            now = _Found(_way_to_most(ways[holder]), sum(blocks[holder].values()))
+            before = self._by_holder.setdefault(holder, now)
+            if now.bytes > before.bytes and _is_level(before.way, now.way):
+                for growth in ledger.growths:
+                    growth.forget(holder)
+            elif 2 * len(ways[holder]) > min(len(blocks[holder]), _MOST_BLOCKS):
+                self._by_holder[holder] = now  # Or else its variable has gone with its function.
+
+    def _way_of(self, holder: Account) -> list[Reference]:
+        return found.way if (found := self._by_holder.get(holder)) else []
 
     def leaks_in(self, ledger: Ledger) -> tuple[Leak, ...]:
         """One for each keeper, the fastest growing first."""
@@ -58,9 +83,9 @@ class Keepers:
         for is_on_device in (False, True):
             by_keeper: dict[object, dict[Account, float]] = defaultdict(dict)
             for holder, rate in ledger.growth(is_on_device).items():
-                by_keeper[_text_of(self._by_holder.get(holder, [])) or holder.stacks][holder] = rate
+                by_keeper[_text_of(self._way_of(holder)) or holder.stacks][holder] = rate
             for rates in by_keeper.values():
-                way = self._by_holder.get(next(iter(rates)), [])
+                way = self._way_of(next(iter(rates)))
                 is_on_host = ledger.has_device_memory and not is_on_device
                 found = _text_of(way), _storing_lines(way, ledger), is_on_host
                 leaks.append(Leak(sum(rates.values()), made_at(*_busiest(rates)), *found))
@@ -92,9 +117,18 @@ def _way_to_most(ways: list[list[Reference]]) -> list[Reference]:
         if depth == len(most[0]):
             break
         if depth > 0 and 2 * len(most) <= len(ways) and most[0][depth].for_any:
-            return [*most[0][:depth], Reference(most[0][depth].for_any), *most[0][depth + 1 :]]
+            return [*most[0][:depth], most[0][depth].as_any_item(), *most[0][depth + 1 :]]
         ways, depth = most, depth + 1
     return ways[0] if ways else []
+
+
+def _is_level(earlier: list[Reference], later: list[Reference]) -> bool:
+    """Whether a container is no longer than it was, and so drops an item for each that it gets.
+
+    We miss that if those items are older than the profile.
+    """
+    is_in_container = any(each.text == each.for_any != "" for each in later)
+    return is_in_container and [x.among for x in earlier] == [x.among for x in later]
 
 
 def _text_of(way: list[Reference]) -> str:
@@ -104,22 +138,24 @@ def _text_of(way: list[Reference]) -> str:
 def _storing_lines(way: list[Reference], ledger: Ledger) -> tuple[Stack, ...]:
     """The lines of steady steps that assign or add to the last name on the way to the container."""
     fans_out = (n for n, each in enumerate(way) if each.text in ("[-1]", "[...]", ".grad_fn"))
-    named = [each for each in way[: next(fans_out, len(way))] if each.text[:1] not in "[<"]
-    if not named:
+    path = way[: next(fans_out, len(way))]
+    if (start := max((n for n, each in enumerate(path) if each.name), default=None)) is None:
         return ()
-    name, frame = named[-1].text, named[-1].frame
-    stores = re.compile((r"(?<![\w.])" if frame else "") + re.escape(name) + _STORES)
+    name, frame = path[start].name, path[start].frame
+    # A key that is spelt out in the line must be the right one.
+    keys = {each.text[2:-2] for each in path[start:] if each.text.startswith("['")}
+    stores = re.compile(r"(?<![\w.])" * (name[0] != ".") + re.escape(name) + _STORES)
+
+    def does_store(line: str) -> bool:
+        match = stores.search(line.partition(" #")[0])
+        return bool(match and (not keys or keys >= set(_KEY.findall(match[1] or ""))))
+
     found: dict[Frame, Stack] = {}
     for account in list(ledger.steady.get((RUN_SECONDS, False), ())):
         for stack in account.stacks:
             for depth, each in enumerate(stack, 1):
-                is_in_scope = not frame or (
-                    each.filename == frame[0] and frame[1] in ("", each.name)
-                )
-                if (
-                    is_in_scope
-                    and each not in found
-                    and stores.search(each.line.partition(" #")[0])
-                ):
+                scopes = ("", *each.qualname.split("."))  # A nested function sees its variables.
+                is_in_scope = not frame or (each.filename == frame[0] and frame[1] in scopes)
+                if is_in_scope and each not in found and does_store(each.line):
                     found[each] = stack[:depth]
     return tuple(found.values()) if len(found) <= _MOST_CANDIDATES else ()

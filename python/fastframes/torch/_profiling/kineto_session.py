@@ -10,6 +10,7 @@ import itertools
 import time
 from typing import Any, NamedTuple
 
+from .._internals import autograd
 from .device_waits import DeviceWaits
 from .torch_api import accelerators, kineto
 from .torch_api.kineto import KinetoEvents
@@ -126,7 +127,7 @@ class KinetoSession:
 
     def is_ready_to_stop(self) -> bool:
         """Whether Kineto should stop here. If so, this has waited for the devices to finish."""
-        if kineto.is_in_backward():
+        if autograd.is_in_backward():
             return False
         if not self.is_running and not self._waits_for_native_range:
             return True
@@ -170,7 +171,7 @@ class KinetoSession:
         return events
 
     def _can_start(self, may_start_driver: bool) -> bool:
-        if self._is_stopped_for_good or self._unread or kineto.is_in_backward():
+        if self._is_stopped_for_good or self._unread or autograd.is_in_backward():
             return False
         if accelerators.is_parents():
             return False

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ..._findings.costs import ALLOCATED_BYTES, DEVICE_SECONDS, PEAK_BYTES, RUN_SECONDS, SAVED_BYTES
 from ..._findings.steps import StepRecord
-from .accounts import Account, Binding, Stacks
-from .layers import Layer
+from .._layers.graphs import Binding
+from .._layers.names import Layer
+from .accounts import Account, Stacks
 from .memory import Growth, Memory, MemoryInStep
 
 _SLOWEST_KEPT = 3

@@ -120,6 +120,9 @@ class Growth:
         climb.longest_gap = max(climb.longest_gap, self._step - climb.last_step)
         climb.last_step, climb.last_bytes, climb.rises = self._step, size, climb.rises + 1
 
+    def forget(self, holder: Account) -> None:
+        self._climbs.pop(holder, None)
+
     def candidates(self) -> list[Account]:
         """The holders that are still rising. A cache that has filled is not."""
         return [

@@ -18,8 +18,10 @@ from ..._findings import Profile
 from ..._on_import import ImportWatcher
 from .. import _faults
 from .._inductor.torch_api import inductor
+from .._internals import autograd
 from .._side_table import SideTable
 from .._stacks import source_map
+from .._steps import SIGN_NAMES, Sign, StepCounter
 from . import out_of_memory, results
 from .call_paths import CallPath, StackReader, ThreadContext
 from .data_waits import DataWaits
@@ -30,7 +32,6 @@ from .kineto_session import MOST_RECORDS, KinetoSession
 from .ledger import Ledger, StepEnd
 from .marked_calls import MarkedCalls
 from .other_threads import OtherThreads, remarks_on
-from .step_counter import SIGN_NAMES, Sign, StepCounter
 from .torch_api import accelerators, allocators, kineto
 from .torch_api.kineto import KinetoEvents
 from .wrappers import WrapperCode
@@ -168,7 +169,7 @@ class Profiler:
         context = self.timeline.owners_context()
         if context is None or self._is_flushing or self.stops_in_child():
             return
-        if sign is Sign.OPTIMIZER and kineto.is_in_backward():  # One for each parameter.
+        if sign is Sign.OPTIMIZER and autograd.is_in_backward():  # One for each parameter.
             return
         earlier_sign, earlier = self._counter.sign, self._counter.running
         if not self._counter.hear(sign, actor):
@@ -187,7 +188,7 @@ class Profiler:
             self._fall_asleep()
         elif not self._is_asleep and (is_renumbered or not is_wanted):
             self._flush_and_fall_asleep()
-        elif not self._is_asleep and self._keepers.is_due(self._ledger, ended):
+        elif not self._is_asleep and self._keepers.is_due(self._ledger):
             self.flush_if_safe(finds_keepers=True)
         if is_renumbered:
             self._start_afresh()
@@ -196,7 +197,7 @@ class Profiler:
 
     def _flush_and_fall_asleep(self) -> None:
         self.session.prepare_to_end()
-        self._flush(not kineto.is_in_backward(), restarts=False, finds_keepers=True, sleeps=True)
+        self._flush(not autograd.is_in_backward(), restarts=False, finds_keepers=True, sleeps=True)
 
     def _fall_asleep(self) -> None:
         self._is_asleep = True

@@ -17,7 +17,7 @@ from ..._source import namespace_of
 from .._reading import from_slot, is_tensor, locals_of, name_of_type, namespace_of_type
 from .._stacks.source_map import running_frames
 
-_MOST_OBJECTS, _MOST_SECONDS = 500_000, 2.0
+_MOST_OBJECTS = 500_000
 _MOST_ITEMS = 2000  # Of one container, from its end, where a leak adds them.
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, complex, type(None), range)))
 _TENSOR: Any = torch._C.TensorBase
@@ -28,33 +28,41 @@ class Reference(NamedTuple):
 
     text: str
     for_any: str = ""  # What stands for any item of the same container.
-    frame: tuple[str, str] | None = (
-        None  # For a variable: its file, and its function if it is local.
-    )
+    among: int = 0  # How many items that container has.
+    name: str = ""  # The variable, or the attribute with its dot, as a line would spell it.
+    # For a variable: its file, and its function if it is local.
+    frame: tuple[str, str] | None = None
+
+    def as_any_item(self) -> "Reference":
+        return self._replace(text=self.for_any)
 
 
+_Scope = tuple[str, str, dict[str, Any]]  # A file, a function if it is one's, and the variables.
 _Way = tuple[Reference, "_Way | None"]  # From its end.
 
 
 def ways_to(
-    addresses: Collection[int], frame_filter: FrameFilter
+    addresses: Collection[int], frame_filter: FrameFilter, seconds: float
 ) -> Iterator[tuple[int, list[Reference]]]:
-    """Yields each address that is found, with the shortest way there from a variable."""
-    queue: deque[tuple[object, _Way]] = deque(
-        (value, (reference, None)) for reference, value in _variables(frame_filter)
-    )
+    """Yields each address that is found, with the shortest way there from the likeliest scopes."""
+    missing, deadline = set(addresses), time.perf_counter() + seconds
     seen: dict[int, object] = {}  # It keeps each object alive, so that no id is used again.
-    deadline = time.perf_counter() + _MOST_SECONDS
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        while queue and len(seen) < _MOST_OBJECTS and time.perf_counter() < deadline:
-            value, way = queue.popleft()
-            if id(value) in seen or id(type(value)) in _PLAIN:
-                continue
-            seen[id(value)] = value
-            for address in _addresses_in(value, seen):
-                if address in addresses:
+        for scopes in _scopes(frame_filter):
+            queue = deque(_variables_in(scopes))
+            while queue and missing:
+                if len(seen) >= _MOST_OBJECTS or time.perf_counter() > deadline:
+                    return
+                value, way = queue.popleft()
+                if id(value) in seen or id(type(value)) in _PLAIN:
+                    continue
+                seen[id(value)] = value
+                for address in missing.intersection(_addresses_in(value, seen)):
+                    missing.remove(address)
                     yield address, _unwound(way)
-            queue.extend((each, (to, way)) for to, each in _references_of(value, frame_filter))
+                queue.extend((each, (to, way)) for to, each in _references_of(value, frame_filter))
+            if not missing:
+                return
 
 
 def _unwound(way: _Way | None) -> list[Reference]:
@@ -65,30 +73,36 @@ def _unwound(way: _Way | None) -> list[Reference]:
     return references[::-1]
 
 
-def _variables(frame_filter: FrameFilter) -> Iterator[tuple[Reference, object]]:
-    """The variables of the user's running functions and modules. Those of libraries come last."""
+def _scopes(frame_filter: FrameFilter) -> Iterator[list[_Scope]]:
+    """Yields the user's running code, then their other modules, then the libraries that run."""
     frames = [each for each in running_frames() if frame_filter._verdicts[each.f_code.co_filename]]
-    scopes = [
-        (each.f_code.co_filename, each.f_code.co_name, locals_of(each))
-        for each in reversed(frames)
-        if each.f_code.co_flags & inspect.CO_OPTIMIZED
-    ]
-    running = {each.f_code.co_filename: each.f_globals for each in frames}
+
+    def running(is_library: bool) -> list[_Scope]:
+        codes = [(x, x.f_code) for x in reversed(frames)]
+        own = [(x, c) for x, c in codes if bool(UP_TO_INSTALLED.match(c.co_filename)) == is_library]
+        functions = (pair for pair in own if pair[1].co_flags & inspect.CO_OPTIMIZED)
+        return [
+            *((code.co_filename, "", frame.f_globals) for frame, code in own),
+            *((code.co_filename, code.co_name, locals_of(frame)) for frame, code in functions),
+        ]
+
+    yield running(is_library=False)
     modules = (namespace_of(module) for module in list(sys.modules.values()))
-    own = {str(each.get("__file__")): each for each in modules if _is_own(each, frame_filter)}
-    scopes[:0] = [(filename, "", dict(names)) for filename, names in (running | own).items()]
-    for filename, function, names in sorted(
-        scopes, key=lambda s: bool(UP_TO_INSTALLED.match(s[0]))
-    ):
-        for name, value in names.items():
-            if type(name) is str and not name.startswith("__"):
-                yield Reference(name, frame=(filename, function)), value
+    yield [(each["__file__"], "", each) for each in modules if _is_own(each, frame_filter)]
+    yield running(is_library=True)
+
+
+def _variables_in(scopes: list[_Scope]) -> Iterator[tuple[object, _Way]]:
+    for filename, function, names in scopes:
+        for name, value in list(names.items()):
+            if type(name) is str and name.isidentifier() and not name.startswith("__"):
+                yield value, (Reference(name, name=name, frame=(filename, function)), None)
 
 
 def _is_own(namespace: dict[str, Any], frame_filter: FrameFilter) -> bool:
     filename = namespace.get("__file__")
-    is_users = type(filename) is str and frame_filter._verdicts[filename]
-    return bool(is_users) and not UP_TO_INSTALLED.match(str(filename))
+    is_own = type(filename) is str and not UP_TO_INSTALLED.match(filename)
+    return is_own and bool(frame_filter._verdicts[str(filename)])
 
 
 def _addresses_in(value: Any, seen: dict[int, object]) -> Iterator[int]:
@@ -146,11 +160,16 @@ def _references_of(value: Any, frame_filter: FrameFilter) -> Iterator[tuple[Refe
     elif issubclass(kind, dict):
         for key, item in itertools.islice(reversed(list(dict.items(value))), _MOST_ITEMS):
             is_shown = type(key) is int or (type(key) is str and key.isidentifier())
-            yield Reference(f"[{key!r}]" if is_shown else "[...]", "[...]"), item
+            yield (
+                Reference(f"[{key!r}]" if is_shown else "[...]", "[...]", dict.__len__(value)),
+                item,
+            )
             yield Reference("<a key>"), key
     elif base := next((each for each in (list, tuple, deque) if issubclass(kind, each)), None):
         items = list(enumerate(base.__iter__(value)))[-_MOST_ITEMS:]
-        yield from ((Reference(f"[{index}]", "[-1]"), item) for index, item in items)
+        yield from (
+            (Reference(f"[{index}]", "[-1]", items[-1][0] + 1), item) for index, item in items
+        )
     elif kind is MethodType:
         yield Reference(".__self__"), value.__self__
     elif not issubclass(kind, torch.nn.Module):  # Such as a set, a cell, a generator or an array.
@@ -188,7 +207,7 @@ def _attributes_of(value: object) -> Iterator[tuple[Reference, object]]:
 
 
 def _attribute(name: str) -> Reference:
-    return Reference(f"[{name}]" if name.isdecimal() else f".{name}")
+    return Reference(f"[{name}]") if name.isdecimal() else Reference(f".{name}", name=f".{name}")
 
 
 def _references_of_code(
@@ -204,7 +223,7 @@ def _references_of_code(
         yield Reference(".__defaults__"), value.__defaults__
         cells: tuple[CellType, ...] = value.__closure__ or ()
         for name, cell in zip(value.__code__.co_freevars, cells, strict=True):
-            yield from (
-                (Reference(f"<its variable {name}>"), each) for each in gc.get_referents(cell)
-            )
+            where = value.__code__.co_filename, ""
+            reference = Reference(f"<its variable {name}>", name=name, frame=where)
+            yield from ((reference, each) for each in gc.get_referents(cell))
         yield from _attributes_of(value)

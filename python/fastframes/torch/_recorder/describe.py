@@ -20,7 +20,7 @@ from .. import _settings
 from .._errors.compiling import blamed_in
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, dynamo, files, fx, shapes
-from .._notes import advice_in, chain_of, places_in
+from .._notes import advice_in, cause_of, chain_of, places_in
 from .._reading import is_plain, message_of, name_of, name_of_type, qualname_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
@@ -179,7 +179,9 @@ def failure(error: BaseException) -> Failure:
     notes = [note for note in vars(error).get("__notes__", ()) if type(note) is str]
     message = "\n".join([message_of(error), *notes]).strip()
     places, collective = tuple(places_in(error)), collectives.kind_of_failure(error)
-    return Failure(type(error).__name__, message, Stack(frames), places, collective)
+    return Failure(
+        type(error).__name__, message, Stack(frames), places, collective, cause_of(error)
+    )
 
 
 def _ends_in_generated_code(error: BaseException) -> bool:

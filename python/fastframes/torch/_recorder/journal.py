@@ -1,13 +1,16 @@
 """Hands what the recorder's patches see to every recording that is open."""
 
 import collections
+import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from ..._findings import Finding
+from ..._findings import Finding, Watched
 from ..._findings.kinds import KINDS
+from .. import _faults
 from .._locks import fork_safe_lock
 from .jobs import Job, running_job
 
@@ -36,6 +39,15 @@ class WayToBreak(NamedTuple):
         return False
 
 
+class Search(Protocol):
+    """A block such as `find_nans`, whose findings may still change while it is open."""
+
+    end_step: Callable[[], None]
+
+    def watched(self) -> Watched: ...
+    def findings(self) -> list[Finding]: ...
+
+
 @dataclass(eq=False)
 class Log:
     """All that has been written for one recording."""
@@ -47,6 +59,8 @@ class Log:
     missing: dict[str, None] = field(default_factory=dict)  # What this torch cannot tell, and why.
     lacks: set[str] = field(default_factory=set)  # The kinds of finding that it cannot tell.
     choices: set[tuple[str, str]] = field(default_factory=set)  # Each multi-kernel and its pick.
+    searches: list[Search] = field(default_factory=list)  # Those that are open.
+    watched: Watched = field(default_factory=Watched)  # By those that have ended.
     # Called once, as soon as there is a compile, a finding or a gap that a gate would need.
     on_first_entry: Callable[[], None] | None = None
     on_rank: Callable[[int, int], None] | None = None  # Called with the rank and the world size.
@@ -59,6 +73,7 @@ class Log:
     def forget(self) -> None:
         """Drops all that has been recorded, as a forked child must with its parent's."""
         self.entries, self.compiles, self.ways_by_lines, self.choices = [], [], {}, set()
+        self.searches, self.watched = [], Watched()
 
 
 class Journal:
@@ -79,6 +94,32 @@ class Journal:
             for log in self._open:
                 log.gap = log.gap or why
                 log.announce()
+
+    def announce(self) -> None:
+        with self._lock:
+            for log in self._open:
+                log.announce()
+
+    @contextlib.contextmanager
+    def reading_from(self, search: Search) -> Iterator[None]:
+        """Gives a search's findings to each open recording that has none of its type yet."""
+        with self._lock:
+            logs = [log for log in self._open if type(search) not in map(type, log.searches)]
+        try:
+            for log in logs:
+                log.searches.append(search)
+            yield
+        finally:
+            end = functools.partial(self._end_search, search, logs)
+            _faults.shielded(lambda: None, ("recorder",), "the end of a search", before=end)()
+
+    def _end_search(self, search: Search, logs: list[Log]) -> None:
+        """Keeps only the findings, since a search may hold models and tensors."""
+        found = [LoggedFinding(self.mark(), None, each) for each in search.findings()]
+        for log in (each for each in logs if search in each.searches):  # A fork forgets them.
+            log.searches.remove(search)
+            log.entries += found
+            log.watched = Watched.together([log.watched, search.watched()])
 
     def note_rank(self, rank: int, world_size: int) -> None:
         with self._lock:

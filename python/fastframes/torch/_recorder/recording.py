@@ -64,6 +64,16 @@ class Recording:
         return self._origins_of("cudagraph_skip")
 
     @property
+    def nans(self) -> list[Origin]:
+        """Under `find_nans`: each line that has made a NaN that escaped, or an infinite loss."""
+        return self._origins_of("nan")
+
+    @property
+    def lost_gradients(self) -> list[Origin]:
+        """Under `find_lost_gradients`: each cause so far, named by its parameters."""
+        return self._origins_of("lost_gradient")
+
+    @property
     def compiles(self) -> list[Compile]:
         """Dynamo's compiles and the exports, in order, failed and abandoned ones too."""
         return list(map(_as_compile, self._records()))
@@ -80,7 +90,9 @@ class Recording:
         return [Step(*each[:4]) for each in profile.steps.records] if profile else []
 
     def step(self) -> None:
-        """End a step of a profile. Once this has been called, nothing else ends one."""
+        """End a step. Once this has been called, nothing else ends one."""
+        for end_step in dict.fromkeys(search.end_step for search in self._log.searches):
+            end_step()
         if self._profiler is not None:
             self._profiler.end_step()
 
@@ -144,11 +156,11 @@ class Recording:
     def check(self, *, min_compiles: int | None = None, **most: int | None) -> None:
         """Raise an AssertionError, with lines and reasons, if there are more of any than given.
 
-        The limits are `graph_breaks`, `recompiles`, `specializations`, `cudagraph_skips` and
-        `eager`, which counts the functions that Dynamo gave up on. `min_compiles` is the fewest
-        compiles and exports that must have succeeded: by default 1, unless only recompiles are
-        limited. For the others, None sets no limit. If the recording may have missed something,
-        this raises a RuntimeError rather than pass.
+        The limits are `graph_breaks`, `recompiles`, `specializations`, `cudagraph_skips`, `nans`,
+        `lost_gradients` and `eager`, which counts the functions that Dynamo gave up on.
+        `min_compiles` is the fewest compiles and exports that must have succeeded: by default 1 if
+        anything of theirs but recompiles is limited. For the others, None sets no limit. If the
+        recording may have missed something, this raises a RuntimeError rather than pass.
         """
         from ...report import _gate, _notebooks
 
@@ -208,7 +220,7 @@ class Recording:
             findings.append(
                 finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
             )
-        findings = _without_futile_advice(findings)
+        findings = _without_futile_advice(findings) + self._still_searched()
         return list(map(self._as_launched, findings)) if self._log.choices else findings
 
     def _as_launched(self, finding: Finding) -> Finding:
@@ -221,8 +233,16 @@ class Recording:
         return finding
 
     def _origins_of(self, *kinds: str) -> list[Origin]:
-        findings = (entry.finding for entry in list(self._log.entries))
+        findings = [entry.finding for entry in list(self._log.entries)] + self._still_searched()
         return list(as_origins(each for each in findings if each.kind in kinds))
+
+    def _still_searched(self) -> list[Finding]:
+        return [each for search in list(self._log.searches) for each in search.findings()]
+
+    def _watched(self, has_profile: bool) -> Watched:
+        own = Watched(("compiles", "time", "memory") if has_profile else ("compiles",))
+        searches = (search.watched() for search in list(self._log.searches))
+        return Watched.together([own, self._log.watched, *searches])
 
     def _records(self) -> list[CompileRecord]:
         return [job.record() for job in self._log.compiles]
@@ -238,7 +258,7 @@ class Recording:
             missing=list(self._log.missing),
             lacks=frozenset(self._log.lacks),
             profile=profile,
-            watched=Watched(("compiles", "time", "memory") if profile else ("compiles",)),
+            watched=self._watched(profile is not None),
         )
 
     def _report(self, redact: bool) -> Report:

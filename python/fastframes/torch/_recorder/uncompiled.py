@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from ..._core import Stack
 from ..._findings import Finding
 from ..._findings.provenance import made_at
@@ -17,6 +19,7 @@ from .._stacks.callers import called_from
 from . import describe, jobs, torch_api
 from .journal import WayToBreak, journal
 
+_native: Any = torch._C._dynamo.eval_frame
 _EVAL_FRAME = "torch._dynamo.eval_frame"
 _STANCE = "the stance is eager_on_recompile"
 _NO_VERSION_FITS = f"no compiled version fits this call, and {_STANCE}"
@@ -63,7 +66,7 @@ def after_reading_stance(chosen: object, callback: object) -> None:
     if chosen is False:
         call = _CallUnderStance(Stack._capture_without_code(0), time.monotonic())
         _last_call_by_thread[threading.get_ident()] = call
-        before = sys.modules[_EVAL_FRAME].set_guard_complete_hook(_LISTENER)
+        before = _native.set_guard_complete_hook(_LISTENER)
         if before is not _LISTENER:
             _displaced[:] = [before]
     elif _displaced:
@@ -86,7 +89,7 @@ def _pass_verdict_on(is_hit: bool) -> bool:
 
 def stop_listening() -> None:
     if _displaced:
-        set_listener = sys.modules[_EVAL_FRAME].set_guard_complete_hook
+        set_listener = _native.set_guard_complete_hook
         present = set_listener(_displaced.pop())
         if present is not _LISTENER:  # The program has set its own since.
             set_listener(present)
@@ -121,6 +124,6 @@ PATCHES = Part(
         Target(f"{_EVAL_FRAME}:_callback_from_stance", '"eager_on_recompile"', "return False"),
         after=after_reading_stance,
     ),
-    assumes=(Target(f"{_EVAL_FRAME}:set_guard_complete_hook"),),
+    assumes=(Target("torch.compiler:set_enable_guard_collectives", "set_guard_complete_hook("),),
     called_natively=(_pass_verdict_on,),
 )

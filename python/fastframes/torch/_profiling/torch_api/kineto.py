@@ -103,10 +103,6 @@ def forget_other_profiler() -> None:
     torch.autograd.profiler._run_on_profiler_stop()
 
 
-def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() >= 0)
-
-
 def is_called_from_torch() -> bool:
     """Whether torch's native code is on this thread's stack, and so may have a range open."""
     return _core.is_called_from(("libtorch", "libc10", "torch_", "c10"))

@@ -1,1 +1,0 @@
-"""What `find_nans` knows of torch: the dispatcher, operators, tensors and compiled graphs."""

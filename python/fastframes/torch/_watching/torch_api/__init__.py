@@ -1,0 +1,1 @@
+"""What a watcher knows of torch: the dispatcher, operators and tensors."""
