@@ -131,7 +131,7 @@ def test_a_line_outside_the_filter_offers_its_items(page, how):
         "#search", "add"
     )
     line(page, "step_5").click()
-    page.get_by_role("button", name="Show its 1 other item").click()
+    page.get_by_role("button", name="Clear the filter").click()
     expect(page.locator("#findings .row .name")).to_have_text(["mul"])
 
 

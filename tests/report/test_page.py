@@ -93,13 +93,13 @@ def test_thirty_thousand_nodes_make_a_small_document(show):
 def test_problems_that_read_the_same_share_a_row(show):
     at = [made_at(Stack([Frame("m.py", line, "f", line="f(x)")])) for line in (1, 1, 1, 2)]
     page = show(_page.render([Report("m", [Finding("eager", "the limit", each) for each in at])]))
-    rows = [re.compile(r"m.py:1.*3 times"), re.compile(r"m.py:2\s*the limit$")]
+    rows = [re.compile(r"m.py:1.*3 eager fallbacks"), re.compile(r"m.py:2\s*the limit$")]
     expect(page.locator("#problems .problem")).to_have_text(rows)
 
 
 def test_an_empty_report_and_a_notebook_frame(show):
     page = show(_page.render_for_notebook(Report("empty", [])))
-    expect(page.frame_locator("iframe").locator("#scope")).to_have_text("Nothing was traced.")
+    expect(page.frame_locator("iframe").locator("#scope")).to_have_text("0 items")
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="kernels need this release")

@@ -119,7 +119,7 @@ def test_a_filter_that_leaves_nothing_can_be_released(page):
     page.locator("#kinds .recompile").click()
     line(page, "self.gate(x)").click()
     expect(page.locator("#kinds [aria-pressed=true]")).to_have_text("0 recompiles")
-    page.locator("#nothing button").click()
+    page.get_by_role("button", name="Clear the filter").click()
     expect(page.locator("#findings .row", has_text="sigmoid").first).to_be_visible()
     expect(page.locator("#findings")).to_be_focused()
 

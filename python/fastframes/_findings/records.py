@@ -21,9 +21,11 @@ class Finding(NamedTuple):
     graph: str = ""  # The title of the compile, export or trace that it belongs to.
     compile: int | None = None  # The index of that compile or export in the report.
     phase: str = ""  # Of a kernel: "forward" or "backward".
-    # Of a kernel: what a profiler may call it. Of a lost gradient: each parameter.
+    # Of a kernel: what a profiler may call it. Of a saved node: its outputs.
+    # Of a lost gradient: each parameter.
     other_names: tuple[str, ...] = ()
-    advice: str = ""  # Of a problem: what to try next.
+    advice: str = ""  # Of a problem: what to do next. Without `code`, it is only a hint.
+    code: str = ""  # What to paste at the line that `advice` names.
     # Of a recompile: `name` up to the values that the call had. Empty if `name` has none.
     guard: str = ""
     # Of a failed compile, and of a fallback for a suppressed error: what the error said.

@@ -82,6 +82,7 @@ def redacted(report: Report) -> Report:
             detail="" if KINDS[each.kind].is_problem else text(each.detail),
             graph=text(each.graph),
             advice="",
+            code="",
             guard=text(each.guard),
             error_message="",
             places=(),

@@ -125,6 +125,7 @@ def report_in(document: dict[str, Any]) -> Report:
             phase=expect(item["phase"], str),
             other_names=tuple(strings(item["other_names"])),
             advice=expect(item["advice"], str),
+            code=expect(item.get("code", ""), str),
             guard=expect(item["guard"], str),
             error_message=expect(item["error_message"], str),
             rank=optional_int(item.get("rank")),

@@ -78,6 +78,7 @@ def _finding_fields(finding: Finding, tables: _Tables) -> dict[str, Any]:
         "phase": finding.phase,
         "other_names": finding.other_names,
         "advice": finding.advice,
+        "code": finding.code,
         # Every recompile has it, since the reader takes one without it for an earlier release's.
         "guard": finding.name_without_values if finding.kind == "recompile" else "",
         "error_message": finding.error_message,

@@ -22,6 +22,11 @@ class LineFindings:
     def counts(self) -> Counter[str]:
         return Counter({kind: len(found) for kind, found in self.findings.items()})
 
+    @property
+    def telling(self) -> Counter[str]:
+        """The counts without routine guards."""
+        return Counter(x.kind for own in self.findings.values() for x in own if not is_routine(x))
+
 
 def is_in_library(filename: str) -> bool:
     return UP_TO_INSTALLED.match(filename) is not None
@@ -60,12 +65,11 @@ def is_routine(finding: Finding) -> bool:
 
 
 def findings_by_line(report: Report) -> dict[Place | None, LineFindings]:
-    """Groups the findings by line, without routine guards. None stands for no known line."""
+    """Groups the findings by line. None stands for no known line."""
     lines: dict[Place | None, LineFindings] = defaultdict(LineFindings)
     for finding in report.findings:
-        if not is_routine(finding):
-            for place, part in {place_of(part): part for part in finding.where.parts()}.items():
-                line = lines[place]
-                line.source = line.source or (part.stack[-1].line if part else "")
-                line.findings[finding.kind].append(finding)
+        for place, part in {place_of(part): part for part in finding.where.parts()}.items():
+            line = lines[place]
+            line.source = line.source or (part.stack[-1].line if part else "")
+            line.findings[finding.kind].append(finding)
     return dict(lines)

@@ -1,5 +1,6 @@
 """Names a notebook's cells as its reader knows them, and not by the kernel's temporary files."""
 
+import os
 import sys
 
 from .._findings import Report
@@ -18,5 +19,9 @@ def with_cell_names(report: Report) -> Report:
     if not (names := cell_names()):
         return report
     report = with_filenames(report, names)
+    for index, finding in enumerate(report.findings):
+        for filename, name in names.items() if finding.code else ():
+            advice = finding.advice.replace(f" {os.path.basename(filename)}:", f" {name}:")
+            report.findings[index] = finding = finding._replace(advice=advice)
     report.sources = {names.get(name, name): lines for name, lines in report.sources.items()}
     return report

@@ -44,7 +44,8 @@ def _nodes(nodes: Iterable[Any], title: str) -> Iterator[Finding]:
         text = next((entry.value for entry in node.metadata_props if entry.key == ONNX_KEY), "")
         call = f"{_text(node.op_type)}({', '.join(f'%{_text(name)}' for name in node.input)})"
         name = _text(node.name or node.op_type)
-        yield Finding("node", name, parse_text(_text(text)), call, title)
+        outputs = tuple(filter(None, map(_text, node.output)))
+        yield Finding("node", name, parse_text(_text(text)), call, title, other_names=outputs)
         for attribute in node.attribute:
             for graph in (attribute.g, *attribute.graphs):
                 yield from _nodes(graph.node, title)

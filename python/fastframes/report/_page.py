@@ -144,7 +144,9 @@ def _derived_from(report: Report) -> dict[str, Any]:
     sections = (steps_section(report, profile), growth_section(profile)) if profile else ()
     return {
         "measures": list(_measures_of(report)),
-        "problems": [(indexes[id(each.finding)], each.reason, each.remarks) for each in problems],
+        "problems": [
+            (indexes[id(each.finding)], each.reason, each.remarks, each.size) for each in problems
+        ],
         "functions": [in_users_words(each.function) for each in report.compiles],
         "answers": [
             (

@@ -4,8 +4,8 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Container, Iterable
-from typing import TextIO
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any, TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -15,10 +15,11 @@ from ._remarks import Section
 from ._words import clipped, location, printable
 
 _WIDTH_OF_A_FILE = 100
-_NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 24
+_NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 20
 _SOURCE_BESIDE = 36
 _GAP = "  "
-_GLUE = "\0"  # Stands for a space at which no line may break. Shown text has none.
+# Shown text has neither. The first stands for a space at which no line may break.
+_GLUE, _FILLER = "\0", "\1"
 
 
 class Printer:
@@ -33,19 +34,31 @@ class Printer:
     def say(
         self, text: str = "", style: str = "", indent: int = 0, most_lines: int | None = None
     ) -> None:
-        """Wraps between words, so that a name stays whole even if it is wider than the terminal."""
+        """Wraps between words. A path that is too wide for a line loses some of its folders."""
         margin = " " * indent
+        room = self._width - indent - len(_GAP)
+        words = (
+            _with_fewer_folders(word, room) if os.sep in word else word
+            for word in self._shown(text).split(" ")
+        )
+        # `textwrap` counts characters, so a wide one gets a filler for its second column.
+        padded = "".join(c + _FILLER * (cell_len(c) - 1) for c in " ".join(words))
         lines = textwrap.wrap(
-            re.sub(r"(?<=\d) (?=[a-z])", _GLUE, self._shown(text)),
+            re.sub(r"(?<=\d) (?=[a-z])", _GLUE, padded),
             self._width,
             initial_indent=margin,
             subsequent_indent=margin + _GAP,
-            break_long_words=False,
             break_on_hyphens=False,
             max_lines=most_lines,
             placeholder=" ...",
         )
-        self._write(Text("\n".join(lines).replace(_GLUE, " "), style))
+        self.write(Text("\n".join(lines).replace(_GLUE, " ").replace(_FILLER, ""), style))
+
+    def code(self, text: str, style: str, indent: int) -> None:
+        """Prints text to be pasted, which must stay whole. It loses its indent to fit."""
+        lines = list(map(self._shown, text.split("\n")))
+        margin = " " * max(0, min(indent, self._width - max(map(cell_len, lines))))
+        self.write(Text("\n".join(margin + line for line in lines), style))
 
     def heading(self, title: str) -> None:
         self.say()
@@ -61,48 +74,69 @@ class Printer:
                 self.table(rows, ("cyan", "dim"))
 
     def table(
+        self, rows: Iterable[tuple[str, ...]], styles: tuple[str, ...], **layout: Any
+    ) -> None:
+        for row in self.laid_out(rows, styles, **layout):
+            self.write(row)
+
+    def laid_out(
         self,
         rows: Iterable[tuple[str, ...]],
         styles: tuple[str, ...],
         kept: int = 0,
         figures: Container[int] = (),
         needs_source: bool = False,
-    ) -> None:
-        """Prints rows whose first cell is a file and line, and whose last is source text.
+    ) -> Iterator[Text]:
+        """Aligns rows whose first cell is a file and line, and whose last is source text.
 
         Those two are shortened if a row is too wide. The first gives way so that the last can
         have `kept` columns. If the table `needs_source` and has too little room, each gets a line
         of its own. The columns of `figures` are aligned to the right.
         """
         shown = [list(map(self._shown, row)) for row in rows]
-        widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
-        between = sum(width + len(_GAP) for width in widths[1:-1])
-        reserved = kept + len(_GAP) if kept else 0
-        left = self._width - len(_GAP) - between - reserved
-        for row in shown:
-            row[0] = _with_fewer_folders(row[0], max(left, _NARROWEST_PLACE))
-        widths[0] = max(cell_len(row[0]) for row in shown)
-        room = self._width - widths[0] - between - 2 * len(_GAP)
+        widths = self._narrowed(shown, kept, figures)
+        room = self._width - sum(width + len(_GAP) for width in widths[:-1]) - len(_GAP)
         is_below = needs_source and room < min(_SOURCE_BESIDE, widths[-1])
         for *cells, source in shown:
-            gaps = (
-                " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=False)
-            )
+            gaps = (" " * (w - cell_len(cell)) for cell, w in zip(cells, widths, strict=False))
             padded = [
                 gap + cell if n in figures else cell + gap
                 for n, (cell, gap) in enumerate(zip(cells, gaps, strict=True))
             ]
             is_beside = not is_below and room >= min(_NARROWEST_SOURCE, cell_len(source))
             padded.append(_fitted(source, room) if is_beside and source else "")
-            self._write(Text(_GAP).join([Text(), *map(Text, padded, styles)]))
+            row = Text(_GAP).join([Text(), *map(Text, padded, styles)])
+            row.rstrip()
             if source and not is_beside and (is_below or len(shown) == 1):
-                self._write(Text(3 * _GAP + _fitted(source, self._width - 6), styles[-1]))
+                row.append(f"\n{3 * _GAP}{_fitted(source, self._width - 6)}", styles[-1])
+            yield row
+
+    def _narrowed(self, rows: list[list[str]], kept: int, figures: Container[int]) -> list[int]:
+        """Shortens the cells before the last until they fit, and returns each column's width."""
+        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+        def room_for(column: int) -> int:
+            others = (width + len(_GAP) for n, width in enumerate(widths[:-1]) if n != column)
+            return self._width - len(_GAP) - sum(others)
+
+        def shorten(column: int, shortened: Callable[[str, int], str], width: int) -> None:
+            for row in rows:
+                row[column] = shortened(row[column], width) if width > len("...") else ""
+            widths[column] = max(cell_len(row[column]) for row in rows)
+
+        reserved = kept + len(_GAP) if kept else 0
+        shorten(0, _with_fewer_folders, max(room_for(0) - reserved, _NARROWEST_PLACE))
+        for column in reversed(range(1, len(widths) - 1)):
+            if column not in figures and room_for(column) < widths[column]:
+                shorten(column, _fitted, room_for(column))
+        shorten(0, _with_fewer_folders, room_for(0))
+        return widths
 
     def _shown(self, text: str) -> str:
         encoding = self._console.encoding
         return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
-    def _write(self, text: Text) -> None:
+    def write(self, text: Text) -> None:
         text.rstrip()
         with self._console.capture() as capture:
             self._console.print(text)
@@ -125,4 +159,9 @@ def _with_fewer_folders(place: str, width: int) -> str:
         parts = parts[1:]
         place = os.sep.join([first, "...", *parts])
     indent = first[: len(first) - len(first.lstrip().removeprefix("from "))]
-    return place if cell_len(place) <= width or not parts else indent + parts[-1]
+    if cell_len(place) <= width:
+        return place
+    name = parts[-1] if parts else first[len(indent) :]
+    while cell_len(indent + name) > width and len(name) > len("..."):  # Its end has the line.
+        name = "..." + name[4:]
+    return indent + name

@@ -79,7 +79,9 @@ def _graph(graph: dict[str, Any], title: str, prefix: str, symbols: set[str]) ->
         name = node.get("name") or next(iter(outputs), target)
         arguments = [entry["arg"] for entry in node["inputs"]]
         call = f"{target}({', '.join(map(_argument_text, arguments))})"
-        yield Finding("node", prefix + name, where, call, title)
+        # A `getitem` is not saved as a node. Its name is that of one of these outputs.
+        others = tuple(prefix + each for each in outputs if each != name)
+        yield Finding("node", prefix + name, where, call, title, other_names=others)
 
         for symbol in _UNBACKED.findall(json.dumps([values.get(output) for output in outputs])):
             if symbol not in symbols:

@@ -80,14 +80,15 @@ class _Summary:
             room = max(room, len(last) if caller else 0)
             table.append((where(place) if place else "no line", *cells, last))
         self.printer.heading(title)
-        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), room)
+        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), kept=room)
 
     def print_counts(self, title: str, kinds: list[str]) -> None:
-        counts = {place: [line.counts[k] for k in kinds] for place, line in self._lines.items()}
+        """Ranks the lines without Dynamo's routine guards, but counts those as the page does."""
+        counts = {place: [line.telling[k] for k in kinds] for place, line in self._lines.items()}
         places = [place for place in counts if place and any(counts[place])]
         places.sort(key=counts.__getitem__, reverse=True)
         rows = [
-            _profiles.Row(at, (counts_text(self._lines[at].counts, kinds),), self._lines[at].source)
+            _profiles.Row(at, (_counts_of(self._lines[at], kinds),), self._lines[at].source)
             for at in places[:_MOST_LINES]
         ]
         if rows:
@@ -125,11 +126,16 @@ class _Summary:
     def print_unplaced(self) -> None:
         line = self._lines.get(None, LineFindings())
         others = (name for name, kind in KINDS.items() if not kind.is_problem)
-        if unplaced := counts_text(line.counts, others):
+        if line.telling and (unplaced := counts_text(line.counts, others)):
             self.printer.say()
             self.printer.say(f"With no known line: {unplaced}")
             for advice in {kernel.detail for kernel in line.findings["kernel"]} - {""}:
                 self.printer.say(advice)
+
+
+def _counts_of(line: LineFindings, kinds: list[str]) -> str:
+    text, routine = counts_text(line.counts, kinds), line.counts["guard"] - line.telling["guard"]
+    return f"{text} ({routine:,} routine)" if routine and "guard" in kinds else text
 
 
 def _seconds(amount: float) -> str:

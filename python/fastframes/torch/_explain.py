@@ -36,8 +36,11 @@ def explain(obj: object, name: str | Node) -> str:
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
     if isinstance(obj, Recording):
-        parts = _in_recording(obj, name) or _in_recording(obj, without_graph_number(name))
         names = [n for each in obj._findings() for n in (each.name, *each.other_names)]
+        bare = without_graph_number(name)
+        # Where the graphs' numbers are known, a kernel of another graph is no answer.
+        is_numbered = any(each != bare == without_graph_number(each) for each in names)
+        parts = _in_recording(obj, name if is_numbered else bare) or _in_recording(obj, name)
         names += [each.id for each in obj.compiles]
     else:
         known = list(findings_in(obj))

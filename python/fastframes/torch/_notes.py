@@ -20,6 +20,7 @@ class Note(str):
 
     places: tuple[tuple[str, Stack], ...] = ()  # Each stack that it shows, after its sentence.
     blames = NO_KNOWN_LINE  # The lines that it blames for the error itself.
+    leads_back_to = NO_KNOWN_LINE  # Or those that only led to it, such as a NaN's.
     advice = ""  # What a report gives as the next step.
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
@@ -99,8 +100,8 @@ def blamed_for(error: BaseException) -> Provenance:
 
 def cause_of(error: BaseException) -> Stack:
     """The lines at the root of an error: those that the last of our notes to blame any has."""
-    blames = (note.blames for note in reversed(notes_on(error)) if isinstance(note, Note))
-    return next(filter(None, blames), NO_KNOWN_LINE).stack
+    ours = (note for note in reversed(notes_on(error)) if isinstance(note, Note))
+    return next(filter(None, (x.leads_back_to or x.blames for x in ours)), NO_KNOWN_LINE).stack
 
 
 def places_in(error: BaseException) -> list[tuple[str, Stack]]:

@@ -73,7 +73,8 @@ def findings_in(obj: object) -> Iterator[Finding]:
     """Yields all that `origins` lists, and the nodes without a stack too."""
     if onnx_api.is_onnx_program(obj):
         for each in onnx_api.nodes_in(obj):
-            yield Finding("node", each.name or each.op_type, read(onnx_api.text_of(each)))
+            node = Finding("node", each.name or each.op_type, read(onnx_api.text_of(each)))
+            yield node._replace(other_names=tuple(x.name for x in each.outputs if x.name))
         return
     yield from (Finding("node", name, provenance_of(node)) for name, node in _graphs.nodes_in(obj))
     for shape_env in _graphs.shape_envs_in(obj):

@@ -115,6 +115,25 @@ def by_storing(encoder, x):
     return buffer
 
 
+def by_wrapping(encoder, x):
+    leaf = torch.autograd.Variable(encoder(x), requires_grad=True)
+    return leaf * 2  # cut
+
+
+def by_a_parameter(encoder, x):
+    return x @ nn.Parameter(encoder(x)[:4])  # cut
+
+
+class Rounds(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.round())
+    backward = staticmethod(lambda ctx, gradient: None)
+
+
+def by_a_backward(encoder, x):
+    features = encoder(x)
+    return Rounds.apply(features)  # cut
+
+
 def only_logged(encoder, x):
     features = encoder(x)  # unreached
     print(features.mean().item(), features.detach().argmax())
@@ -157,6 +176,9 @@ WAYS = {
     by_a_decorator: "no_grad",
     by_a_checkpoint: "an autograd.Function",
     by_storing: "detach()",
+    by_wrapping: "a detached copy",
+    by_a_parameter: "a detached copy",
+    by_a_backward: "backward returns None",
     only_logged: "never reaches the loss",
     never_called: "never called",
 }

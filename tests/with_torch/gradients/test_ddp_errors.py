@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
 
 import fastframes.torch as fft
@@ -91,3 +92,17 @@ def test_marked_as_ready_twice(way, block):
     error = error_of(way, block)
     assert marks(error) == ["first", "second"]
     assert "The parameter model.body." in notes(error)
+
+
+@pytest.mark.parametrize("each_layer", [False, True])
+@pytest.mark.parametrize(("way", "mark"), [(unused, "made"), (cut_from_the_second_step, "cut")])
+def test_a_sharded_parameter_has_its_line_too(way, mark, each_layer):
+    net = Net(way)
+    net.calls, mesh = 1, dist.init_device_mesh("cpu", (1,))
+    for module in [net.extra, net.body] * each_layer + [net]:
+        fully_shard(module, mesh=mesh)
+    with fft.find_lost_gradients() as recording:
+        for _ in range(2):
+            net(torch.ones(2, 4)).sum().backward()
+    (lost,) = recording.lost_gradients
+    assert (lost.name, lost.stack[-1].line.split("# ")[1]) == ("extra.weight, extra.bias", mark)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -65,6 +66,7 @@ CAUSED = [
     lambda x: torch.distributions.Gamma(x, 1.0, validate_args=True),
     lambda x: np.asarray_chkfinite(x.numpy()),
     lambda x: int(x[0].item()),
+    lambda x: torch.nn.functional.embedding(x.long(), torch.ones(3, 3)),
 ]
 
 
@@ -72,6 +74,15 @@ def after_mending(x):
     if x.isnan().any():
         x = x.nan_to_num()
     raise ValueError("something else")
+
+
+def after_mending_in_one_line(x):
+    if x.isnan().any(): x = x.nan_to_num()  # fmt: skip  # noqa: E701
+    assert x.shape == (3,)
+
+
+def for_another_index(x):
+    torch.nn.functional.embedding(x.long(), torch.ones(2, 3))
 
 
 def for_another_element(x):
@@ -105,7 +116,8 @@ def at_a_later_call(x):
 
 UNRELATED = [
     *(after_mending, for_another_element, for_a_shape, in_the_branch_by_accident),
-    *(beside_a_print, by_what_it_is_given_to, at_a_later_call),
+    *(beside_a_print, by_what_it_is_given_to, at_a_later_call, for_another_index),
+    *([after_mending_in_one_line] if sys.version_info >= (3, 11) else []),
 ]
 
 
@@ -127,3 +139,12 @@ def test_an_error_that_it_has_caused(function, mode):
 def test_an_error_that_has_nothing_to_do_with_it(function):
     assert notes(error_of(function)) == ""
     assert marks(error_of(asserted)) == ["made"]
+
+
+def test_what_torch_puts_into_words_only_warns():
+    with fft.find_nans() as recording:
+        x = torch.tensor(-1.0).sqrt()
+        assert f"{x:.2f}" == "nan"
+        with pytest.raises(AssertionError, match="not close"):
+            torch.testing.assert_close(x, torch.tensor(1.0))
+    assert len(recording.nans) == 1

@@ -39,15 +39,20 @@ function kernelsBeside(node) {
   return links.length ? [element("h3", "", "Kernels of this line"), ...links] : [];
 }
 
+function adviceView({ advice, code }) {
+  if (code) return [element("div", "advice", element("p", "", `Next: ${advice}`), element("pre", "", code))];
+  return advice ? [element("p", "advice", `Hint: ${advice}`)] : [];
+}
+
 function findingView(finding) {
-  const { kind, name, phase, detail, advice, graph, compile, stacks } = finding;
+  const { kind, name, phase, detail, graph, compile, stacks } = finding;
   const remarks = run.problems.find((each) => each.finding === finding)?.remarks ?? [];
   const lines = byLastLine(stacks).size;
   const within = compile ? `${compile.id} ${compile.function}` : graph;
   const at = lines > 1 ? counted(lines, "line") : endOf(stacks[0]);
   return [
     ...heading(`${phase && `${phase} `}${nouns.get(kind)} ${name}`, `At ${at}${within && `, in ${within}`}`),
-    ...(advice ? [element("p", "advice", `Next: ${advice}`)] : []),
+    ...adviceView(finding),
     ...remarks.filter((text) => !finding.places.some(({ sentence }) => sentence.startsWith(text))).map(hint),
     ...(finding.seconds ? [hint(`${duration(finding.seconds)} in ${counted(finding.calls, "call")}`)] : []),
     message(detail),
@@ -57,10 +62,13 @@ function findingView(finding) {
   ];
 }
 
-function compileView({ id, function: name, outcome, why, seconds, phases, reasons, stack }) {
+function compileView({ id, function: name, outcome, why, seconds, phases, reasons, stack, findings }) {
+  const causes = findings.filter(({ kind }) => ["recompile", "failed", "eager"].includes(kind));
   return [
     ...heading(`${id} ${name}: ${outcome}`, `${duration(seconds)}: ${phasesText({ phases }, "seconds")}`),
+    ...causes.flatMap(adviceView),
     message(why),
+    ...causes.flatMap(({ places }) => placesView(places)),
     ...reasons.flatMap((reason) => [element("h3", "", `Version ${reason.name}`), ...stackView(reason.stack)]),
     element("h3", "", "Set off by"),
     ...stackView(stack),

@@ -38,22 +38,17 @@ function listFindings() {
   const found = bestMatchesFirst(inScope.filter((finding) => !graph || finding.graph === graph));
   const listed = found.filter((finding) => !kind || finding.kind === kind);
   showKinds(tally(found));
-  const scope = counted(listed.length, nouns.get(kind) ?? "item") + scopeText();
+  const isNarrowed = listed.length < inScope.length && (from || !kind);
+  const amount = isNarrowed
+    ? `${listed.length.toLocaleString("en")} of ${counted(inScope.length, "item")}`
+    : counted(listed.length, nouns.get(kind) ?? "item");
   byId("findings-pane").classList.toggle("unused", !run.findings.length);
-  byId("scope").textContent = scope;
+  byId("scope").textContent = amount + scopeText();
+  byId("unfilter").hidden = !(from && isNarrowed);
   byId("clear").hidden = !(from || kind || graph || state.search);
   byId("graph").value = graph;
   if (byId("search").value !== state.search) byId("search").value = state.search;
   list.show(listed);
-  // First the kind is released, and if that shows nothing, the graph and the search too.
-  const others = found.length ? found : from ? inScope : [];
-  if (!listed.length && others.length) {
-    const release = () => update(found.length ? { kind: "" } : { kind: "", graph: "", search: "" });
-    const offer = button("", release, `Show its ${counted(others.length, "other item")}`);
-    offer.addEventListener("click", () => byId("findings").focus());
-    byId("nothing").replaceChildren(offer);
-  }
-  byId("nothing").hidden = listed.length > 0 || !others.length;
 }
 
 /** The pressed button stays even where there is none of its kind, so that it can be released. */
@@ -84,8 +79,12 @@ export function showAll() {
 }
 
 byId("graph").onchange = (event) => update({ graph: event.target.value });
-byId("search").oninput = (event) => update({ search: event.target.value, from: "" });
+byId("search").oninput = (event) => update({ search: event.target.value, from: "", item: "" }, "typing");
 byId("clear").onclick = showAll;
+byId("unfilter").onclick = () => {
+  update({ kind: "", graph: "", search: "" });
+  byId("findings").focus();
+};
 const FILTERS = ["from", "kind", "graph", "search"];
 watch([], listGraphs);
 watch(FILTERS, listFindings);

@@ -15,6 +15,15 @@ export function lineAt(place) {
   return { file: data.files[number], line };
 }
 
+/** The places that a text such as "pkg/file.py:119" names. It may be the end of a path. */
+export function placesNamed(text) {
+  const [, path, line] = /^(.+):(\d+)$/.exec(text.replaceAll("\\", "/")) ?? [];
+  const ends = ({ name }) => `/${name.replaceAll("\\", "/").toLowerCase()}`.endsWith(`/${path.replace(/^\.?\//, "")}`);
+  return path
+    ? data.files.filter((file) => ends(file) && line in file.lines).map(({ name }) => placeOf(name, line))
+    : [];
+}
+
 /** Each line of a file: its number, then a style and a text for each run of tokens. */
 function rowsOf({ lines, styles }) {
   return styles.map(([line, ...runs]) => {
@@ -97,6 +106,7 @@ export class Run {
       phase: each.phase ?? "",
       detail: each.detail,
       advice: each.advice ?? "",
+      code: each.code ?? "",
       calls: each.calls ?? 0,
       seconds: each.seconds ?? 0,
       graph: each.graph,
@@ -110,7 +120,12 @@ export class Run {
     this.through = new Map();
     for (const finding of this.findings) this.addToIndex(finding);
 
-    this.problems = problems.map(([index, reason, remarks]) => ({ finding: this.findings[index], reason, remarks }));
+    this.problems = problems.map(([index, reason, remarks, size]) => ({
+      finding: this.findings[index],
+      reason,
+      remarks,
+      size,
+    }));
     this.measures = new Measures(measures, report, stacks, frames);
     this.answers = answers;
     this.steps = report.profile?.steps ?? [];

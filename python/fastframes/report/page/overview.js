@@ -2,10 +2,9 @@
 
 import { callsText, noLineText, rankedEntry, ranking, shownMeasure, titleOf } from "./costs.js";
 import { button, counted, duration, element, quantity, sum, withHeat } from "./dom.js";
-import { chooseFinding } from "./findings.js";
-import { nouns } from "./model.js";
+import { lineAt, nouns } from "./model.js";
 import { modulesView, sectionView, stepsView } from "./profile.js";
-import { framesOf, searchWords } from "./search.js";
+import { framesOf, placesIn, searchWords } from "./search.js";
 import { endOf, locationOf } from "./stack.js";
 import { chooseLine, lineOf, NOTHING_CHOSEN, run, state, update } from "./state.js";
 
@@ -23,10 +22,19 @@ function chooseCompile(compile) {
   });
 }
 
+function chooseProblem(finding) {
+  const line = lineOf(...finding.stacks);
+  const isThere = [run.made, run.through].some((index) => index.get(line)?.includes(finding));
+  update({ ...NOTHING_CHOSEN, line, from: isThere ? line : "", item: String(finding.index) });
+}
+
 function entry(className, onclick, ...cells) {
   const made = button(`entry ${className}`, onclick, ...cells);
   return Object.assign(made, { title: cells.map((cell) => cell.textContent).join("  ") });
 }
+
+/** How many findings some problems stand for, as the summary counts them. */
+const sizeOf = (problems) => sum(problems.map(({ size }) => size));
 
 /** One entry for all the problems that would read the same. */
 function problemEntries(problems) {
@@ -34,17 +42,17 @@ function problemEntries(problems) {
     problems,
     ({ finding, reason }) => `${finding.kind} ${endOf(finding.stacks[0])} ${reason}`,
   );
-  return [...groups.values()].map(([first, ...others]) => problemEntry(first, others.length + 1));
+  return [...groups.values()].map(([first, ...others]) => problemEntry(first, sizeOf([first, ...others])));
 }
 
 function problemEntry({ finding, reason }, times) {
   return entry(
     "problem",
-    () => chooseFinding(finding),
+    () => chooseProblem(finding),
     element("span", `tag ${finding.kind}`, nouns.get(finding.kind)),
     element("span", "at", endOf(finding.stacks[0])),
     element("span", "rest", reason),
-    ...(times > 1 ? [element("span", "hint", counted(times, "time"))] : []),
+    ...(times > 1 ? [element("span", "hint", counted(times, nouns.get(finding.kind)))] : []),
   );
 }
 
@@ -105,10 +113,21 @@ function operatorsPart() {
   return found.length ? [part("operators", "Lines with such operators", String(found.length), entries)] : [];
 }
 
+/** The lines that the reader is searching for by file and number. */
+function namedLinesPart() {
+  const entries = searchWords()
+    .flatMap(placesIn)
+    .map((place) => {
+      const { file, line } = lineAt(place);
+      return lineEntry({ place, line, file: file.name, text: file.lines[line].trim() }, "");
+    });
+  return entries.length ? [part("named-lines", "Lines", "", entries)] : [];
+}
+
 export function overview() {
   const { compiles, problems } = run;
-  const parts = operatorsPart();
-  if (problems.length) parts.push(part("problems", "Problems", String(problems.length), problemEntries(problems)));
+  const parts = [...namedLinesPart(), ...operatorsPart()];
+  if (problems.length) parts.push(part("problems", "Problems", String(sizeOf(problems)), problemEntries(problems)));
   parts.push(...run.answers.map(sectionView));
   if (run.steps.length > 1) parts.push(part("steps", "Each step", "", stepsView()));
   const modules = run.hasProfile && shownMeasure() ? modulesView() : [];

@@ -3,8 +3,9 @@
 import { byId } from "./dom.js";
 import { list, showAll } from "./findings.js";
 import { placeOf } from "./model.js";
+import { placesIn, searchWords } from "./search.js";
 import { source, stepToLineWithFindings } from "./source.js";
-import { arriveAt, chooseLine, lineOf, readAddress, run, state, update, watch } from "./state.js";
+import { arriveAt, chooseLine, lineOf, NOTHING_CHOSEN, readAddress, run, state, update, watch } from "./state.js";
 import "./details.js";
 import "./splitter.js";
 
@@ -14,15 +15,25 @@ function stepInDetails(from, step) {
   stops[stops.indexOf(from) + step]?.focus();
 }
 
+function openFirstMatch() {
+  const [place] = searchWords().flatMap(placesIn);
+  if (place) {
+    update({ ...NOTHING_CHOSEN, line: place, from: place });
+    byId("source").focus();
+  } else if (list.items.length) {
+    byId("findings").focus();
+    list.choose(0);
+  }
+}
+
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
   if (key === "Escape") {
     showAll();
   } else if (target === byId("search")) {
-    if (!["Enter", "ArrowDown"].includes(key) || !list.items.length) return;
-    byId("findings").focus();
-    list.choose(0);
+    if (!["Enter", "ArrowDown"].includes(key)) return;
+    openFirstMatch();
   } else if (key === "/") {
     byId("search").focus();
   } else if (target.tagName === "SELECT") {

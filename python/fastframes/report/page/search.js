@@ -1,14 +1,24 @@
 // Finds items by their names, their details and any line of their stacks.
 
 import { baseName, element, sum } from "./dom.js";
-import { nouns } from "./model.js";
+import { nouns, placesNamed } from "./model.js";
 import { state } from "./state.js";
 
 export const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
 
-function textOfFrame(frame) {
+const NUMBER = /^graph_\d+_(?=.)/;
+const placesByWord = new Map();
+
+/** The lines that a word names by their file and number. */
+export function placesIn(word) {
+  if (!placesByWord.has(word)) placesByWord.set(word, placesNamed(word));
+  return placesByWord.get(word);
+}
+
+function isMatch(frame, word) {
+  if (placesIn(word).length) return placesIn(word).includes(frame.place);
   frame.searchText ??= `${baseName(frame.file)}:${frame.line} ${frame.text}`.toLowerCase();
-  return frame.searchText;
+  return frame.searchText.includes(word);
 }
 
 /** The frames of an item, innermost first. */
@@ -18,11 +28,11 @@ export const framesOf = (finding) => finding.stacks.flatMap((stack) => stack.fra
 function rankOf(finding, word) {
   const names = [finding.name, ...finding.otherNames].map((name) => name.toLowerCase());
   if (names.includes(word)) return 0;
-  // A profile numbers the graphs of its own process, which may not be the one that was recorded.
-  const bare = word.replace(/^graph_\d+_(?=.)/, "");
+  // A profiler puts its graph's number before a kernel's name. A kernel with another is no match.
+  const bare = names.some((name) => NUMBER.test(name)) ? word : word.replace(NUMBER, "");
   if (names.some((name) => name.includes(bare))) return 1;
   if ([nouns.get(finding.kind), finding.phase, finding.detail].join("\n").toLowerCase().includes(word)) return 2;
-  const depth = framesOf(finding).findIndex((frame) => textOfFrame(frame).includes(word));
+  const depth = framesOf(finding).findIndex((frame) => isMatch(frame, word));
   return depth < 0 ? Infinity : 3 + Math.sign(depth);
 }
 
@@ -39,7 +49,7 @@ export function bestMatchesFirst(findings) {
 /** The line that an item was found by, if it was not by its own words. */
 export function matchingFrame(finding) {
   const word = searchWords().find((each) => rankOf(finding, each) > 2);
-  return word && framesOf(finding).find((frame) => textOfFrame(frame).includes(word));
+  return word && framesOf(finding).find((frame) => isMatch(frame, word));
 }
 
 export function withMatchesMarked(text) {

@@ -23,13 +23,18 @@ const DEFAULTS = {
 export let state = {};
 export let run;
 const views = [];
+let lastGesture = "";
+let isEntryDue = false; // Whether the history is yet to get an entry.
+let isKeyHeld = false; // Browsers refuse to change the address as often as a held key repeats.
+let isStepping = false;
 
 /** `view` is called whenever one of these parts of the state has changed. */
 export function watch(keys, view) {
   views.push({ keys, view });
 }
 
-export function update(changes) {
+/** Back returns to the state before. Updates of one `gesture`, such as typing a word, count as one. */
+export function update(changes, gesture = isStepping ? "stepping" : "") {
   const before = state;
   state = { ...state, ...changes };
   if (changes.line && !changes.file) state.file = changes.line.split(":")[0];
@@ -42,9 +47,9 @@ export function update(changes) {
     const isChanged = (key) => state[key] !== before[key] || (key === "line" && changes.line);
     if (["run", ...keys].some(isChanged)) view();
   }
-  // Back returns to the last selection. It passes over typing, and over steps with the arrow keys.
-  const isNewSelection = "run" in before && ["line", "item", "run"].some((key) => state[key] !== before[key]);
-  writeAddress(isNewSelection && !isStepping);
+  if (gesture !== "arriving" && !(gesture && gesture === lastGesture)) isEntryDue = true;
+  lastGesture = gesture;
+  writeAddress();
 }
 
 export function readAddress() {
@@ -52,15 +57,12 @@ export function readAddress() {
   return Object.fromEntries(Object.keys(DEFAULTS).map((key) => [key, given.get(key) ?? DEFAULTS[key]]));
 }
 
-// Browsers refuse to change the address as often as a held key repeats.
-let isKeyHeld = false;
-let isStepping = false;
-
-function writeAddress(isNewEntry) {
+function writeAddress() {
   if (isKeyHeld || location.protocol === "about:") return; // A notebook's frame has no address.
   const chosen = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
   const hash = `#${new URLSearchParams(chosen)}`;
-  if (hash !== (location.hash || "#")) history[isNewEntry ? "pushState" : "replaceState"](null, "", hash);
+  if (hash !== (location.hash || "#")) history[isEntryDue ? "pushState" : "replaceState"](null, "", hash);
+  isEntryDue = false;
 }
 
 function onKeyDown(event) {
@@ -78,12 +80,7 @@ addEventListener("keyup", () => {
 addEventListener("hashchange", () => arriveAt(readAddress()));
 
 /** Shows a selection without making a new entry in the browser's history. */
-export function arriveAt(changes) {
-  const wasStepping = isStepping;
-  isStepping = true;
-  update(changes);
-  isStepping = wasStepping;
-}
+export const arriveAt = (changes) => update(changes, "arriving");
 
 /** The first line of the stacks that can be shown, or else the line that is marked already. */
 export const lineOf = (...some) =>

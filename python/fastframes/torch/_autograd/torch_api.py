@@ -116,6 +116,16 @@ def leaves_fed_by(outputs: Iterable[Any]) -> Iterator[torch.Tensor]:
                 yield leaf
 
 
+def leaves_starved_in(outputs: Iterable[Any]) -> Iterator[tuple[GradFn, list[torch.Tensor]]]:
+    """Yields each `autograd.Function` of the user's below which no leaf has a `.grad`."""
+    for grad_fn in filter(is_custom, reachable_from(grad_fns_of(outputs))):
+        if grad_fn._forward_cls.__module__.startswith("torch."):
+            continue
+        leaves = [x for x in map(leaf_of, reachable_from([grad_fn])) if x is not None]
+        if leaves and all(leaf.grad is None for leaf in leaves):
+            yield grad_fn, leaves
+
+
 def leaf_of(grad_fn: GradFn) -> torch.Tensor | None:
     return grad_fn.variable if type(grad_fn).__name__ == "AccumulateGrad" else None
 

@@ -14,6 +14,7 @@ from .._stacks import current
 from .._watching.dataflow import contexts_around
 
 NO_GRAD, IN_FUNCTION = "no_grad", "an autograd.Function whose result needs no gradient"
+IN_BACKWARD = "an autograd.Function whose backward returns None"
 UNSEEN = ""
 _TURNS_GRAD_OFF = re.compile("no_grad|inference_mode|set_grad_enabled")
 _DECORATES, _APPLIES = map(files.in_torch, ("utils/_contextlib.py", "autograd/function.py"))

@@ -8,6 +8,7 @@ import torch
 
 from ..._findings import Finding, Watched
 from .._autograd import torch_api as autograd_api
+from .._autograd.call_sites import forward_site_of
 from .._hooks import Part, Patch, Target
 from .._internals import autograd
 from .._layers.running import is_rerun
@@ -18,7 +19,7 @@ from .._watching.calls import OperatorCall, tensors_in
 from .._watching.shielding import safely, undone_by
 from .._watching.torch_api import tensors
 from .._watching.watcher import Watcher, active
-from .cuts import Flow, united
+from .cuts import IN_BACKWARD, Cut, Flow, united
 from .flows import Flows
 from .parameters import Parameters
 from .reasons import Loss, Reasons
@@ -41,6 +42,19 @@ class GradientFinder:
         self._last_loss = united(map(self.flows.of, tensors_in(outputs))) or Flow()
         self._all_losses = united([self._all_losses, self._last_loss]) or Flow()
         self.parameters.note_cut_off(self._last_loss.cut_off)
+
+    def note_fed(self, outputs: Sequence[Any], accumulates: bool) -> None:
+        fed = list(autograd_api.leaves_fed_by(outputs))
+        starved: set[int] = set()
+        # Unless some leaf has its `.grad`, hooks may have taken them all.
+        if accumulates and 0 < sum(leaf.grad is None for leaf in fed) < len(fed):
+            for grad_fn, leaves in autograd_api.leaves_starved_in(outputs):
+                starved.update(map(id, leaves))
+                bits = sum(x.bit for x in filter(None, map(self.parameters.record_of, leaves)))
+                cut = Flow(bits).cut_at(Cut(IN_BACKWARD, forward_site_of(grad_fn).where))
+                self._all_losses = united([self._all_losses, cut]) or cut
+                self._last_loss = united([self._last_loss, cut]) or cut
+        self.parameters.note_gradients(leaf for leaf in fed if id(leaf) not in starved)
 
     def end_pass(self) -> None:
         if free := self.parameters.after_pass():
@@ -128,20 +142,20 @@ def before_pass(t_outputs: Sequence[Any], *args: object, **kwargs: object) -> ob
         return None
     if not autograd.is_in_backward():
         for_each_finder(lambda finder: finder.begin_pass(t_outputs))
-    return t_outputs
+    return t_outputs, bool(kwargs.get("accumulate_grad"))
 
 
-def after_pass(_: object, outputs: Sequence[Any]) -> None:
+def after_pass(_: object, state: tuple[Sequence[Any], bool]) -> None:
     def tell(finder: GradientFinder) -> None:
         if not finder.parameters.all_learn:
-            finder.parameters.note_gradients(autograd_api.leaves_fed_by(outputs))
+            finder.note_fed(*state)
         if not autograd.is_in_backward():
             finder.end_pass()
 
     for_each_finder(tell)
 
 
-def note_failed_pass(error: BaseException, outputs: Sequence[Any]) -> None:
+def note_failed_pass(error: BaseException, state: object) -> None:
     def tell(finder: GradientFinder) -> None:
         finder.end_pass()
         for each in finder.losses_in_last_pass():

@@ -52,7 +52,7 @@ class Flows:
         """The flow that an operator gets from this tensor."""
         base = base_of(tensor)
         if record := self._parameters.record_of(base):
-            return Flow(record.bit)
+            return united([Flow(record.bit), self._behind_new_leaf(base)])
         if tensors.is_parameter(base) or not (storages := tensors.storages_of(tensor)):
             return None
         flow = united(map(self._by_storage.get, storages))
@@ -61,11 +61,17 @@ class Flows:
             return flow.cut_at(alias.cut) if flow and flow.attached else flow
         if not (flow and flow.attached):
             return flow
-        if tensor.requires_grad or is_in_function() or not torch.is_grad_enabled():
+        is_attached = tensor.requires_grad and not base.is_leaf
+        if is_attached or is_in_function() or not torch.is_grad_enabled():
             return flow
         if flow.made_in_function is not None:
             return flow.cut_by(IN_FUNCTION, flow.made_in_function)
         return flow.cut_by(UNSEEN, current.capture(1))
+
+    def _behind_new_leaf(self, parameter: torch.Tensor) -> Flow | None:
+        """For a result that has been made a parameter, as a hypernetwork's may be by mistake."""
+        flow = united(map(self._by_storage.get, tensors.storages_of(parameter)))
+        return flow and flow.cut_by(UNSEEN, current.capture(1))
 
     def keep(self, tensor: torch.Tensor, flow: Flow | None, is_added: bool = False) -> None:
         for storage in tensors.storages_of(tensor) if flow else ():

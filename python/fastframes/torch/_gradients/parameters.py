@@ -43,6 +43,7 @@ class ParameterRecord:
     learns: bool = False
     is_in_optimizer: bool = False
     is_stepped: bool = False
+    mesh: int = 0  # The `id` of a DTensor's.
 
     @property
     def key(self) -> Hashable:
@@ -57,6 +58,8 @@ class Parameters:
         self._free_bits: list[int] = []
         self._leaves: set[int] = set()  # The tensors that only an optimizer makes parameters.
         self._used: dict[ParameterRecord, None] = {}  # Since the last pass, if they do not learn.
+        # By `key`. While a module runs, FSDP gives it a whole parameter for each sharded one.
+        self._first_used_as: dict[Hashable, ParameterRecord] = {}
         self._has_looked_for_optimizers = False
         self.passes = 0
         self.listed: dict[Hashable, ParameterRecord] = {}  # Those that a pass or a step has met.
@@ -76,11 +79,14 @@ class Parameters:
         if identity not in records:
             bit = self._free_bits.pop() if self._free_bits else 1 << len(self._by_bit)
             records[identity] = ParameterRecord(bit, not tensors.dispatches_in_python(tensor))
+            records[identity].mesh = tensors.identity_of_mesh(tensor)
             self._by_bit[bit] = weakref.ref(records[identity])
         return records[identity]
 
     def note_uses(self, inputs: Iterable[torch.Tensor], use: Use | None = None) -> None:
-        for record in filter(None, map(self.record_of, map(base_of, inputs))):
+        for tensor in map(base_of, inputs):
+            if (record := self.record_of(tensor)) is None:
+                continue
             if record.first_use is None:
                 # Outside a model and without grad, it is only being saved, moved or measured.
                 if not (
@@ -90,9 +96,28 @@ class Parameters:
                 record.first_use = use or Use(
                     current.call_site(current.capture(1)).where, self._layers.calls()
                 )
+                self._note_place(tensor, record)
             record.last_used_in = self.passes
             if not record.learns:
                 self._used[record] = None
+
+    def _note_place(self, tensor: torch.Tensor, record: ParameterRecord) -> None:
+        running = None if record.layer else self._layers.innermost()
+        for _, module in named_modules(running.module()) if running else ():
+            for name, each in own_parameters(module).items():
+                if each is tensor and (layer := self._layers.known(module)):
+                    self._first_used_as.setdefault((layer.today(), name), record)
+                    return
+
+    def as_used(self, record: ParameterRecord) -> ParameterRecord | None:
+        """The record that has a parameter's uses. None if no watcher can see those."""
+        if record.is_followed:
+            return record
+        if (whole := self._first_used_as.get(record.key)) and whole.is_followed:
+            return whole
+        alike = (x for x in self.listed.values() if x.mesh == record.mesh != 0)
+        others = (self._first_used_as.get(each.key) for each in alike)
+        return record if any(each and each.is_followed for each in others) else None
 
     def note_cut_off(self, bits: int) -> None:
         """Hears of parameters on which a loss depends, though no operator may have got them."""
@@ -157,7 +182,8 @@ class Parameters:
 
         If there are optimizers, only theirs should. Nor should a teacher in eval mode.
         """
-        listed = list(self.listed.values())
+        stand_ins = {x for key, x in self._first_used_as.items() if key in self.listed}
+        listed = [x for x in self.listed.values() if x.layer or x not in stand_ins]
         listed = (
             [each for each in listed if each.is_stepped]
             or [each for each in listed if each.is_in_optimizer]

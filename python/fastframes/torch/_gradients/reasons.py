@@ -39,7 +39,8 @@ class Loss(NamedTuple):
             names += f" and {more:,} more"
         sentence = f"{names} {verb}. {words}{':' if where else '.'}"
         note = Note("\n".join([sentence, *(folded(each, _MOST_FRAMES) for each in where.stacks)]))
-        note.places, note.blames = tuple((sentence, stack) for stack in where.stacks), where
+        note.places = tuple((sentence, stack) for stack in where.stacks)
+        note.leads_back_to = where
         return note
 
 
@@ -51,16 +52,21 @@ class Reasons:
         self, lost: list[ParameterRecord], cuts: Mapping[Cut, int], first_pass: int = 0
     ) -> list[Loss]:
         """`cuts` are those whose values have reached a loss since the pass of that number."""
-        reasons = {x: _reasons_for([c for c, bits in cuts.items() if bits & x.bit]) for x in lost}
-        uncut = [each for each in lost if not reasons[each] and each.is_followed]
-        unused = [each for each in uncut if each.last_used_in < first_pass]
+        seen = {x: used for x in lost if (used := self._parameters.as_used(x))}
+        reasons = {
+            x: _reasons_for([cut for cut, bits in cuts.items() if bits & seen.get(x, x).bit])
+            for x in lost
+        }
+        uncut = [each for each in seen if not reasons[each]]
+        unused = dict.fromkeys(each for each in uncut if seen[each].last_used_in < first_pass)
         in_use, at_work = (
             self._layers_with_others_than(unused),
             self._layers_with_others_than(uncut),
         )
         for each in uncut:
-            is_unused = each.last_used_in < first_pass
-            reasons[each] = [self._unused(each, in_use) if is_unused else _unreached(each, at_work)]
+            reasons[each] = [
+                self._unused(each, in_use) if each in unused else _unreached(seen[each], at_work)
+            ]
         names: dict[Reason, list[str]] = {}
         for each in lost:
             for reason in reasons[each] or [Reason("What cuts it off is not known")]:

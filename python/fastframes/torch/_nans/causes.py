@@ -18,12 +18,13 @@ from .values import NonFinite, has_nan, with_filler
 
 # A NaN fails each of these, and so might any number that we chose in its place.
 _ORDERINGS = ("aten.lt", "aten.le", "aten.gt", "aten.ge", "aten.isclose")
+_CASTS = ("aten._to_copy", "aten.to")
 _MOST_READINGS = 16
 _SPEAKS_OF_IT = re.compile(r"\bnans?\b|finite", re.IGNORECASE)
 
 
 class _Test(NamedTuple):
-    """Booleans or counts that would be different if it were not for a NaN."""
+    """Booleans, counts or indices that would be different if it were not for a NaN."""
 
     without_nans: torch.Tensor
     producers: Producers
@@ -47,6 +48,7 @@ class Causes:
     def follow(self, call: OperatorCall, result: Any, reader: LabelReader) -> None:
         """Hears of a call whose result has no floats, and works out what it would have been."""
         compares = type(result) is bool or (is_tensor(result) and result.dtype is torch.bool)
+        compares |= call.operator.name in _CASTS
         if not (compares or self._tests or self._readings):
             return
         spoilt = [each for each in readable_in(call.inputs()) if compares and has_nan(each)]
@@ -95,6 +97,11 @@ class Causes:
         """The producers of the NaNs whose tests are among a call's inputs."""
         tests = filter(None, map(self._test_in, call.inputs())) if self._tests else ()
         return distinct(each for test in tests for each in test.producers)
+
+    def of_failed(self, call: OperatorCall) -> Producers:
+        """Those behind a call that works without the NaNs, as when one has become an index."""
+        producers = self.producers_behind(call)
+        return producers if producers and self._again(call) is not None else ()
 
     def note_reading(self, producers: Producers, is_outcome: bool = False) -> None:
         """With no producers, notes that this place has read a value that no NaN has touched."""

@@ -31,7 +31,7 @@ from .tracker import Escape, Tracker
 from .values import NonFinite, holds_nan
 
 _MULTIPLY = torch.ops.aten.mul.Tensor
-_NUMBER, _GRADIENT = "a Python number", "a gradient"
+_NUMBER, _TEXT, _GRADIENT = "a Python number", "printed text", "a gradient"
 
 
 @dataclass
@@ -99,6 +99,8 @@ class Finder(Tracker):
     def judge(self, operator: Operator, tensors: list[torch.Tensor]) -> Escape | None:
         if operator.effect is not Effect.READS_OUT:
             return self._escape_into_parameter(tensors)
+        if torch_api.is_wording_values():
+            return self.read_out(_TEXT, tensors, is_fatal=False)
         escape = self.read_out(_NUMBER, tensors)
         if escape is None and tensors[0].requires_grad:  # It may be a loss, unless it is a mask's.
             return self.infinite_loss(tensors, lambda each: each.from_scaler or each.is_constant)
@@ -218,7 +220,7 @@ def before_numpy(tensor: torch.Tensor, /, *args: object, **kwargs: object) -> No
 def before_printing() -> None:
     tensor = torch_api.tensor_printed_by(sys._getframe(1))
     if tensor is not None and (finder := watching_finder()):
-        finder.raise_through_wrapper(finder.read_out("printed text", [tensor], is_fatal=False))
+        finder.raise_through_wrapper(finder.read_out(_TEXT, [tensor], is_fatal=False))
 
 
 def after_lending(_: object, tensor: torch.Tensor, /, *args: object, **kwargs: object) -> None:

@@ -25,10 +25,14 @@ class NanLog:
         self._layers, self._counts = watcher.layers, watcher.counts
         self._operations_before = watcher.counts.operations
         self._by_line: dict[Hashable, _Source] = {}
+        self._has_spoilt_model = False
 
     def add(self, escape: Escape, producer: Producer, is_new: bool) -> bool:
         """Returns whether its line is new. `is_new` is false if this NaN has escaped before."""
         is_unseen = producer.how is HowProduced.UNSEEN
+        if is_unseen and self._has_spoilt_model:  # It has come back, as from another rank's shard.
+            return False
+        self._has_spoilt_model |= not is_unseen and escape.into in ("a gradient", "a parameter")
         # One that was not seen being made is met at ever more lines as it spreads.
         line = None if is_unseen else place_of(producer.site.where), is_unseen
         if source := self._by_line.get(line):

@@ -80,7 +80,7 @@ def _note(subject: _Subject, layers: Layers | None, most_frames: int, shown: lis
     whole = f"{sentence}. It gave {values}:" if values else f"{sentence}:"
     note.places = (*((whole, stack) for stack in where.stacks), *note.places)
     if subject.is_blamed:
-        note.blames = where
+        note.leads_back_to = where
     return note
 
 

@@ -7,14 +7,17 @@ from types import FrameType
 import torch
 from torch.fx import Graph, Node
 
+from .._internals import files
 from .._internals.autograd import version_of
 from .._internals.fx import value_of
 from .._internals.target import Target
+from .._stacks.source_map import running_frames
 
 HAS_GLOBAL_HOOK = Target("torch.nn.modules.module:_has_any_global_hook")
 PRINT = Target("torch._tensor_str:_str", "_disable_current_modes()")
 
 _WRITES_UNSEEN = re.compile(r"_foreach_\w+_(\.|$)|_fused_|_get_data_attr")
+_COMPARES_FOR_TESTS = files.in_torch("testing/_comparison.py")
 _OWN_PACKAGES = ("torch", "_operator", "operator", "builtins", "math")
 
 
@@ -66,3 +69,12 @@ def without_saving_hooks() -> contextlib.AbstractContextManager[object]:
 def tensor_printed_by(frame: FrameType) -> torch.Tensor | None:
     """The tensor that a frame is about to turn into text, if it is the function of `PRINT`."""
     return frame.f_locals["self"] if frame.f_code is torch._tensor_str._str.__code__ else None
+
+
+def is_wording_values() -> bool:
+    """Whether torch reads a number to show it: for an f-string, or in `assert_close`'s message."""
+    codes = (frame.f_code for frame in running_frames())
+    return any(
+        each is torch.Tensor.__format__.__code__ or each.co_filename == _COMPARES_FOR_TESTS
+        for each in codes
+    )

@@ -216,6 +216,7 @@ class Tracker(LabelReader):
         elif operators.asserts(call.operator):
             self.explain(error, self.causes.producers_behind(call))
         else:
+            self.explain(error, self.causes.of_failed(call))
             for inputs in kept or [Inputs(call, self)]:
                 producers = self._nans_in(inputs)
                 if producers and not fails_without_nans(inputs.original_call, error):

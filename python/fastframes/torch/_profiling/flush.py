@@ -275,6 +275,8 @@ class Flush:
                     last_thread = native_id
                 if accounts:
                     memories[is_on_device].allocate(address, size, *accounts)
+                else:  # A compile may make what lasts, such as an optimizer's state.
+                    memories[is_on_device].allocate(address, size, None, self._unknown)
         self._pass_marks(starts, sys.maxsize - 1)
 
     def _pass_marks(self, starts: list[int], time: int) -> int:

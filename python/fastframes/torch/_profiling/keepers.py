@@ -148,7 +148,9 @@ def _storing_lines(way: list[Reference], ledger: Ledger) -> tuple[Stack, ...]:
 
     def does_store(line: str) -> bool:
         match = stores.search(line.partition(" #")[0])
-        return bool(match and (not keys or keys >= set(_KEY.findall(match[1] or ""))))
+        if match is None or line[: match.start()].rstrip().endswith("="):  # That takes an item out.
+            return False
+        return not keys or keys >= set(_KEY.findall(match[1] or ""))
 
     found: dict[Frame, Stack] = {}
     for account in list(ledger.steady.get((RUN_SECONDS, False), ())):

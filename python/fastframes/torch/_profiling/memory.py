@@ -33,11 +33,12 @@ class Memory:
         self._since_peak: Amounts = defaultdict(int)
         self._peak_total, self._saved_total = self._total, 0
 
-    def allocate(self, address: int, size: int, payer: Account, holder: Account) -> None:
+    def allocate(self, address: int, size: int, payer: Account | None, holder: Account) -> None:
         if address in self.blocks:  # Kineto misses what another thread frees.
             self.free(address)
         self.blocks[address] = holder, size
-        self._allocated[payer] += size
+        if payer:
+            self._allocated[payer] += size
         self._held[holder] += size
         self._since_peak[holder] += size
         self._total += size

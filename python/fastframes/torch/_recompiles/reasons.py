@@ -23,6 +23,7 @@ from .versions import Version, version_of
 # Past this many versions (torch's default limit), only those that fail on something new get a
 # reason. With a reason for each, a storm of recompiles would take quadratic time.
 _MAX_ALIKE = 8
+_MOST_TO_CURE = 2
 
 
 @dataclass
@@ -43,6 +44,7 @@ class _Lookup:
 
     start: Frame
     misses: list[_Miss] = field(default_factory=list)
+    earlier_calls: list[advice.EarlierCall] = field(default_factory=list)
 
 
 def before_compile(code: CodeType, *args: object, **kwargs: object) -> None:
@@ -106,8 +108,17 @@ def closest_first() -> list[Finding]:
         if index < _MAX_ALIKE or subject not in subjects:
             kept.append(miss)
             subjects.add(subject)
+    calls = (advice.EarlierCall.of(each.manager, each.names) for each in kept[:_MOST_TO_CURE])
+    running.earlier_calls = list(filter(None, calls))
     call = current.callers_of(running.start)
     return [_reason(miss, reader, call) for miss in kept]
+
+
+def cure_by(guard_manager: object) -> advice.Cure | None:
+    """What would have spared the running compile, now that it has made a version."""
+    running, version = innermost_scope(_Lookup), version_of(guard_manager)
+    cures = (each.cure_by(version) for each in running.earlier_calls) if running else ()
+    return next(filter(None, cures), None)
 
 
 def _failed_code(miss: _Miss) -> str:
@@ -152,9 +163,8 @@ def _reason(miss: _Miss, reader: GuardSourceReader, call: Stack) -> Finding:
     if subject in version.keys:
         name += values.changed_keys(version.keys[subject], reader.read(subject, miss.names))
     name += torch_api.hint_in(miss.message)
-    step = advice.next_step(code, miss.manager.root, reader, miss.names)
     where = where or made_at(call)
-    return Finding("recompile", name, where, miss.message, advice=step, guard=guard)
+    return Finding("recompile", name, where, miss.message, guard=guard)
 
 
 def _pinned_at(version: Version, sizes: Iterable[str | None]) -> Provenance:

@@ -1,5 +1,6 @@
 """The guards of a cached version, and what torch says when one of them fails."""
 
+import operator
 import re
 from collections.abc import Iterator
 from traceback import FrameSummary
@@ -152,6 +153,12 @@ def pinned_sizes(shape_env: Any) -> dict[str, Any]:
     return {source: locations[symbol] for source, symbol in sources if symbol in locations}
 
 
+def dynamic_sources(shape_env: Any) -> frozenset[str]:
+    """Those whose symbols have not been fixed since."""
+    symbols = shape_env.source_to_var.items()
+    return frozenset(s for s, x in symbols if shape_env.replacements.get(x, x).free_symbols)
+
+
 def expected_of_tensor(check: Any) -> dict[str, str]:
     """What a `TENSOR_MATCH` wants, as `get_tensor_guard_code_part` wrote it."""
     code = "".join(check.verbose_code_parts()[:1]) if type(check).__name__ == "TENSOR_MATCH" else ""
@@ -161,6 +168,21 @@ def expected_of_tensor(check: Any) -> dict[str, str]:
         code,
     )
     return wanted.groupdict() if wanted else {}
+
+
+def number_wanted_by(check: Any) -> object:
+    """The number that an `EQUALS_MATCH` wants, or None."""
+    code = condition_in("".join(check.verbose_code_parts()[:1]))
+    number = re.search(r" == (-?\d+(\.\d*)?(e[+-]?\d+)?)$", code)
+    if number is None or type(check).__name__ != "EQUALS_MATCH":
+        return None
+    return float(number[1]) if number[2] or number[3] else int(number[1])
+
+
+def tensor_and_dimension(source: str) -> tuple[str, int | None]:
+    """Splits a source such as `L['x'].size()[0]`. That of an int has no dimension."""
+    size = re.fullmatch(r"(.*)\.size\(\)\[(\d+)\]", source)
+    return (size[1], int(size[2])) if size else (source, None)
 
 
 def layout_of(value: Any) -> dict[str, tuple[int, ...]]:
@@ -236,3 +258,29 @@ def float_inputs(output_graph: Any) -> dict[Any, Node]:
         for value, node in values
         if isinstance(value, torch.SymFloat)
     }
+
+
+def floats_used_like_tensors(output_graph: Any) -> list[str]:
+    """The sources of the floats that a tensor could replace with no change in any result."""
+    shape_env, sources = output_graph.shape_env, dict(sourced_inputs(output_graph.graph))
+    tested = {symbol for guard in shape_env.guards for symbol in guard.expr.free_symbols}
+    plain = {
+        item.args[0]
+        for symbol, item in float_inputs(output_graph).items()
+        if symbol not in tested and all(_is_arithmetic(user, item) for user in item.users)
+    }
+    return [
+        re.sub(r"^___as_tensor\((.*)\)$", r"\1", s) for s, node in sources.items() if node in plain
+    ]
+
+
+def _is_arithmetic(node: Node, number: Node) -> bool:
+    """Whether a node only combines a number with a tensor whose type no 0-d tensor would change."""
+    others: list[Any] = [
+        each.meta.get("example_value") for each in node.all_input_nodes if each is not number
+    ]
+    return (
+        node.target in (operator.add, operator.sub, operator.mul)
+        and [getattr(each, "dtype", None) for each in others] in ([torch.float32], [torch.float64])
+        and others[0].dim() > 0
+    )

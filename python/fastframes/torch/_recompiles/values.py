@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
-import torch
-
 from .._reading import UNKNOWN, is_exactly, is_plain, is_tensor, length_of, name_of, name_of_type
 from . import torch_api
 from .guard_sources import GuardSourceReader, parsed
@@ -60,22 +58,45 @@ def _changes_under(
             yield [_Mismatch(torch_api.checks_structure(failed) or bool(is_no_tensor), source)]
 
 
-def resized(
-    manager: Any, reader: GuardSourceReader, names: _Names
-) -> Iterator[tuple[str, int, int]]:
-    """Yields the source, the dimension and the smaller size for each size that has changed."""
-    for source, child in torch_api.children_of(manager):
-        value = reader.read(source, names)
-        checks = [check for reads, check in torch_api.checks_of(child) if _can_read(reads, value)]
-        wanted = next((each for each in map(torch_api.expected_of_tensor, checks) if each), None)
-        if wanted and type(value) is torch.Tensor:
-            old_sizes = wanted["size"].split(", ")
-            new_sizes = torch_api.layout_of(value).get("size", ())
-            for dimension, (old, new) in enumerate(zip(old_sizes, new_sizes, strict=False)):
-                if old.isdecimal() and int(old) != new:
-                    yield source, dimension, min(int(old), new)
-        elif value is not UNKNOWN and all(check(value) for check in checks):
-            yield from resized(child, reader, names)
+def earlier_numbers(
+    root: Any, reader: GuardSourceReader, names: _Names
+) -> dict[str, object] | None:
+    """The sizes, strides and numbers that a version wants and this call lacks, by their sources.
+
+    A dynamic stride of such a tensor is None. The result is None if anything else differs too.
+    """
+    if not all(check(names["L"]) for check in torch_api.checks_of_state(root)):
+        return None
+    numbers: dict[str, object] = {}
+    managers = list(torch_api.children_of(root))
+    for source, manager in managers:  # It grows as we go.
+        if (value := reader.read(source, names)) is UNKNOWN:
+            continue
+        checks = (each for reads, each in torch_api.checks_of(manager) if _can_read(reads, value))
+        if (failed := next((check for check in checks if not check(value)), None)) is None:
+            managers += torch_api.children_of(manager)
+        elif own := _wanted_numbers(source, failed, value):
+            numbers |= own
+        else:
+            return None
+    return numbers
+
+
+def _wanted_numbers(source: str, check: Any, value: object) -> dict[str, object]:
+    if is_exactly(value, int, float):
+        wanted = torch_api.number_wanted_by(check)
+        return {source: wanted} if type(wanted) is type(value) else {}
+    expected, found = torch_api.expected_of_tensor(check), torch_api.facts_of_tensor(value)
+    if not (expected and found) or any(expected[k] != found[k] for k in ("dtype", "requires_grad")):
+        return {}
+    if expected["size"].count(",") != found["size"].count(",") or not expected["size"]:
+        return {}
+    return {
+        f"{source}.{key}()[{dimension}]": None if text == "None" else int(text)
+        for key in ("size", "stride")
+        for dimension, text in enumerate(expected[key].split(", "))
+        if text != "None" or key == "stride"
+    }
 
 
 def keys_of(value: Any) -> list[object] | None:

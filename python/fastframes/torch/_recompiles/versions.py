@@ -23,6 +23,8 @@ class Version(NamedTuple):
     pinned_sizes: dict[str, object]  # By size, such as `L['x'].size()[0]`, where it was fixed.
     first_reads: dict[str, Any]  # By a guard's source, the frames at which Dynamo first read it.
     keys: dict[str, list[object]]  # By dictionary, for those whose length is guarded.
+    plain_floats: set[str]  # The sources of those that could as well be tensors.
+    dynamic: frozenset[str] = frozenset()  # The sources of its dynamic sizes and ints.
 
 
 _by_shape_env: SideTable[Version] = SideTable()
@@ -30,11 +32,11 @@ _by_manager: SideTable[Version] = SideTable()
 
 
 def version_of(manager: object) -> Version:
-    return _by_manager.get(manager) or Version({}, {}, {}, {}, {})
+    return _by_manager.get(manager) or Version({}, {}, {}, {}, {}, set())
 
 
 def _in_the_making(shape_env: object) -> Version:
-    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}, {}))
+    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}, {}, set()))
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
@@ -43,6 +45,13 @@ def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs:
     for source, node in torch_api.sourced_inputs(gm.graph):
         if node.users and (text := min(node.users).meta.get("stack_trace")):
             first_uses[source] = text
+
+
+def note_floats(output_graph: Any) -> None:
+    """Looks at the dynamic floats before torch fixes those that its backend cannot take."""
+    _in_the_making(output_graph.shape_env).plain_floats.update(
+        torch_api.floats_used_like_tensors(output_graph)
+    )
 
 
 class _Printing(NamedTuple):
@@ -90,6 +99,7 @@ def after_building_guards(
         _by_manager[manager.guard_manager] = _in_the_making(shape_env)._replace(
             pinned_sizes=torch_api.pinned_sizes(shape_env),
             first_reads={guard.name: guard.user_stack for guard in guards if guard.user_stack},
+            dynamic=torch_api.dynamic_sources(shape_env),
             keys=_keys_of_dictionaries(output_graph),
         )
         _by_shape_env.pop(shape_env)
@@ -100,6 +110,7 @@ PATCHES = Part(
     Patch(torch_api.PRINT_GUARDS, before=before_printing_guards, after=after_printing_guards),
     Patch(torch_api.PRINT_EXPRESSION, after=after_printing),
     Patch(dynamo.BUILD_GUARDS, after=after_building_guards),
+    Patch(dynamo.FIX_FLOATS, before=note_floats),
     float_guards.PATCHES,
     assumes=torch_api.VERSIONS,
     gives="the lines of guards that cause recompiles",

@@ -45,7 +45,7 @@ def before_compile(
     if scope.depth == 1:
         job.title = journal.new_title(f"dynamo {code.co_name}")
         journal.add_compile(job)
-        job.stack = current.callers_of(start)
+        job.stack, job.parameters = current.callers_of(start), code.co_varnames[: code.co_argcount]
         job.call_number = torch_api.number_of_outermost_call(running_frames())
         scope.recompile = torch_api.reason_to_recompile([*args, *kwargs.values()])
     return scope
@@ -58,6 +58,7 @@ def after_compile(result: Any, scope: JobScope) -> None:
     _note_recompile(scope)
     if result.guarded_code is not None:
         job.outcome, job.why = "compiled", ""
+        job.cure = reasons.cure_by(result.guarded_code.guard_manager)
     elif job.outcome != "eager":
         job.outcome, job.why = "eager", "The frame was skipped, since it has no tensor operation."
 
@@ -162,7 +163,7 @@ def _note_recompile(scope: JobScope) -> None:
     try:
         found = reasons.closest_first() or found
     finally:
-        scope.job.reasons = [each._replace(detail="", advice="") for each in found]
+        scope.job.reasons = [each._replace(detail="") for each in found]
         details = [each.detail for each in found]
         if (others := len(messages) - len(found)) > 0:
             details.append(f"Further versions that missed: {others:,}")

@@ -199,7 +199,9 @@ def failed(error: BaseException, call: Stack, reasons: list[Finding]) -> Finding
         where = made_at(traced_stack(error)) or blamed_in(error) or made_at(Stack(ran) or call)
     name, message = name_of_type(type(error)), torch_api.own_words_of(error)
     detail = f"{name}: {message}"
-    return Finding("failed", name, where, detail, advice=advice_in(error), error_message=message)
+    failed = Finding("failed", name, where, detail, advice=advice_in(error), error_message=message)
+    places = (place for link in chain_of(error, None) for place in places_in(link))
+    return failed._replace(places=tuple(dict.fromkeys(places)))
 
 
 def fallback(error: BaseException, failed: Finding) -> Finding:

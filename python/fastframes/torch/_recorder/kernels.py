@@ -45,7 +45,8 @@ def _record_kernels(compiled: Any, graph_kwargs: Any) -> None:
     for index, kernel in enumerate(kernels):
         detail = kernel.shapes if kernel.where else source_map.why_missing
         operator = wrapper_code.operator_called_as(kernel.key)
-        names = tuple(name for name in (*kernel.other_names, operator) if name)
+        profiled = wrapper_code.profiled_name(compiled, graph_kwargs, kernel.key)
+        names = tuple(filter(None, (*kernel.other_names, operator, profiled)))
         finding = Finding(
             "kernel", kernel.key, kernel.where, detail, phase=phase, other_names=names
         )

@@ -22,9 +22,8 @@ from ..._findings.kinds import KINDS
 from .. import _faults
 from .._origins import as_origins
 from . import describe, uncompiled
+from .edits import edits_for
 from .journal import Log
-
-_ALSO_AT_LINES = ("graph_break", "recompile", "cudagraph_skip")
 
 
 class Measuring(Protocol):
@@ -145,7 +144,7 @@ class Recording:
         ending = os.sep + os.path.normpath(file)
         return [
             origin
-            for origin in self._origins_of(*_kinds_with_origins(), *_ALSO_AT_LINES)
+            for origin in self._origins_of(*KINDS)
             if any(
                 line in (None, frame.lineno)
                 and (frame.filename in exact or frame.filename.endswith(ending))
@@ -214,13 +213,16 @@ class Recording:
         uncompiled.settle()
         indexes = {job: index for index, job in enumerate(self._log.compiles)}
         times, findings = self._profiler.times_of_kernels() if self._profiler else {}, []
+        edits = edits_for(list(self._log.compiles))
         for _, job, finding, key in list(self._log.entries):
+            if finding.kind == "recompile" and job in edits:
+                finding = finding._replace(advice=edits[job].words, code=edits[job].code)
             if key in times:
                 finding = finding._replace(calls=times[key][0], seconds=times[key][1])
             findings.append(
                 finding._replace(graph=job.title, compile=indexes.get(job)) if job else finding
             )
-        findings = _without_futile_advice(findings) + self._still_searched()
+        findings += self._still_searched()
         return list(map(self._as_launched, findings)) if self._log.choices else findings
 
     def _as_launched(self, finding: Finding) -> Finding:
@@ -274,18 +276,6 @@ class Recording:
             self._failure = describe.failure(error)
         except Exception as fault:
             _faults.report(("recorder",), "a recording's end", fault)
-
-
-def _without_futile_advice(findings: list[Finding]) -> list[Finding]:
-    """Drops the advice on each recompile whose new code has a specialization.
-
-    It is no use making a size or a float dynamic if the code then fixes its value again.
-    """
-    fixing = {each.compile for each in findings if each.kind == "specialization"}
-    return [
-        each._replace(advice="") if each.kind == "recompile" and each.compile in fixing else each
-        for each in findings
-    ]
 
 
 def _kinds_with_origins() -> list[str]:

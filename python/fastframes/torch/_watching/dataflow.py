@@ -6,15 +6,14 @@ and which statements use those.
 
 import ast
 import functools
-import linecache
 import os
-import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
 from ..._core import frame_at
 from .._stacks.source_map import running_frames
+from .._syntax import statements_of
 
 OURS = os.path.dirname(os.path.dirname(__file__))
 _STORING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update")
@@ -102,24 +101,25 @@ def meeting_of(earlier: Instructions, later: Instructions) -> Meeting | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _reach_in(filename: str, name: str, lineno: int) -> Reach:
+def _reach_in(filename: str, name: str, lineno: int, colno: int | None) -> Reach:
     if name.startswith("<") and name != "<module>":  # A lambda or a comprehension.
         return Reach(frozenset([lineno]), frozenset(), is_returned=True)
-    follower = _Follower(lineno)
-    follower.visit(_body_around(_statements_of(filename), lineno), is_decided=False)
+    follower = _Follower(lineno, colno)
+    follower.visit(_body_around(statements_of(filename), lineno), is_decided=False)
     using, decided = frozenset([lineno, *follower.using]), frozenset(follower.decided)
     return Reach(using, decided, follower.is_returned)
 
 
 def _reach_of(code: CodeType, offset: int) -> Reach:
-    return _reach_in(code.co_filename, code.co_name, frame_at(code, offset).lineno or 0)
+    frame = frame_at(code, offset)
+    return _reach_in(code.co_filename, code.co_name, frame.lineno or 0, frame.colno)
 
 
 class _Follower:
     """Goes through a function's statements once, in order, with the names that hold the value."""
 
-    def __init__(self, lineno: int) -> None:
-        self._lineno = lineno
+    def __init__(self, lineno: int, colno: int | None) -> None:
+        self._lineno, self._colno = lineno, colno
         self._names: set[str] = set()
         self.using: set[int] = set()
         self.decided: set[int] = set()
@@ -129,7 +129,8 @@ class _Follower:
         may_have_left = False
         for statement in (each for each in body if not isinstance(each, _SCOPES)):
             head, lines = _head_of(statement), _lines_of_head(statement)
-            uses = self._lineno in lines or not self._names.isdisjoint(_names_in(head, ast.Load))
+            is_source = self._lineno in lines and self._stands_in(statement)
+            uses = is_source or not self._names.isdisjoint(_names_in(head, ast.Load))
             if uses:
                 self.using.update(lines)
                 self._names.update(_names_set_by(head))
@@ -146,24 +147,20 @@ class _Follower:
                 self.visit(block, is_decided or branches)
                 may_have_left |= branches and isinstance(block[-1], ast.Return | ast.Continue)
 
+    def _stands_in(self, statement: ast.stmt) -> bool:
+        """Tells apart the statements of one line, as in `if test: mend()`."""
+        start = statement.lineno, statement.col_offset
+        end = statement.end_lineno or 0, statement.end_col_offset or 0
+        return self._colno is None or start <= (self._lineno, self._colno) < end
+
 
 def contexts_around(filename: str, lineno: int) -> Iterator[str]:
     """Yields the source of each context that a `with` in the same function has open at a line."""
-    body = _body_around(_statements_of(filename), lineno)
+    body = _body_around(statements_of(filename), lineno)
     while statement := next((each for each in body if _spans(each, lineno)), None):
         body = [each for block in _blocks_of(statement) for each in block]
         if isinstance(statement, ast.With) and lineno >= body[0].lineno:
             yield from map(ast.unparse, statement.items)
-
-
-@functools.lru_cache(maxsize=32)
-def _statements_of(filename: str) -> list[ast.stmt]:
-    try:
-        with warnings.catch_warnings():  # Python has warned of bad escapes once already.
-            warnings.simplefilter("ignore")
-            return ast.parse("".join(linecache.getlines(filename))).body
-    except (SyntaxError, ValueError):  # The file has changed, or is a notebook's cell with magic.
-        return []
 
 
 def _body_around(body: list[ast.stmt], lineno: int) -> list[ast.stmt]:

@@ -125,6 +125,16 @@ def kernel_names_in(compiled: Any) -> list[str]:
     return [*_KERNEL_DEFINITION.findall(code), *_LIBRARY_CALL.findall(code)]
 
 
+def profiled_name(compiled: Any, graph_kwargs: Any, kernel: str) -> str:
+    """What a C++ kernel is called under `enable_kernel_profile`. Empty for any other kernel.
+
+    Code from a cache has the number that its graph had in the process that compiled it.
+    """
+    written = re.search(rf'"graph_(\d+)_{re.escape(kernel)}"', getattr(compiled, "source_code", ""))
+    number = written[1] if written else graph_kwargs.get("graph_id")
+    return f"graph_{number}_{kernel}" if kernel.startswith("cpp_") and number is not None else ""
+
+
 def works_outside_partitions(compiled: Any) -> bool:
     """Whether the module's own function runs any kernel, or calls several partitions."""
     body = compiled.source_code.rpartition("def call(")[2].partition("\nrunner = ")[0]

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from ..._internals.target import Target
-from ..._reading import UNKNOWN, definition, from_slot, is_tensor
+from ..._reading import UNKNOWN, definition, from_slot, is_tensor, stored_attribute
 from . import dispatch, spare_key
 
 _Arguments = ParamSpec("_Arguments")
@@ -90,6 +90,12 @@ def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
 def identity_of(tensor: torch.Tensor) -> int:
     """Like `id`, but it lasts as long as torch has the tensor."""
     return tensor._cdata
+
+
+def identity_of_mesh(tensor: torch.Tensor) -> int:
+    """The `id` of a DTensor's mesh, and 0 for any other tensor."""
+    mesh = stored_attribute(from_slot(tensor, "_spec"), "mesh")
+    return id(mesh) if type(mesh).__name__ == "DeviceMesh" else 0
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
