@@ -14,8 +14,8 @@ UNITS = {"s": [(1e-6, 1e-9, "ns"), (1e-3, 1e-6, "µs"), (1, 1e-3, "ms")]}
 SPEEDUPS = [
     ("capture, against torch", "test_capture[repeated-50]", "torch"),
     ("capture, against jaxlib", "test_capture[repeated-50]", "jaxlib"),
-    ("capture of a fresh stack, against jaxlib", "test_capture[freshly_built-50]", "jaxlib"),
-    ("and format, seen before, against torch", "test_format[repeated-50]", "torch"),
+    ("the same at depth 200", "test_capture[repeated-200]", "jaxlib"),
+    ("and format, seen before, against torch", "test_format[50]", "torch"),
     ("and format, never seen, against torch", "test_format_never_seen[50]", "torch"),
 ]
 OVERHEADS = [

@@ -2,7 +2,10 @@ import itertools
 import time
 
 import pytest
+import torch
 
+from contests import llama
+from real_captures import Survey
 from workloads import CAPTURES, FORMATS, chain, on_short_stack, seconds
 
 DEPTHS = [10, 50, 200, 500]
@@ -38,14 +41,11 @@ def repeated_with_skip(capture, depth, calls):
 
 
 def freshly_built(capture, depth, calls):
-    """The time to descend and capture, less the time to descend."""
-    descend, times = chain(depth + 1), []
-    for leaf in (capture, tuple, capture, tuple):
-        start = time.perf_counter()
-        for _ in itertools.repeat(None, calls):
-            descend(leaf)
-        times.append(time.perf_counter() - start)
-    return max(min(times[0::2]) - min(times[1::2]), 1e-9) / calls
+    """The whole time to descend and to capture, so that each capture meets new frames."""
+    descend, start = chain(depth + 1), time.perf_counter()
+    for _ in itertools.repeat(None, calls):
+        descend(capture)
+    return (time.perf_counter() - start) / calls
 
 
 def never_seen(capture, depth, calls):
@@ -66,7 +66,28 @@ def contest(measure, functions, depth, calls):
 @pytest.mark.parametrize("depth", DEPTHS)
 @pytest.mark.parametrize("measure", [repeated, freshly_built])
 def test_capture(race, measure, depth):
-    race(contest(measure, CAPTURES, depth, lambda name: calls_for(name, depth, False)), ROUNDS)
+    captures = CAPTURES | ({"the calls alone": tuple} if measure is freshly_built else {})
+    race(contest(measure, captures, depth, lambda name: calls_for(name, depth, False)), ROUNDS)
+
+
+@pytest.mark.parametrize("name", ["compile", "export"])
+def test_where_torch_captures(race, name):
+    model, inputs = llama()
+
+    def work():
+        if name == "export":
+            return torch.export.export(model, (), inputs)
+        torch.compiler.reset()
+        return torch.compile(model, backend="aot_eager", dynamic=True)(**inputs)
+
+    on_short_stack(work)
+    survey = on_short_stack(Survey, work)
+    print(f"\n{name}: {survey}")
+
+    def cost(who):
+        return lambda: on_short_stack(survey.seconds_for_each, CAPTURES[who], work)
+
+    race({who: cost(who) for who in ("fastframes", "torch", "jaxlib")}, 3)
 
 
 def test_capture_with_skip(race):
@@ -77,10 +98,9 @@ def test_capture_with_skip(race):
 
 
 @pytest.mark.parametrize("depth", DEPTHS)
-@pytest.mark.parametrize("measure", [repeated, freshly_built])
-def test_format(race, measure, depth):
+def test_format(race, depth):
     # The formatting lambda is one frame more.
-    race(contest(measure, FORMATS, depth - 1, lambda name: calls_for(name, depth, True)), ROUNDS)
+    race(contest(repeated, FORMATS, depth - 1, lambda name: calls_for(name, depth, True)), ROUNDS)
 
 
 @pytest.mark.parametrize("depth", DEPTHS[1:])
@@ -89,11 +109,10 @@ def test_format_never_seen(race, depth):
 
 
 @pytest.mark.parametrize("name", ["fastframes", "jaxlib"])
-@pytest.mark.parametrize("measure", [repeated, freshly_built])
-def test_growth(race, measure, name):
+def test_growth(race, name):
     """The depths take turns, since times from two races cannot be compared."""
 
     def cost(depth):
-        return on_short_stack(measure, CAPTURES[name], depth, calls_for(name, depth, False))
+        return on_short_stack(repeated, CAPTURES[name], depth, calls_for(name, depth, False))
 
     race({f"depth {depth}": lambda depth=depth: cost(depth) for depth in (50, 250, 500)}, ROUNDS)

@@ -250,30 +250,61 @@ inline PyCodeObject* code_of(_PyInterpreterFrame* frame) {
 #endif
 }
 
-// Gives a frame's code and its `instruction_address`, or false if it does not run yet.
-//
-// This is `_PyFrame_IsIncomplete` with the common case first, since a capture is little more than
-// this, once for each frame.
-inline bool read_frame(_PyInterpreterFrame* frame, PyCodeObject*& code, uintptr_t& address) {
-#if PY_VERSION_HEX >= 0x030E0000
-  if (frame->owner >= FRAME_OWNED_BY_INTERPRETER) return false;
-#elif PY_VERSION_HEX >= 0x030C0000
-  if (frame->owner == FRAME_OWNED_BY_CSTACK) return false;
-#endif
-  code = code_of(frame);
+// A frame's `instruction_address`.
+inline uintptr_t address_of(_PyInterpreterFrame* frame) {
 #ifdef Py_GIL_DISABLED  // Each thread runs a copy of the instructions.
+  PyCodeObject* const code = code_of(frame);
   const auto* copies = static_cast<_PyCodeArray*>(_Py_atomic_load_ptr_acquire(&code->co_tlbc));
   const char* const instruction = reinterpret_cast<char*>(frame->instr_ptr);
-  address = instruction_address(code, instruction - copies->entries[frame->tlbc_index]);
+  return instruction_address(code, instruction - copies->entries[frame->tlbc_index]);
 #elif PY_VERSION_HEX >= 0x030D0000
-  address = reinterpret_cast<uintptr_t>(frame->instr_ptr);
+  return reinterpret_cast<uintptr_t>(frame->instr_ptr);
 #else
-  address = reinterpret_cast<uintptr_t>(frame->prev_instr);
+  return reinterpret_cast<uintptr_t>(frame->prev_instr);
 #endif
-  const Py_ssize_t first = Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction;
-  if (address >= instruction_address(code, first)) [[likely]]
-    return true;
-  return frame->owner == FRAME_OWNED_BY_GENERATOR;
+}
+
+// Whether it is one of the frames that mark a call from C into the interpreter.
+inline bool is_shim([[maybe_unused]] _PyInterpreterFrame* frame) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return frame->owner >= FRAME_OWNED_BY_INTERPRETER;
+#elif PY_VERSION_HEX >= 0x030C0000
+  return frame->owner == FRAME_OWNED_BY_CSTACK;
+#else
+  return false;
+#endif
+}
+
+// The first frame from this one outwards that is not `_PyFrame_IsIncomplete`.
+inline _PyInterpreterFrame* first_running(_PyInterpreterFrame* frame) {
+  for (; frame; frame = frame->previous) {
+    if (is_shim(frame)) continue;
+    const PyCodeObject* const code = code_of(frame);
+    const Py_ssize_t first = Py_ssize_t{code->_co_firsttraceable} * kBytesPerInstruction;
+    if (address_of(frame) >= instruction_address(code, first)) break;
+    if (frame->owner == FRAME_OWNED_BY_GENERATOR) break;
+  }
+  return frame;
+}
+
+// The nearest caller that runs. As a rule this reads no code object, which would be a cache miss.
+//
+// A frame that has yet to start can only be below one that C has called, such as a finalizer. From
+// 3.13 there is also the frame that checks what `__init__` returns, which stays at its first
+// instruction.
+inline _PyInterpreterFrame* caller_of(_PyInterpreterFrame* frame) {
+  _PyInterpreterFrame* const caller = frame->previous;
+#if PY_VERSION_HEX >= 0x030D0000
+  const bool runs =
+      caller && !is_shim(caller) && address_of(caller) != instruction_address(code_of(caller), 0);
+#elif PY_VERSION_HEX >= 0x030C0000
+  const bool runs = caller && !is_shim(caller);
+#else
+  const bool runs = !frame->is_entry;
+#endif
+  if (runs) [[likely]]
+    return caller;
+  return first_running(caller);
 }
 #endif
 
@@ -297,19 +328,19 @@ class InterpreterFrames {
   }
 #else
 #if PY_VERSION_HEX >= 0x030D0000
-  explicit InterpreterFrames(PyThreadState* thread) : frame_(thread->current_frame) {}
+  explicit InterpreterFrames(PyThreadState* thread)
+      : frame_(first_running(thread->current_frame)) {}
 #else
-  explicit InterpreterFrames(PyThreadState* thread) : frame_(thread->cframe->current_frame) {}
+  explicit InterpreterFrames(PyThreadState* thread)
+      : frame_(first_running(thread->cframe->current_frame)) {}
 #endif
 
   bool next(PyCodeObject*& code, uintptr_t& address) {
-    while (frame_) {
-      const bool runs = read_frame(frame_, code, address);
-      last_ = std::exchange(frame_, frame_->previous);
-      if (runs) [[likely]]
-        return true;
-    }
-    return false;
+    if (!frame_) return false;
+    code = code_of(frame_);
+    address = address_of(frame_);
+    last_ = std::exchange(frame_, caller_of(frame_));
+    return true;
   }
 #endif
 

@@ -88,7 +88,7 @@ class Entries {
   uint64_t identity_hash() const { return hash_ * kMultiplier >> 32; }
 
  private:
-  static constexpr size_t kInlineCapacity = 256;
+  static constexpr size_t kInlineCapacity = 512;
   static constexpr size_t kBatch = 8;
 
   // The factor fits into the instruction that multiplies by it.

@@ -13,17 +13,20 @@ uint64_t hash_of(const Stack* stack) { return stack->identity_hash; }
 // Never destroyed: stacks may die after static objects.
 auto& g_stacks = *new Chains<Stack, &Stack::next_in_bucket, hash_of>;
 
-// The memory of the last stack of each depth that died, with nothing in it. From a depth of 30,
-// a stack is too large for Python's allocator, and `malloc` would add a seventh to a capture.
+// The memory of stacks that died, with nothing in it, by depth. From a depth of 30, a stack is too
+// large for Python's allocator, and `malloc` would add a seventh to a capture.
 std::array<Stack*, 128> g_spare_memory{};
+constexpr size_t kDeepestSpare = 1024;
 
 Stack** spare_memory_for(PyTypeObject* type, size_t size) {
-  return type == stack_type && size < g_spare_memory.size() ? &g_spare_memory[size] : nullptr;
+  if (type != stack_type || size > kDeepestSpare) return nullptr;
+  return &g_spare_memory[size % g_spare_memory.size()];
 }
 
 Stack* allocate(PyTypeObject* type, size_t size) {
   const auto length = static_cast<Py_ssize_t>(size);
-  if (Stack** spare = spare_memory_for(type, size); spare && *spare) {
+  if (Stack** spare = spare_memory_for(type, size);
+      spare && *spare && (*spare)->entries().size() == size) {
     PyObject_InitVar(&(*spare)->ob_base, type, length);
     return std::exchange(*spare, nullptr);
   }
@@ -66,8 +69,8 @@ void forget_stack(Stack* stack) {
 void free_stack(Stack* stack) {
   compat::Lock lock;
   Stack** spare = spare_memory_for(Py_TYPE(stack->object()), stack->entries().size());
-  if (!spare || *spare) return free_instance(stack->object());
-  *spare = stack;
+  if (!spare) return free_instance(stack->object());
+  if (Stack* older = std::exchange(*spare, stack)) PyObject_Free(older);
   Py_DECREF(stack_type);
 }
 

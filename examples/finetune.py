@@ -1,4 +1,4 @@
-"""Fine-tunes a small GPT-2 on made-up text. docs/guide.md finds its faults and mends them."""
+"""Fine-tunes a small GPT-2 on made-up text. docs/recompiles.md finds and mends its faults."""
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel

@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import textwrap
@@ -47,6 +48,19 @@ def pytest_configure(config):
     os.environ.update(
         OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_VEC_ISA_OK="0"
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = collections.defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("slow_but_for"):
+            cases[item.nodeid.partition("[")[0], marker.args[0]].append(item)
+    for (_, count), own in cases.items():
+        kept = {own[n * len(own) // count] for n in range(count)}
+        for item in own:
+            if item not in kept and not item.get_closest_marker("on_triton"):
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

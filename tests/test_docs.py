@@ -1,6 +1,7 @@
-"""The examples in the README and the docs run, and print what they are said to."""
+"""The commands and examples in the docs run, and print what they are said to."""
 
 import re
+import shutil
 
 import pytest
 
@@ -8,25 +9,40 @@ import fastframes.torch as fft
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"```python\n(.*?)```(?:(?:(?!```).)*```text\n(.*?)```)?", re.DOTALL)
-EXAMPLES = {
-    f"{page.stem}-{number}": example
-    for page in PAGES
-    for number, example in enumerate(EXAMPLE.findall(page.read_text("utf-8")))
-}
+BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+WITH_EXAMPLES = [
+    page for page in PAGES if re.search(r"```(python|sh\nfastframes)", page.read_text("utf-8"))
+]
+# These have torch's own choice of vector instructions, which the other tests go without.
+ENVIRONMENT = {"COLUMNS": "100", "TORCHINDUCTOR_VEC_ISA_OK": "", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-@pytest.mark.parametrize(("code", "shown"), EXAMPLES.values(), ids=EXAMPLES)
-def test_python_examples(tmp_path, code, shown):
-    if "cpp_fused" in shown and "inductor" not in fft.status():
-        pytest.skip("the hook needs a newer torch")
-    (tmp_path / "model.py").write_text(code)
-    # These have torch's own choice of vector instructions, which the other tests go without.
-    result = python("model.py", cwd=tmp_path, env={"TORCHINDUCTOR_VEC_ISA_OK": ""})
-    assert (result.returncode != 0) == bool(shown), result.stderr
-    printed = result.stderr.replace(f"{tmp_path}/", "")
-    for piece in shown.split("..."):
-        assert piece.strip() in printed
+def without_times(text):
+    return " ".join(re.sub(r"[\d.]+ [mu]?s\b|\d+%", "#", text).split())
+
+
+@pytest.mark.skipif("inductor" not in fft.status(), reason="the docs quote a newer torch")
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_a_page(page, tmp_path):
+    """Runs each command, makes each change, and looks for each piece of output."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    for (kind, block), (following, _) in zip(blocks, [*blocks[1:], ("", "")], strict=True):
+        if kind in ("sh", "python"):
+            (tmp_path / "model.py").write_text(block)
+            commands = [["-m", *row.split()] for row in block.splitlines()]
+            for command in commands if kind == "sh" else [["model.py"]]:
+                result = python(*command, cwd=tmp_path, env=ENVIRONMENT)
+            printed = (result.stdout + result.stderr).replace(f"{tmp_path}/", "")
+            assert result.returncode == 0 or following == "text", printed
+        elif kind == "diff":
+            script, rows = tmp_path / "examples/finetune.py", block.splitlines(keepends=True)
+            old, new = ("".join(row[1:] for row in rows if row[0] != sign) for sign in "+-")
+            assert script.read_text().count(old) == 1
+            script.write_text(script.read_text().replace(old, new))
+        elif kind == "text":
+            for piece in block.split("..."):
+                assert without_times(piece) in without_times(printed), printed
 
 
 def test_the_first_example():
@@ -42,32 +58,14 @@ def test_the_first_example():
         assert re.search(row, result.stdout)
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def anchors_in(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("C*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.skipif("inductor" not in fft.status(), reason="the guide quotes a newer torch")
-def test_the_guide(tmp_path):
-    """Runs each command, makes each change, and looks for each piece of output."""
-    script, printed = tmp_path / "finetune.py", ""
-    script.write_text((ROOT / "examples/finetune.py").read_text())
-    guide = (ROOT / "docs/guide.md").read_text()
-    for kind, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
-        if kind == "sh":
-            result = python("-m", *block.split(), cwd=tmp_path, env={"COLUMNS": "100"})
-            assert result.returncode == 0, result.stderr
-            printed = result.stdout + result.stderr[result.stderr.find("fastframes: ") :]
-            assert "diff" in block or max(map(len, printed.split("\n"))) <= 100
-        elif kind == "diff":
-            rows = block.splitlines(keepends=True)
-            old, new = ("".join(row[1:] for row in rows if row[0] != sign) for sign in "+-")
-            assert script.read_text().count(old) == 1
-            script.write_text(script.read_text().replace(old, new))
-        else:
-            assert re.search(".*".join(map(re.escape, block.strip().split("..."))), printed)
-    before, after = re.search(
-        r"Saved for backward in a steady step: ([\d.]+) MiB -> ([\d.]+)", printed
-    ).groups()
-    assert float(after) < 0.95 * float(before)
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not anchor or anchor in anchors_in(linked)

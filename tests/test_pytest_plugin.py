@@ -34,6 +34,7 @@ def run_tests(tmp_path):
 
 
 @pytest.mark.parametrize("options", [(), ("-n", "2"), ("--fastframes",)], ids=str)
+@pytest.mark.slow_but_for(1)
 def test_identical_tests_get_the_same_verdict(run_tests, options):
     code = """
         def test_unmarked():
@@ -165,6 +166,7 @@ def test_sizes_that_an_earlier_test_saw_do_not_turn_dynamic(run_tests):
 
 
 @pytest.mark.parametrize("options", [(), ("--fastframes",), ("--fastframes", "-n", "1")], ids=str)
+@pytest.mark.slow_but_for(1)
 def test_the_option_turns_the_hooks_on_for_the_whole_run(run_tests, options):
     code = """
         @pytest.mark.fastframes
@@ -206,6 +208,7 @@ def test_it_imports_no_torch(run_tests, options):
 
 
 @pytest.mark.parametrize("options", [(), ("-n", "1")], ids=str)
+@pytest.mark.slow_but_for(1)
 def test_tests_that_compile_nothing_and_a_limit_without_a_name(run_tests, options):
     code = """
         @pytest.mark.fastframes(recompiles=0)

@@ -100,6 +100,7 @@ def test_no_children_leaves_them_and_the_environment_alone(cli, tmp_path):
         ("os.execvp('true', ['true'])", 1),
     ],
 )
+@pytest.mark.slow_but_for(2)
 def test_the_gate_checks_a_script_that_skips_its_exit_handlers(cli, tmp_path, ending, status):
     options = ("--json", "r.json", "--fail-on", "graph_break")
     result = cli("run", *options, "script.py", script=f"{BREAKS}\n    breaks()\n    {ending}")
@@ -161,13 +162,14 @@ def test_children_have_the_same_options(cli, tmp_path):
     result = cli("run", *options, "script.py", script=script, layers="def negative(x): return -x")
     assert (result.returncode, result.stdout) == (0, "1\n1\n")
     summary = result.stderr.partition("fastframes: ")[2]
-    assert summary.startswith("script.py: 2 NaNs escaped")
+    assert summary.startswith("script.py: 2 NaNs,")
     assert summary.partition("The job went on after these\n")[2].count("by aten.log at:") == 2
     assert "script.py:5 " in summary.partition("Time and memory on 2 child processes")[2]
     assert "layers.py" not in (tmp_path / "r.json").read_text()
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow_but_for(1)
 def test_a_loaders_worker_is_not_slowed_but_its_compiles_count(cli, tmp_path, method):
     script = f"""{BREAKS}
     def collate(batch):
@@ -187,7 +189,7 @@ def test_a_loaders_worker_is_not_slowed_but_its_compiles_count(cli, tmp_path, me
     result = cli("run", *options, "script.py", script=script)
     assert result.returncode == 1
     assert "1 graph break, and the limit is 0" in result.stderr
-    assert "no NaN escaped" in result.stderr
+    assert "no NaN in" in result.stderr
     assert result.stdout == f"({method == 'fork'}, None, 0)\n"
 
 

@@ -83,6 +83,7 @@ def test_fewer_of_one_kind_do_not_pay_for_more_of_another(diff, tmp_path, kind):
     assert sum(row.startswith("Gone: ") for row in rows) == 3
 
 
+@pytest.mark.slow
 def test_a_recompile_for_another_reason_is_listed_but_no_worse(diff, report_of, baseline):
     other = SCRIPT.replace(
         "(torch.ones(2), factor)", "(torch.ones(2).double() if factor else torch.ones(2), 1)"
@@ -93,6 +94,7 @@ def test_a_recompile_for_another_reason_is_listed_but_no_worse(diff, report_of, 
     assert "factor == True" in rows[rows.index("Gone: 1 recompile") + 2]
 
 
+@pytest.mark.slow
 def test_of_equal_lines_the_new_one_is_named(diff, report_of, baseline):
     first = SCRIPT.replace("    x = x + 1\n", "    x = x - 1\n    log()\n    x = x + 1\n")
     assert diff(baseline, report_of(first))[1][4].endswith("gated.py:12]")
@@ -124,6 +126,7 @@ open("hits", "w").write(str(counters["aot_autograd"]["autograd_cache_hit"]))
 """
 
 
+@pytest.mark.slow
 def test_a_warm_cache_makes_no_difference(diff, report_of, tmp_path):
     env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     cold, warm = (report_of(NEEDS_A_SIZE_IN_THE_BACKEND, env=env) for _ in range(2))
@@ -140,6 +143,7 @@ def test_versions_1_and_2_of_one_run_agree(diff, pair):
     assert "fallbacks are not compared" in remark
 
 
+@pytest.mark.slow
 def test_a_new_break_shows_against_version_1(diff, report_of):
     worse = report_of(
         SCRIPT.replace("    return x * factor", "    print(x)\n    return x * factor")

@@ -131,9 +131,9 @@ def test_the_first_line_tells_a_clean_run_from_a_blind_one_and_from_a_nan(cli):
         return result.stderr.partition("fastframes: script.py: ")[2].partition("\n")[0]
 
     rest = "nothing was compiled; watched compiles and NaNs"
-    assert first_line("torch.ones(1).item()") == f"no NaN escaped in 2 operations; {rest}"
+    assert first_line("torch.ones(1).item()") == f"no NaN in 2 operations; {rest}"
     assert first_line("") == f"no operation ran to be checked; {rest}"
-    died = "ended with FloatingPointError; 1 NaN escaped"
+    died = "ended with FloatingPointError; 1 NaN"
     assert first_line("torch.ones(1).neg().log().item()") == f"{died}; {rest}"
 
 

@@ -30,6 +30,7 @@ def summary_in(stderr):
     return stderr[stderr.rindex("fastframes: ") :]
 
 
+@pytest.mark.slow
 def test_two_ranks_of_torchruns_and_where_they_differ(start, cli):
     script = """
         import torch, torch.distributed as dist
@@ -127,6 +128,7 @@ def test_a_collectives_timeout_is_a_hang_and_no_failure_of_that_rank(start):
         ("sys.exit(3)", "rank 1 failed first, with SystemExit at"),
     ],
 )
+@pytest.mark.slow_but_for(2)
 def test_the_first_rank_to_fail_comes_first(start, cli, tmp_path, fault, told):
     script = f"""{FORKED}
     RANKS, SECONDS = 2, 3
@@ -154,6 +156,7 @@ def test_the_first_rank_to_fail_comes_first(start, cli, tmp_path, fault, told):
     assert "agree" not in files + (tmp_path / "r.html").read_text().partition("<main>")[0]
 
 
+@pytest.mark.slow
 def test_ddps_join_is_no_collective_out_of_place(start):
     script = f"""{FORKED}
     RANKS, SECONDS = 2, 2
@@ -178,6 +181,7 @@ def test_ddps_join_is_no_collective_out_of_place(start):
     assert "Each is a candidate" in cause
 
 
+@pytest.mark.slow
 def test_a_ranks_children_are_in_its_file_and_every_rank_is_in_the_jobs(start, tmp_path):
     script = f"""{FORKED}
     RANKS, SECONDS = 2, 60

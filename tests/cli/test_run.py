@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import py_compile
+import re
 import signal
 import subprocess
 import sys
@@ -204,6 +205,6 @@ def test_a_backward_passs_fault_is_placed_at_its_forward_line(tmp_path, flag, en
     result = python("-m", "fastframes", "run", flag, script)
     assert result.returncode == 1
     assert f"It ended with {error} at " in result.stderr
-    assert "train.py:4: " in result.stderr
+    assert re.search(r"(It ended with \w+|Its cause is) at \S*train.py:4\b", result.stderr)
     assert "_cli" not in result.stderr
     assert "runpy" not in result.stderr

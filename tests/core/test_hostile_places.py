@@ -218,3 +218,12 @@ def test_a_daemon_thread_may_be_formatting_at_exit():
         print("done")
     """)
     assert output == "done\n"
+
+
+def test_in_a_constructor_that_the_interpreter_has_inlined():
+    class Made:
+        def __init__(self):
+            self.stacks = both()
+
+    made = [Made() for _ in range(100)]
+    assert all(each.stacks[0].format() == each.stacks[1] for each in made)

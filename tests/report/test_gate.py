@@ -104,6 +104,7 @@ def test_fail_on_lists_only_the_kinds_that_it_was_given(cli, tmp_path):
         ("graph_break", "import atexit; atexit.register(main)", 1),
     ],
 )
+@pytest.mark.slow_but_for(2)
 def test_the_status_under_fail_on(cli, kinds, ending, status):
     result = cli("run", "--fail-on", kinds, "script.py", script=BREAKS + ending)
     assert result.returncode == status, result.stderr

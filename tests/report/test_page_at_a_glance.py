@@ -76,7 +76,7 @@ def test_a_line_that_made_its_nodes_through_a_library(show, transformer_html):
     expect(page.locator(CHOSEN_LINE)).to_contain_text("self.gpt(tokens)")
     expect(page.locator("#kinds .node")).to_have_text(f"{count} nodes")
     page.fill("#search", "self.gpt")
-    expect(page.locator("#scope")).to_have_text(f"{count} items")
+    expect(page.locator("#scope")).to_contain_text(f"{count} of ")
 
 
 def test_a_failed_run_opens_on_its_line(show, tmp_path):
@@ -194,7 +194,7 @@ def test_the_address_keeps_the_selection_and_the_theme(page, browser):
         for each in (page, other):
             expect(each.locator("body")).to_have_css("background-color", "rgb(20, 23, 28)")
             expect(each.locator(CHOSEN_LINE)).to_contain_text("rsqrt")
-            expect(each.locator("#scope")).to_contain_text("15 nodes from slow_compile.py:8")
+            expect(each.locator("#scope")).to_contain_text("15 of 19 items from slow_compile.py:8")
             expect(each.locator("#findings [aria-selected=true]")).to_contain_text("mean(")
             expect(each.locator("#stack > h2")).to_have_text("node mean")
 

@@ -18,6 +18,7 @@ def marks_of(stage):
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases cannot trace every lane")
 @pytest.mark.parametrize("stage", [pytest.param(s, marks=marks_of(s)) for s in AUDITS])
+@pytest.mark.slow_but_for(12)
 def test_no_line_is_wrong(stage, tmp_path, hooks):
     limit = 1 if "kernels" in stage else None  # The C++ compiler takes its time.
     verdicts = audit(stage, [list(AUDITS).index(stage)], tmp_path, limit)

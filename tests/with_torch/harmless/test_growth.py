@@ -165,6 +165,7 @@ def recording_guards_on_many_inputs(size):
         recording_guards_on_many_inputs,
     ],
 )
+@pytest.mark.slow_but_for(7)
 def test_each_further_node_takes_as_many_steps(prepare):
     prepare(10)()
     torch.compiler.reset()

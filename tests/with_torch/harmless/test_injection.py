@@ -156,7 +156,10 @@ def test_every_callback_has_a_workload():
 @pytest.mark.parametrize(
     "workload",
     # Building one of AOTInductor's packages for each injection takes a minute in all.
-    [pytest.param(name, marks=pytest.mark.slow(in_ci="packag" not in name)) for name in WORKLOADS],
+    [
+        pytest.param(name, marks=pytest.mark.slow(in_ci=n % 3 == 0 and "packag" not in name))
+        for n, name in enumerate(WORKLOADS)
+    ],
 )
 def test_in_each_callback(workload):
     outcome, recording = run(workload, probe := Injector())

@@ -142,6 +142,7 @@ def each_stage_of_each_block(test):
 
 
 @each_stage_of_each_block
+@pytest.mark.slow_but_for(3)
 def test_an_interrupt_gets_through_and_leaves_nothing(block, stage, most):
     before, raised = state_of_the_process(), 0
     for place in places_in(block, stage, most, ("call", "c_return")):
@@ -154,6 +155,7 @@ def test_an_interrupt_gets_through_and_leaves_nothing(block, stage, most):
 
 
 @each_stage_of_each_block
+@pytest.mark.slow_but_for(3)
 def test_a_fault_is_told_and_the_program_goes_on(block, stage, most):
     before, raised = state_of_the_process(), 0
     for place in places_in(block, stage, most, ("c_return",)):

@@ -91,6 +91,7 @@ def same_when_watched(program, prepare, watchers):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow_but_for(7)
 def test_compiled_twins(seed, tmp_path):
     program = Program(seed, tmp_path)
     recording = same_when_watched(program, compiled, [watcher_for(seed)])
@@ -110,6 +111,7 @@ def test_compiled_twins(seed, tmp_path):
 @pytest.mark.parametrize("prepare", [exported, traced])
 @pytest.mark.parametrize("seed", FEWER_SEEDS)
 @pytest.mark.holds_without_hooks  # Some programs fail before they make a node.
+@pytest.mark.slow_but_for(7)
 def test_traced_twins(seed, prepare, tmp_path):
     program = Program(seed, tmp_path, calls=4)
     plain, _ = run(program, prepare)
@@ -120,6 +122,7 @@ def test_traced_twins(seed, prepare, tmp_path):
 
 
 @pytest.mark.parametrize("seed", FEWER_SEEDS)
+@pytest.mark.slow_but_for(4)
 def test_trained_twins(seed, tmp_path):
     program = Program(seed, tmp_path)
     recording = same_when_watched(program, trained, [watching_operators, fft.profile])

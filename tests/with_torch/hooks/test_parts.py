@@ -45,6 +45,7 @@ def recompile():
 
 
 @pytest.mark.parametrize("target", sorted(OTHERS - NEEDED_BY_THE_GATE))
+@pytest.mark.slow_but_for(7)
 def test_the_gate_works_without(target, rename, tmp_path):
     rename(target)
     name = target.partition(":")[2]

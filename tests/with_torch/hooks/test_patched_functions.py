@@ -26,7 +26,8 @@ PARTS = [part for hook in HOOKS.values() if not hook.core.is_too_new for part in
 PATCHES = list(dict.fromkeys(p for part in PARTS if not part.is_too_new for p in part.patches))
 for each in PATCHES:
     importlib.import_module(each.target.module)
-TARGETS = sorted({name for patch in PATCHES for name in patching.names_of(patch.target)})
+NAMES = {name for patch in PATCHES for name in patching.names_of(patch.target)}
+TARGETS = sorted(NAMES - {"torch._tensor:Tensor.data"})  # It is no function.
 
 
 @contextlib.contextmanager
@@ -90,6 +91,7 @@ def introspect(owner, name):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.slow_but_for(30)
 def test_introspection_copies_and_mocks(target):
     plain, ours = both_ways(introspect, target)
     assert ours == plain
@@ -116,6 +118,7 @@ def call_under_compile(owner, name):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.has_faults  # Some callbacks read an argument, and find None.
+@pytest.mark.slow_but_for(30)
 def test_a_call_inside_a_compiled_function(target):
     plain, ours = both_ways(call_under_compile, target)
     assert ours == plain
@@ -169,6 +172,7 @@ def test_a_name_that_was_imported_follows_the_patch(imported_under, monkeypatch)
 
 
 @pytest.mark.parametrize("order", ["{imports}; {hooks}", "{hooks}; {imports}"])
+@pytest.mark.slow_but_for(1)
 def test_draft_export_is_recorded_whatever_the_order_of_imports(order):
     start = order.format(imports="import torch.export._draft_export", hooks="fft.install()")
     code = f"""

@@ -348,6 +348,7 @@ class Limited(torch.nn.Module):
 
 
 @only_for_cpp
+@pytest.mark.slow
 def test_the_kernels_and_errors_of_an_aot_package(hooks, tmp_path):
     program = torch.export.export(Limited(), (torch.ones(3), torch.tensor(1), torch.tensor([0])))
     with fft.record() as recording:

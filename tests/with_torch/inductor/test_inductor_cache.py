@@ -70,6 +70,7 @@ def folder(filled, tmp_path):
     ("edit", "hits"),
     [(("", ""), [1, 2]), (("wave", "other"), [0, 2]), (("x.sin()", "torch.sin(x)"), [0, 2])],
 )
+@pytest.mark.slow_but_for(1)
 def test_lines_that_moved_or_were_written_another_way(filled, folder, edit, hits):
     """After an edit torch's outer cache is missed, and its inner one still hit."""
     cold = filled[1]
@@ -104,6 +105,7 @@ def block(ours):
 
 
 @pytest.mark.parametrize("spoil", [lose, damage, block])
+@pytest.mark.slow_but_for(1)
 def test_without_our_data_the_lines_are_unknown(filled, folder, spoil):
     spoil(folder / "cache" / "fastframes")
     warm = run(folder, "\n" + SCRIPT)
@@ -125,6 +127,7 @@ print(json.dumps(fft.explain(recording, "aten::mm")))
 """
 
 
+@pytest.mark.slow
 def test_precompiled_code_gets_advice_that_helps(tmp_path):
     filled, hit = (run(tmp_path, PRECOMPILED) for _ in range(2))
     assert "return x @ x" in filled

@@ -1,7 +1,9 @@
 """An error gets the notes on a NaN if that has caused it, and only then."""
 
 import contextlib
+import io
 import math
+import re
 import sys
 
 import numpy as np
@@ -148,3 +150,12 @@ def test_what_torch_puts_into_words_only_warns():
         with pytest.raises(AssertionError, match="not close"):
             torch.testing.assert_close(x, torch.tensor(1.0))
     assert len(recording.nans) == 1
+
+
+def test_the_summary_tells_the_errors_line_from_the_nans():
+    with pytest.raises(AssertionError), fft.find_nans() as recording:
+        asserted(torch.tensor([-1.0]).sqrt())  # made
+    recording.print_summary(summary := io.StringIO())
+    words = " ".join(summary.getvalue().split())
+    assert re.search(rf"AssertionError at \S+:{asserted.__code__.co_firstlineno + 1}\b", words)
+    assert re.search(r"Its cause is at \S+ asserted", words)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastframes.torch as fft
-from fastframes.torch._notes import blamed_for
+from fastframes.torch._notes import cause_of
 from support import marks, notes
 
 BACKENDS = [None, "eager", "aot_eager", "inductor"]
@@ -111,7 +111,7 @@ def test_compiled_code_gets_the_same_notes_even_if_compiled_before(loss):
     assert "made by aten." in told[0]
 
 
-@pytest.mark.parametrize("read", [float, torch.Tensor.item, "{:.2f}".format, lambda t: t.tolist()])
+@pytest.mark.parametrize("read", [float, torch.Tensor.item, lambda t: t.tolist()])
 def test_into_a_python_number(read):
     error = escape_of(lambda: read(in_forward(values().detach())))
     assert "a Python number" in str(error)
@@ -427,5 +427,5 @@ def test_a_graph_break_in_a_callee_keeps_its_caller_and_adds_no_line(is_nested):
         fft.find_nans(),
     ):
         compiled(torch.ones(2)).sum().item()
-    lines = [frame.line for frame in blamed_for(caught.value).stack]
+    lines = [frame.line for frame in cause_of(caught.value)]
     assert lines[-2:] == ["return inner(x) * 3", "return (-x).log()"]

@@ -43,6 +43,7 @@ def train(name, dtype, backend, context, spoil=None):
         ("gpt2", torch.float16, "aot_eager"),
     ],
 )
+@pytest.mark.slow_but_for(6)
 def test_it_runs_clean_with_the_same_results(name, dtype, backend):
     plain = train(name, dtype, backend, contextlib.nullcontext)
     assert train(name, dtype, backend, fft.find_nans) == plain

@@ -167,6 +167,7 @@ def freed_parameter():
         freed_parameter,
     ],
 )
+@pytest.mark.slow_but_for(2)
 def test_it_gives_the_same(program):
     def outcome():
         torch.manual_seed(0)

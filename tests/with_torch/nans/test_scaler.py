@@ -81,6 +81,7 @@ POLES = {
 
 
 @pytest.mark.parametrize("name", POLES)
+@pytest.mark.slow_but_for(4)
 def test_a_pole_gets_the_same_notes_with_a_scaler_as_without(name):
     def lines(is_enabled):
         weight = nn.Parameter(torch.ones(2, 2))

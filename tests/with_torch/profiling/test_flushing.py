@@ -131,6 +131,7 @@ def test_a_flush_is_tried_at_every_line():
     ],
 )
 @pytest.mark.holds_without_hooks
+@pytest.mark.slow_but_for(2)
 def test_events_are_dropped_below_any_frame_of_torchs(around):
     printed = run(f"""
         kineto_session._SECONDS_BETWEEN_FLUSHES, kineto_session._TRIES_UNTIL_OVERDUE = 0.005, 5
@@ -155,6 +156,7 @@ def test_events_are_dropped_below_any_frame_of_torchs(around):
 
 @pytest.mark.parametrize("group_is_older", [False, True])
 @pytest.mark.holds_without_hooks
+@pytest.mark.slow_but_for(1)
 def test_a_flush_may_come_while_gloo_is_at_work(group_is_older):
     printed = run(f"""
         import torch.distributed as dist

@@ -219,3 +219,26 @@ def test_another_error_gets_no_such_note():
     with pytest.raises(RuntimeError) as caught, fft.profile():
         torch.ones(2) + torch.ones(3)
     assert notes(caught.value) == ""
+
+
+def test_a_line_that_only_takes_a_list_out_does_not_store():
+    table = {}
+
+    def step(index):
+        bucket = table.setdefault(0, [])
+        bucket.append(torch.ones(KIB))
+
+    assert leaks_of(step) == [(4 * KIB, "table[0][-1]", [])]
+
+
+def test_what_a_compile_makes_for_good_is_held():
+    def held(wrap):
+        with fft.profile() as recording:
+            weight = nn.Parameter(torch.ones(64 * KIB))
+            step = wrap(torch.optim.Adam([weight]).step)
+            for _ in range(3):
+                weight.sum().backward()
+                step()
+        return recording.steps[-1].held_bytes // KIB
+
+    assert held(torch.compile(backend="eager")) == held(lambda step: step) == 4 * 256

@@ -91,6 +91,7 @@ def test_it_helps(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["slow_compile.py", "finetune.py"])
+@pytest.mark.slow_but_for(1)
 def test_it_helps_in_the_examples(name, tmp_path):
     (script := tmp_path / name).write_text((ROOT / "examples" / name).read_text())
     check_that_it_helps(script)

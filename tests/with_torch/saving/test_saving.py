@@ -173,6 +173,7 @@ def tag_of(node):
 
 @settings(max_examples=150)
 @given(st.lists(steps, max_size=12), st.sampled_from(sorted(FORMATS)))
+@pytest.mark.slow
 def test_random_graphs_and_edits(recipe, name):
     save, load = FORMATS[name]
     gm = random_module(recipe)

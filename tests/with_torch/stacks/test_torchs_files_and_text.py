@@ -62,6 +62,7 @@ def test_graph_pickler():
 @pytest.mark.skipif(not hasattr(torch.compiler, "load_compiled_function"), reason="too old")
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="it cannot save this backend")
 @pytest.mark.holds_without_hooks
+@pytest.mark.slow
 def test_an_aot_compiled_function(tmp_path):
     function = """
 import torch

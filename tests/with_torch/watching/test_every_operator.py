@@ -130,6 +130,7 @@ def judge(op, run, make_samples, watched, plain):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.holds_without_hooks
 @pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.slow_but_for(2)
 def test_it_gives_the_same(op):
     cases = []
     for dtype in filter(op.supported_dtypes("cpu").__contains__, DTYPES):
@@ -158,6 +159,7 @@ def spoilt(sample, value):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.holds_without_hooks  # Some operators give no floats.
 @pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.slow_but_for(2)
 def test_it_passes_on_a_planted_nan(op):
     def planting(value, run=forward):
         return lambda op, sample: run(op, spoilt(sample, value))

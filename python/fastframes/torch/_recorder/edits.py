@@ -78,7 +78,7 @@ def _assignment(entries: list[str]) -> list[str]:
     def literal(text: str) -> str:
         return f'r"{text}"' if "\\" in text else f'"{text}"'
 
-    if len(whole := f"{_SETTING} = {literal(','.join(entries))}") <= _WIDTH:
+    if len(whole := f"{_SETTING} = {literal(','.join(entries))}") <= _WIDTH or len(entries) == 1:
         return [whole]
     return [f"{_SETTING} = (", *(f"    {literal(each + ',')}" for each in entries), ")"]
 
