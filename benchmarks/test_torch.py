@@ -9,7 +9,7 @@ import architectures
 import callgrind
 import contests
 import fastframes.torch as fft
-from workloads import long_function, on_short_stack, seconds
+from workloads import Tower, long_function, on_short_stack, seconds
 
 
 def hooked(function):
@@ -59,6 +59,8 @@ COUNTED = [
 def test_time(race, contest):
     def turn(context, prepare):
         with context():
+            if contest[0].startswith("fx"):  # Switching hooks has just emptied the caches.
+                fft.Tracer().trace(Tower(6))
             return seconds(prepare())
 
     contestants = getattr(contests, contest[0])(*contest[1:])

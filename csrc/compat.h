@@ -24,6 +24,11 @@
 #elif PY_VERSION_HEX >= 0x030B0000
 #include <internal/pycore_frame.h>
 #endif
+#if PY_VERSION_HEX >= 0x030F0000
+extern "C" {
+PyAPI_DATA(const struct _PyCode8) _Py_InitCleanup;
+}
+#endif
 #endif
 
 // An attribute of GCC's and Clang's, for speed alone.
@@ -276,6 +281,7 @@ inline bool is_shim([[maybe_unused]] _PyInterpreterFrame* frame) {
 }
 
 // The first frame from this one outwards that is not `_PyFrame_IsIncomplete`.
+FASTFRAMES_GNU(noinline)
 inline _PyInterpreterFrame* first_running(_PyInterpreterFrame* frame) {
   for (; frame; frame = frame->previous) {
     if (is_shim(frame)) continue;
@@ -287,24 +293,22 @@ inline _PyInterpreterFrame* first_running(_PyInterpreterFrame* frame) {
   return frame;
 }
 
-// The nearest caller that runs. As a rule this reads no code object, which would be a cache miss.
+// Whether a frame, which `callee` lies on, is sure to run. This reads no code object, since at real
+// depths that is a cache miss.
 //
 // A frame that has yet to start can only be below one that C has called, such as a finalizer. From
-// 3.13 there is also the frame that checks what `__init__` returns, which stays at its first
-// instruction.
-inline _PyInterpreterFrame* caller_of(_PyInterpreterFrame* frame) {
-  _PyInterpreterFrame* const caller = frame->previous;
-#if PY_VERSION_HEX >= 0x030D0000
-  const bool runs =
-      caller && !is_shim(caller) && address_of(caller) != instruction_address(code_of(caller), 0);
+// 3.13 there is also the frame that checks what `__init__` returns, at its first instruction.
+inline bool surely_runs([[maybe_unused]] _PyInterpreterFrame* frame,
+                        [[maybe_unused]] _PyInterpreterFrame* callee) {
+#if PY_VERSION_HEX >= 0x030F0000
+  return !is_shim(frame) && code_of(frame) != static_cast<const void*>(&_Py_InitCleanup);
+#elif PY_VERSION_HEX >= 0x030D0000
+  return !is_shim(frame) && address_of(frame) != instruction_address(code_of(frame), 0);
 #elif PY_VERSION_HEX >= 0x030C0000
-  const bool runs = caller && !is_shim(caller);
+  return !is_shim(frame);
 #else
-  const bool runs = !frame->is_entry;
+  return !callee || !callee->is_entry;
 #endif
-  if (runs) [[likely]]
-    return caller;
-  return first_running(caller);
 }
 #endif
 
@@ -337,9 +341,13 @@ class InterpreterFrames {
 
   bool next(PyCodeObject*& code, uintptr_t& address) {
     if (!frame_) return false;
+    if (!surely_runs(frame_, last_)) [[unlikely]] {
+      frame_ = first_running(frame_);
+      if (!frame_) return false;
+    }
     code = code_of(frame_);
     address = address_of(frame_);
-    last_ = std::exchange(frame_, caller_of(frame_));
+    last_ = std::exchange(frame_, frame_->previous);
     return true;
   }
 #endif

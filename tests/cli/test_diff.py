@@ -159,7 +159,7 @@ def test_a_run_that_ended_early_is_pointed_out(diff):
 
 def test_a_run_that_no_longer_compiles_does_not_pass(diff, report_of):
     blind = report_of("pass")
-    for earlier in (V2, FIXTURES / "report.json"):
+    for earlier in (V1, V2):
         status, rows, _ = diff(earlier, blind)
         assert status == 2
         assert "The earlier run compiled and the later one did not" in "".join(rows)
