@@ -163,7 +163,7 @@ def test_children_have_the_same_options(cli, tmp_path):
     assert (result.returncode, result.stdout) == (0, "1\n1\n")
     summary = result.stderr.partition("fastframes: ")[2]
     assert summary.startswith("script.py: 2 NaNs,")
-    assert summary.partition("The job went on after these\n")[2].count("by aten.log at:") == 2
+    assert summary.partition("The job went on after these\n")[2].count("by aten.log at ") == 2
     assert "script.py:5 " in summary.partition("Time and memory on 2 child processes")[2]
     assert "layers.py" not in (tmp_path / "r.json").read_text()
 

@@ -115,8 +115,27 @@ def test_a_collectives_timeout_is_a_hang_and_no_failure_of_that_rank(start):
     """
     summary = summary_in(start(*RUN, "script.py", script=script).end()[1])
     assert "failed first" not in summary
-    assert "rank 1 alone ran all_reduce of float[1]\n" in summary
+    assert "rank 1 ran all_reduce of float[1]\n" in summary
     assert "rank 1, which failed in a collective, in all_reduce\n" in summary
+    assert ", in barrier\n" in summary
+
+
+def test_a_rank_that_is_stopped_while_it_handles_a_lost_peer_stood_in_that_collective(start):
+    script = f"""{FORKED}
+    RANKS, SECONDS = 2, 60
+
+    def train(rank, group):
+        if rank == 1:
+            os._exit(0)
+        try:
+            dist.barrier()  # the wait
+        except RuntimeError:
+            signal.raise_signal(signal.SIGTERM)
+
+    launch()
+    """
+    summary = summary_in(start(*RUN, "script.py", script=script).end()[1])
+    assert "# the wait" in summary.partition("got SIGTERM, in barrier\n")[2].partition("\n")[0]
 
 
 @pytest.mark.parametrize(

@@ -152,14 +152,20 @@ class Watch:
 
         return bool(kind_of_failure(error))
 
-    def _being_handled(self) -> Failure | None:
-        """The error in whose `finally` or `except` block the main thread is, if any."""
-        found: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    def _while_handling(self, process: Process, stacks: Stacks) -> tuple[Process, Stacks]:
+        """Takes account of the error in whose `finally` or `except` block the main thread is."""
+        main = threading.main_thread().ident or 0
+        found: Any = sys._current_exceptions().get(main)
         error = found[1] if type(found) is tuple else found
-        if not isinstance(error, Exception) or self._is_from_collective(error):
-            return None
-        stack = Stack.from_traceback(error.__traceback__).filter(self._frame_filter)
-        return Failure(type(error).__name__, "", stack) if stack else None
+        if not isinstance(error, Exception):
+            return process, stacks
+        raised_at = Stack.from_traceback(error.__traceback__)
+        if self._is_from_collective(error):
+            # The others' death has only just thrown it out of the collective that it waited in.
+            return process, stacks | {main: _continued(stacks.get(main, Stack()), raised_at)}
+        stack = raised_at.filter(self._frame_filter)
+        handling = Failure(type(error).__name__, "", stack) if stack else None
+        return process._replace(handling=handling), stacks
 
     def report(self, title: str, process: Process, stacks: Stacks, has_settled: bool) -> Report:
         """`process` has the rank and the ending. Collectives are read only if it `has_settled`."""
@@ -172,7 +178,7 @@ class Watch:
         if self.was_interrupted or (failure and failure.collective):
             stacks = self._stacks_at_failure
         elif stacks and not failure:
-            process = process._replace(handling=self._being_handled())
+            process, stacks = self._while_handling(process, stacks)
         process = process._replace(
             time=self._failed_at if failure else time.time(),
             failure=failure,
@@ -212,3 +218,10 @@ class Watch:
         from ..torch._stacks import current, source_map
 
         return current.call_site(stack, lines_at=source_map.lines_at).stack
+
+
+def _continued(stack: Stack, raised_at: Stack) -> Stack:
+    """The callers of the function that is handling an error, and then the error's traceback."""
+    handlers = [(frame.filename, frame.name) for frame in raised_at[:1]]
+    callers = itertools.takewhile(lambda f: (f.filename, f.name) not in handlers, stack)
+    return Stack([*callers, *raised_at])

@@ -97,8 +97,8 @@ def test_memory_stays_flat():
         return sys.getallocatedblocks()
 
     with fft.find_nans(stop=False) as recording:
-        before = blocks_after(20)
-        assert blocks_after(300) - before < 200
+        before = blocks_after(200)
+        assert blocks_after(1000) - before < 500
     assert len(recording.nans) == 2
 
 
