@@ -244,9 +244,11 @@ inline uintptr_t instruction_address(const void* code, Py_ssize_t offset) {
 #ifdef Py_BUILD_CORE_MODULE
 
 #if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX >= 0x030B0000
+// From 3.14, the mark on a reference that is not counted, as one to an immortal object.
+constexpr uintptr_t kUncountedTag = 1;
+
 inline PyCodeObject* code_of(_PyInterpreterFrame* frame) {
 #if PY_VERSION_HEX >= 0x030E0000
-  constexpr uintptr_t kUncountedTag = 1;
   return reinterpret_cast<PyCodeObject*>(frame->f_executable.bits & ~kUncountedTag);
 #elif PY_VERSION_HEX >= 0x030D0000
   return _PyFrame_GetCode(frame);
@@ -300,8 +302,9 @@ inline _PyInterpreterFrame* first_running(_PyInterpreterFrame* frame) {
 // 3.13 there is also the frame that checks what `__init__` returns, at its first instruction.
 inline bool surely_runs([[maybe_unused]] _PyInterpreterFrame* frame,
                         [[maybe_unused]] _PyInterpreterFrame* callee) {
-#if PY_VERSION_HEX >= 0x030F0000
-  return !is_shim(frame) && code_of(frame) != static_cast<const void*>(&_Py_InitCleanup);
+#if PY_VERSION_HEX >= 0x030E0000 && !defined(Py_GIL_DISABLED)
+  // That frame's code is immortal, and so is the None that a shim has for code.
+  return !(frame->f_executable.bits & kUncountedTag);
 #elif PY_VERSION_HEX >= 0x030D0000
   return !is_shim(frame) && address_of(frame) != instruction_address(code_of(frame), 0);
 #elif PY_VERSION_HEX >= 0x030C0000

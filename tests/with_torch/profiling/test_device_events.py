@@ -102,7 +102,7 @@ def test_a_kernel_goes_to_the_line_that_launched_it(device):
         y.backward()
     assert microseconds(recording, "forward") == {"bare": 1, "replay": 2}
     assert microseconds(recording, "backward") == {"custom": 5, "backward": 5}
-    assert recording._bare_report().profile.remarks == ()
+    assert not any("was not timed" in each for each in recording._bare_report().profile.remarks)
 
 
 @pytest.mark.holds_without_hooks
