@@ -103,7 +103,28 @@ def captures(calls):
 def training_step():
     model = torch.nn.Sequential(*(Attention() for _ in range(4)))
     x = torch.randn(2, 16, 64)
-    return lambda: lambda: model(x).square().mean().backward()
+
+    def step():
+        model(x).square().mean().backward()
+
+    def prepare():
+        step()  # A turn's thread is new, and torch starts its pool for it.
+        return step
+
+    return prepare
+
+
+def outside_profiled_steps():
+    prepare = training_step()
+
+    @contextlib.contextmanager
+    def after_the_profiled():
+        with fft.profile(steps=range(1, 2)):
+            for _ in range(2):
+                prepare()
+            yield
+
+    return {"plain step": (PLAIN, prepare), "fastframes": (after_the_profiled, prepare)}
 
 
 @contextlib.contextmanager

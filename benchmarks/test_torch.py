@@ -49,6 +49,7 @@ COUNTED = [
     ("compile_llama",),
     ("captures", 100_000),
     ("anomaly_step",),
+    ("outside_profiled_steps",),
     ("symbols",),
     ("guard_locations",),
     ("build_then_wire", 2000),

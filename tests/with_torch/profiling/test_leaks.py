@@ -242,3 +242,19 @@ def test_what_a_compile_makes_for_good_is_held():
         return recording.steps[-1].held_bytes // KIB
 
     assert held(torch.compile(backend="eager")) == held(lambda step: step) == 4 * 256
+
+
+def test_a_line_that_stores_through_the_module_and_under_the_right_key(tmp_path, monkeypatch):
+    (tmp_path / "metrics.py").write_text(
+        "logged = {'step times': [], 'losses': []}\n"
+        "def log(index):\n"
+        "    logged['step times'].append(index)  # another key\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    import metrics
+
+    def step(index):
+        metrics.log(index)
+        metrics.logged["losses"].append(torch.ones(KIB))  # stored
+
+    assert leaks_of(step) == [(4 * KIB, "logged['losses'][-1]", ["stored"])]

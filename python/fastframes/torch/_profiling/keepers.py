@@ -1,5 +1,6 @@
 """Finds what keeps the memory that grows, and the line that stores it there."""
 
+import os
 import re
 import time
 from collections import defaultdict
@@ -21,7 +22,7 @@ _MOST_SECONDS = 2.0  # For all searches together.
 _STORES = (
     r"(\[.*\])?(\.(append|appendleft|extend|add|insert|update|setdefault|put)\(| *[-+*|]?=(?!=))"
 )
-_KEY = re.compile(r"""\[["'](\w+)["']\]""")
+_KEY = re.compile(r"""\[["']([^"']*)["']\]""")
 
 
 class _Found(NamedTuple):
@@ -145,9 +146,16 @@ def _storing_lines(way: list[Reference], ledger: Ledger) -> tuple[Stack, ...]:
     # A key that is spelt out in the line must be the right one.
     keys = {each.text[2:-2] for each in path[start:] if each.text.startswith("['")}
     stores = re.compile(r"(?<![\w.])" * (name[0] != ".") + re.escape(name) + _STORES)
+    module = os.path.basename(frame[0]).removesuffix(".py") if frame and not frame[1] else ""
+    stores_from_outside = re.compile(r"\b" + re.escape(f"{module}.{name}") + _STORES)
 
-    def does_store(line: str) -> bool:
-        match = stores.search(line.partition(" #")[0])
+    def does_store(place: Frame) -> bool:
+        scopes = ("", *place.qualname.split("."))  # A nested function sees its variables.
+        is_in_scope = not frame or (place.filename == frame[0] and frame[1] in scopes)
+        if not (is_in_scope or module):
+            return False
+        line = place.line.partition(" #")[0]
+        match = (stores if is_in_scope else stores_from_outside).search(line)
         if match is None or line[: match.start()].rstrip().endswith("="):  # That takes an item out.
             return False
         return not keys or keys >= set(_KEY.findall(match[1] or ""))
@@ -156,8 +164,6 @@ def _storing_lines(way: list[Reference], ledger: Ledger) -> tuple[Stack, ...]:
     for account in list(ledger.steady.get((RUN_SECONDS, False), ())):
         for stack in account.stacks:
             for depth, each in enumerate(stack, 1):
-                scopes = ("", *each.qualname.split("."))  # A nested function sees its variables.
-                is_in_scope = not frame or (each.filename == frame[0] and frame[1] in scopes)
-                if is_in_scope and each not in found and does_store(each.line):
+                if each not in found and does_store(each):
                     found[each] = stack[:depth]
     return tuple(found.values()) if len(found) <= _MOST_CANDIDATES else ()
