@@ -25,7 +25,7 @@ _INSTALLED_FRAMEWORK = re.compile(rf"/(?:site|dist)-packages/(?:{'|'.join(_FRAME
 _OPERATOR_LIBRARIES = (
     *("torchao", "torch_xla", "torch_tensorrt", "tensordict"),
     *("executorch", "onnxscript", "triton"),
-    *("sympy", "mpmath", "networkx", "tqdm"),  # Torch calls these in the middle of a trace.
+    *("sympy", "mpmath", "networkx", "tqdm", "filelock"),  # Torch calls these as it compiles.
     *("einops", "einx", "opt_einsum", "jaxtyping", "beartype", "typeguard"),
 )
 _OPERATOR_LIBRARY = re.compile(

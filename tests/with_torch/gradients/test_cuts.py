@@ -134,6 +134,15 @@ def by_a_backward(encoder, x):
     return Rounds.apply(features)  # cut
 
 
+class Scales(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, scale: x * scale)
+    backward = staticmethod(lambda ctx, gradient: (None, gradient.sum()))
+
+
+def by_a_backward_for_one_input(encoder, x):
+    return Scales.apply(encoder(x), torch.ones((), requires_grad=True))  # cut
+
+
 def only_logged(encoder, x):
     features = encoder(x)  # unreached
     print(features.mean().item(), features.detach().argmax())
@@ -179,6 +188,7 @@ WAYS = {
     by_wrapping: "a detached copy",
     by_a_parameter: "a detached copy",
     by_a_backward: "backward returns None",
+    by_a_backward_for_one_input: "backward returns None",
     only_logged: "never reaches the loss",
     never_called: "never called",
 }
@@ -260,3 +270,10 @@ def test_a_check_does_not_pass_blind():
     with pytest.raises(RuntimeError, match="no backward pass ran"):
         recording.check(lost_gradients=0)
     assert found(train(Net(by_detach))) != []
+
+
+def test_a_backward_that_returns_none_for_a_parameter():
+    shift, scale = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(()))
+    with pytest.warns(match="backward returns None"), fft.find_lost_gradients() as recording:
+        Scales.apply(shift, scale).sum().backward()  # cut
+    assert [each.stack[-1].line[-5:] for each in recording.lost_gradients] == ["# cut"]

@@ -43,6 +43,19 @@ CURABLE = {
         for step in range(1, 4):
             print(scale(torch.randn(2), 0.1 * step).tolist())
     """,
+    "a program that has a setting of its own": """
+        def main():
+            torch.compiler.config.dynamic_sources = "L['count']"
+            scale = torch.compile(lambda x, count: x * count, backend="eager")
+            print([scale(torch.ones(count + 3), count) for count in (2, 3, 4)])
+
+        main()
+    """,
+    "two functions with one name for what changes": """
+        first = torch.compile(lambda x: x.sin(), backend="eager")
+        second = torch.compile(lambda x: x.cos(), backend="eager")
+        print([second(first(torch.ones(size))) for size in (2, 3, 4)])
+    """,
     "generate": """
         from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -66,7 +79,6 @@ def run(path):
         fft.record() as recording,
     ):
         runpy.run_path(str(path), run_name="__main__")
-        torch.compiler.config.dynamic_sources = ""
     recording.print_summary(summary := io.StringIO())
     return printed.getvalue(), len(recording.compiles), summary.getvalue()
 
@@ -118,3 +130,36 @@ def test_there_is_none_that_might_not_help(function, arguments, tmp_path):
     )
     _, compiles, summary = run(script)
     assert (compiles, "1 recompile" in summary, "Next:" in summary) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("imports", "body", "rates"),
+    [
+        ("torch", "y = x * rate; torch._dynamo.graph_break(); return y.sum() * rate", ""),
+        ("torch", "return x * rate, {'logged': rate}", ""),
+        ("torch", "return x * rate if isinstance(rate, float) else x", ""),
+        ("torch", "return x * rate if x.dim() else x", ", None"),
+        ("torch as th", "return x * rate", ""),
+    ],
+    ids=["after a break", "returned", "its type is tested", "also no float", "no import"],
+)
+def test_a_float_stays_one_if_a_tensor_might_not_do(imports, body, rates, tmp_path):
+    name = imports.split()[-1]
+    (script := tmp_path / "train.py").write_text(
+        f"import {imports}\n"
+        f"@{name}.compile(backend='eager')\n"
+        f"def f(x, rate):\n    {body}\n"
+        f"for rate in 0.1, 0.2{rates}:\n    f({name}.ones([2] if rate else []), rate)\n"
+    )
+    summary = run(script)[2]
+    assert ("recompile" in summary, "Next:" in summary) == (True, False)
+
+
+def test_no_size_is_made_dynamic_in_another_function_that_has_only_had_it_fixed(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        f"{START}f = torch.compile(lambda x: x.sin(), backend='eager')\n"
+        "g = torch.compile(lambda x: (x.cos(), f'{len(x):4d}'), backend='eager')\n"
+        "f(torch.ones(2)), f(torch.ones(3)), g(torch.ones(5))\n"
+    )
+    summary = run(script)[2]
+    assert ("1 recompile" in summary, "Next:" in summary) == (True, False)

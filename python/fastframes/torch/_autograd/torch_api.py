@@ -117,13 +117,18 @@ def leaves_fed_by(outputs: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 def leaves_starved_in(outputs: Iterable[Any]) -> Iterator[tuple[GradFn, list[torch.Tensor]]]:
-    """Yields each `autograd.Function` of the user's below which no leaf has a `.grad`."""
-    for grad_fn in filter(is_custom, reachable_from(grad_fns_of(outputs))):
+    """Yields each `autograd.Function` of the user's, for each input whose leaves lack a `.grad`."""
+    grad_fns = reachable_from(grad_fns_of(outputs))
+    has_none = {leaf.grad is None for leaf in map(leaf_of, grad_fns) if leaf is not None}
+    if len(has_none) < 2:  # If no leaf has a `.grad`, hooks may have taken them all.
+        return
+    for grad_fn in filter(is_custom, grad_fns):
         if grad_fn._forward_cls.__module__.startswith("torch."):
             continue
-        leaves = [x for x in map(leaf_of, reachable_from([grad_fn])) if x is not None]
-        if leaves and all(leaf.grad is None for leaf in leaves):
-            yield grad_fn, leaves
+        for below in next_of(grad_fn):
+            leaves = [x for x in map(leaf_of, reachable_from([below])) if x is not None]
+            if leaves and all(leaf.grad is None for leaf in leaves):
+                yield grad_fn, leaves
 
 
 def leaf_of(grad_fn: GradFn) -> torch.Tensor | None:

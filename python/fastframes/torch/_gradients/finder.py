@@ -43,17 +43,15 @@ class GradientFinder:
         self._all_losses = united([self._all_losses, self._last_loss]) or Flow()
         self.parameters.note_cut_off(self._last_loss.cut_off)
 
-    def note_fed(self, outputs: Sequence[Any], accumulates: bool) -> None:
-        fed = list(autograd_api.leaves_fed_by(outputs))
+    def note_fed(self, outputs: Sequence[Any], feeds_all: bool) -> None:
         starved: set[int] = set()
-        # Unless some leaf has its `.grad`, hooks may have taken them all.
-        if accumulates and 0 < sum(leaf.grad is None for leaf in fed) < len(fed):
-            for grad_fn, leaves in autograd_api.leaves_starved_in(outputs):
-                starved.update(map(id, leaves))
-                bits = sum(x.bit for x in filter(None, map(self.parameters.record_of, leaves)))
-                cut = Flow(bits).cut_at(Cut(IN_BACKWARD, forward_site_of(grad_fn).where))
-                self._all_losses = united([self._all_losses, cut]) or cut
-                self._last_loss = united([self._last_loss, cut]) or cut
+        for grad_fn, leaves in autograd_api.leaves_starved_in(outputs) if feeds_all else ():
+            starved.update(map(id, leaves))
+            bits = sum(x.bit for x in filter(None, map(self.parameters.record_of, leaves)))
+            cut = Flow(bits).cut_at(Cut(IN_BACKWARD, forward_site_of(grad_fn).where))
+            self._all_losses = united([self._all_losses, cut]) or cut
+            self._last_loss = united([self._last_loss, cut]) or cut
+        fed = autograd_api.leaves_fed_by(outputs)
         self.parameters.note_gradients(leaf for leaf in fed if id(leaf) not in starved)
 
     def end_pass(self) -> None:
@@ -142,7 +140,8 @@ def before_pass(t_outputs: Sequence[Any], *args: object, **kwargs: object) -> ob
         return None
     if not autograd.is_in_backward():
         for_each_finder(lambda finder: finder.begin_pass(t_outputs))
-    return t_outputs, bool(kwargs.get("accumulate_grad"))
+    chosen_inputs = any(args[3:4])
+    return t_outputs, bool(kwargs.get("accumulate_grad")) and not chosen_inputs
 
 
 def after_pass(_: object, state: tuple[Sequence[Any], bool]) -> None:

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from .._reading import is_exactly
 from . import torch_api, values
 from .guard_sources import GuardSourceReader, parsed
@@ -32,7 +34,22 @@ class Cure(NamedTuple):
     """What would have let one version serve two calls."""
 
     dynamic: tuple[tuple[str, int | None], ...] = ()  # Sources with a dimension, or those of ints.
-    floats: tuple[str, ...] = ()  # Arguments that could be tensors.
+    floats: tuple[tuple[str, int], ...] = ()  # As in `Version.plain_floats`.
+
+
+class Inputs(NamedTuple):
+    """What a version reads, which a cure for another function could change by its name."""
+
+    sources: frozenset[str] = frozenset()
+    dynamic: frozenset[tuple[str, int | None]] = frozenset()
+    listed: str = ""  # What the program had in `dynamic_sources`.
+
+    @classmethod
+    def of(cls, manager: object) -> "Inputs":
+        version = version_of(manager)
+        dynamic = frozenset(map(torch_api.tensor_and_dimension, version.dynamic))
+        sources = frozenset([*version.first_uses, *version.first_reads])
+        return cls(sources, dynamic, torch.compiler.config.dynamic_sources)
 
 
 class EarlierCall:
@@ -53,8 +70,9 @@ class EarlierCall:
         changed = [s for s, old in self._earlier.items() if old not in (None, read(s, self._names))]
         floats = [each for each in changed if type(self._earlier[each]) is float]
         if floats:
-            is_whole = len(floats) == len(changed) and version.plain_floats.issuperset(floats)
-            return Cure(floats=tuple(floats)) if is_whole else None
+            uses = tuple((each, version.plain_floats.get(each, 0)) for each in floats)
+            is_whole = len(floats) == len(changed) and all(lines for _, lines in uses)
+            return Cure(floats=uses) if is_whole else None
         sizes = [each for each in changed if ".stride()" not in each]
         if not (sizes and version.dynamic.issuperset(sizes) and self._passes(version)):
             return None

@@ -260,18 +260,20 @@ def float_inputs(output_graph: Any) -> dict[Any, Node]:
     }
 
 
-def floats_used_like_tensors(output_graph: Any) -> list[str]:
-    """The sources of the floats that a tensor could replace with no change in any result."""
+def floats_used_like_tensors(output_graph: Any) -> dict[str, int]:
+    """The floats that a tensor could replace in this graph: by source, how many lines use each."""
     shape_env, sources = output_graph.shape_env, dict(sourced_inputs(output_graph.graph))
     tested = {symbol for guard in shape_env.guards for symbol in guard.expr.free_symbols}
     plain = {
-        item.args[0]
+        item.args[0]: len({user.meta.get("stack_trace") for user in item.users})
         for symbol, item in float_inputs(output_graph).items()
         if symbol not in tested and all(_is_arithmetic(user, item) for user in item.users)
     }
-    return [
-        re.sub(r"^___as_tensor\((.*)\)$", r"\1", s) for s, node in sources.items() if node in plain
-    ]
+    return {
+        re.sub(r"^___as_tensor\((.*)\)$", r"\1", source): plain[node]
+        for source, node in sources.items()
+        if node in plain
+    }
 
 
 def _is_arithmetic(node: Node, number: Node) -> bool:

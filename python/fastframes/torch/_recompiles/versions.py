@@ -23,7 +23,7 @@ class Version(NamedTuple):
     pinned_sizes: dict[str, object]  # By size, such as `L['x'].size()[0]`, where it was fixed.
     first_reads: dict[str, Any]  # By a guard's source, the frames at which Dynamo first read it.
     keys: dict[str, list[object]]  # By dictionary, for those whose length is guarded.
-    plain_floats: set[str]  # The sources of those that could as well be tensors.
+    plain_floats: dict[str, int]  # Those that could as well be tensors: how many lines use each.
     dynamic: frozenset[str] = frozenset()  # The sources of its dynamic sizes and ints.
 
 
@@ -32,11 +32,11 @@ _by_manager: SideTable[Version] = SideTable()
 
 
 def version_of(manager: object) -> Version:
-    return _by_manager.get(manager) or Version({}, {}, {}, {}, {}, set())
+    return _by_manager.get(manager) or Version({}, {}, {}, {}, {}, {})
 
 
 def _in_the_making(shape_env: object) -> Version:
-    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}, {}, set()))
+    return _by_shape_env.get_or_make(shape_env, lambda: Version({}, {}, {}, {}, {}, {}))
 
 
 def note_first_uses(output_graph: Any, gm: GraphModule, *args: object, **kwargs: object) -> None:
