@@ -130,7 +130,7 @@ class Ending:
     def _standing(self) -> Iterator[Remark]:
         """One remark for all that stood alike. Main threads come first, the fewest first."""
         alike: dict[tuple[str, str, str, Stack], list[Process]] = defaultdict(list)
-        for process in self._processes:
+        for process in sorted(self._processes, key=lambda each: each.rank or 0):
             is_main = process.rank is not None or not self._ranks
             if process.rank is not None and not process.threads:
                 alike["", _state_of(process), "", Stack()].append(process)

@@ -74,7 +74,7 @@ def _unwound(way: _Way | None) -> list[Reference]:
 
 
 def _scopes(frame_filter: FrameFilter) -> Iterator[list[_Scope]]:
-    """Yields the user's running code, then their other modules, then the libraries that run."""
+    """Yields the user's running code with their other modules, then the libraries that run."""
     frames = [each for each in running_frames() if frame_filter._verdicts[each.f_code.co_filename]]
 
     def running(is_library: bool) -> list[_Scope]:
@@ -86,9 +86,9 @@ def _scopes(frame_filter: FrameFilter) -> Iterator[list[_Scope]]:
             *((code.co_filename, code.co_name, locals_of(frame)) for frame, code in functions),
         ]
 
-    yield running(is_library=False)
     modules = (namespace_of(module) for module in list(sys.modules.values()))
-    yield [(each["__file__"], "", each) for each in modules if _is_own(each, frame_filter)]
+    others = [(each["__file__"], "", each) for each in modules if _is_own(each, frame_filter)]
+    yield running(is_library=False) + others
     yield running(is_library=True)
 
 
