@@ -6,7 +6,7 @@ import itertools
 import sys
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ def _unwound(way: _Way | None) -> list[Reference]:
 
 
 def _scopes(frame_filter: FrameFilter) -> Iterator[list[_Scope]]:
-    """Yields the user's running code with their other modules, then the libraries that run."""
+    """Yields the user's running code, then their other modules, then the libraries that run."""
     frames = [each for each in running_frames() if frame_filter._verdicts[each.f_code.co_filename]]
 
     def running(is_library: bool) -> list[_Scope]:
@@ -86,9 +86,14 @@ def _scopes(frame_filter: FrameFilter) -> Iterator[list[_Scope]]:
             *((code.co_filename, code.co_name, locals_of(frame)) for frame, code in functions),
         ]
 
-    modules = (namespace_of(module) for module in list(sys.modules.values()))
-    others = [(each["__file__"], "", each) for each in modules if _is_own(each, frame_filter)]
-    yield running(is_library=False) + others
+    def own_modules(values: Iterable[object]) -> list[_Scope]:
+        namespaces = map(namespace_of, values)
+        return [(each["__file__"], "", each) for each in namespaces if _is_own(each, frame_filter)]
+
+    # The modules that this code names go with it, or a large object might use up the search.
+    users = running(is_library=False)
+    yield users + own_modules(each for _, _, names in users for each in list(names.values()))
+    yield own_modules(list(sys.modules.values()))
     yield running(is_library=True)
 
 

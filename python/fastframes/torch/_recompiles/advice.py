@@ -37,7 +37,7 @@ class Cure(NamedTuple):
     floats: tuple[tuple[str, int], ...] = ()  # As in `Version.plain_floats`.
 
 
-class Inputs(NamedTuple):
+class VersionInputs(NamedTuple):
     """What a version reads, which a cure for another function could change by its name."""
 
     sources: frozenset[str] = frozenset()
@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
     listed: str = ""  # What the program had in `dynamic_sources`.
 
     @classmethod
-    def of(cls, manager: object) -> "Inputs":
+    def of(cls, manager: object) -> "VersionInputs":
         version = version_of(manager)
         dynamic = frozenset(map(torch_api.tensor_and_dimension, version.dynamic))
         sources = frozenset([*version.first_uses, *version.first_reads])

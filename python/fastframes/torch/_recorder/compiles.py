@@ -12,7 +12,7 @@ from .._hooks import End, Part, Patch, Target, around_event
 from .._internals import dynamo
 from .._reading import name_of_type, qualname_of_type
 from .._recompiles import reasons
-from .._recompiles.advice import Inputs
+from .._recompiles.advice import VersionInputs
 from .._stacks import current, dynamo_frames
 from .._stacks.indirect import simulated_stack
 from .._stacks.source_map import running_frames
@@ -60,7 +60,7 @@ def after_compile(result: Any, scope: JobScope) -> None:
     if result.guarded_code is not None:
         job.outcome, job.why = "compiled", ""
         manager = result.guarded_code.guard_manager
-        job.cure, job.inputs = reasons.cure_by(manager), Inputs.of(manager)
+        job.cure, job.inputs = reasons.cure_by(manager), VersionInputs.of(manager)
     elif job.outcome != "eager":
         job.outcome, job.why = "eager", "The frame was skipped, since it has no tensor operation."
 

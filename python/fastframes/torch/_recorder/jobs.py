@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..._core import Frame, Stack, enter_scope, innermost_scope
 from ..._findings import CompileRecord, Finding
 from .._internals import dynamo
-from .._recompiles.advice import Cure, Inputs
+from .._recompiles.advice import Cure, VersionInputs
 from .._side_table import SideTable
 from .clock import Clock
 
@@ -27,7 +27,7 @@ class Job:
     clock: Clock = field(default_factory=lambda: Clock(""))
     reasons: list[Finding] = field(default_factory=list)
     cure: Cure | None = None  # For a recompile.
-    inputs: Inputs = field(default_factory=Inputs)
+    inputs: VersionInputs = field(default_factory=VersionInputs)
     parameters: tuple[str, ...] = ()  # Of the code that Dynamo compiles.
     call_number: int | None = None
     outcome: str = "failed"
