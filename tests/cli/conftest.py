@@ -21,7 +21,7 @@ class Started:
             self.process = subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=folder,
-                env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | env,
+                env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "2000"} | env,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 text=True,

@@ -120,7 +120,7 @@ def test_a_collectives_timeout_is_a_hang_and_no_failure_of_that_rank(start):
     assert ", in barrier\n" in summary
 
 
-def test_a_rank_that_is_stopped_while_it_handles_a_lost_peer_stood_in_that_collective(start):
+def test_a_rank_that_is_stopped_after_losing_its_peer_stood_in_that_collective(start):
     script = f"""{FORKED}
     RANKS, SECONDS = 2, 60
 
@@ -134,7 +134,9 @@ def test_a_rank_that_is_stopped_while_it_handles_a_lost_peer_stood_in_that_colle
 
     launch()
     """
-    summary = summary_in(start(*RUN, "script.py", script=script).end()[1])
+    command = start(*RUN, "script.py", script=script, env={"TORCH_FR_BUFFER_SIZE": "0"})
+    summary = summary_in(command.end()[1])
+    assert "Torch recorded no collectives" in summary
     assert "# the wait" in summary.partition("got SIGTERM, in barrier\n")[2].partition("\n")[0]
 
 

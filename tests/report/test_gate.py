@@ -130,6 +130,8 @@ def test_a_failing_gate_loses_no_data_of_the_scripts(cli, tmp_path):
 
 @pytest.mark.parametrize("limit", ["graph_breaks", "specializations", "eager", "cudagraph_skips"])
 def test_check_fails_if_nothing_was_compiled_unless_only_recompiles_are_limited(limit):
+    if limit == "cudagraph_skips" and torch.__version__ < "2.13":
+        pytest.skip("this torch cannot show them")
     with fft.record() as recording:
         pass
     with pytest.raises(AssertionError, match=r"Nothing was compiled.*give min_compiles=0"):

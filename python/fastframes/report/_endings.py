@@ -14,6 +14,7 @@ from ._lines import is_in_library
 from ._remarks import Remark, Section, innermost_frames
 from ._words import counted, headline_of, location, ranks_text
 
+_NO_COLLECTIVES = "Torch recorded no collectives. If there were any, set TORCH_FR_BUFFER_SIZE=2000."
 _MOST_PLACES, _MOST_REMARKS = 3, 8
 
 
@@ -92,7 +93,14 @@ class Ending:
             sections.append(Section(f"Where each {who} stood", _cut(list(self._standing()))))
         if sections and len(self._ranks) > 1 and (absent := self._absent_ranks()):
             sections[-1].remarks.append(Remark(f"There is no report of {ranks_text(absent)}."))
+        if sections and self._lacks_collectives():
+            sections[-1].remarks.append(Remark(_NO_COLLECTIVES))
         return sections + _section_on_errors("The job went on after these", self._survived())
+
+    def _lacks_collectives(self) -> bool:
+        """Whether ranks have hung, and torch's flight recorder has nothing to compare."""
+        has_hung = len(self._ranks) > 1 and self.is_bad and not self.first_to_fail
+        return has_hung and all(x.groups is None and x.ending != RUNNING for x in self._ranks)
 
     def _survived(self) -> Iterator[tuple[str, Failure | None]]:
         for each in filter(_is_lost, self._earlier):

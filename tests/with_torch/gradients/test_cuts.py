@@ -198,6 +198,8 @@ MARKS = {only_logged: "unreached", never_called: "made"}
 @pytest.mark.parametrize("has_optimizer", [True, False])
 @pytest.mark.parametrize("way", WAYS)
 def test_the_parameters_and_the_line(way, has_optimizer):
+    if way in (by_a_copy, by_wrapping) and torch.__version__ < "2.13":
+        pytest.skip("a dispatch mode sees the `detach` itself, and names that")
     with pytest.warns(RuntimeWarning, match="encoder.first.weight, .* got no gradient") as caught:
         recording = train(Net(way), has_optimizer=has_optimizer)
     assert found(recording) == [(ENCODER, MARKS.get(way, "cut"))]

@@ -176,7 +176,7 @@ def test_a_flush_may_come_while_gloo_is_at_work(group_is_older):
         block.close()
         print(*[line for _, line in recording.by_line("allocated_bytes", phase="backward")])
     """)
-    assert int(printed) == PRELUDE.count("\n") + 14
+    assert int(printed.splitlines()[-1]) == PRELUDE.count("\n") + 14  # Gloo may print too.
 
 
 def test_a_block_may_end_inside_a_backward_pass():

@@ -68,6 +68,7 @@ def cupti(tmp_path_factory):
     return library
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its Kineto does not take the stand-in")
 @pytest.mark.parametrize("events_in_sample", [1, 10**6])
 @pytest.mark.parametrize("is_busy", [False, True])
 def test_each_launch_has_its_line(cupti, events_in_sample, is_busy):

@@ -48,7 +48,9 @@ def after_converting_frame(
     if not (mode := torch_api.mode_behind_skip(result)) or jobs.running():
         return
     start = dynamo.start_of(frame.f_code)
-    if _settings.frame_filter._verdicts[start.filename]:
+    # Code that `exec` made, such as a dataclass's `__init__`, belongs to its module.
+    owner = frame.f_globals.get("__file__") if start.filename == "<string>" else None
+    if _settings.frame_filter._verdicts[owner if type(owner) is str else start.filename]:
         where = called_from(describe.compiled_callers(), made_at(Stack([start])))
     elif sys._getframe(1).f_code.co_filename == files.COMPILED_CALL:  # A module of torch's.
         where = current.call_site().where
