@@ -1,6 +1,7 @@
 """Memory that grows from step to step, and what keeps it."""
 
 import collections
+import ctypes
 import io
 import random
 
@@ -84,6 +85,7 @@ def test_a_dictionary_in_a_slot():
     assert leaks_of(step) == [(4 * KIB, "logger.by_step[...]", ["stored"])]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a saved tensor cannot be read")
 def test_a_running_total_that_keeps_its_graph():
     weight, total = torch.ones(KIB, requires_grad=True), 0
     with fft.profile() as recording:
@@ -258,3 +260,12 @@ def test_a_line_that_stores_through_the_module_and_under_the_right_key(tmp_path,
         metrics.logged["losses"].append(torch.ones(KIB))  # stored
 
     assert leaks_of(step) == [(4 * KIB, "logged['losses'][-1]", ["stored"])]
+
+
+def test_a_variable_that_has_only_the_latest_is_not_the_keeper():
+    with fft.profile() as recording:
+        for _ in range(12):
+            latest = torch.ones(KIB)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(latest))  # As native code may leak it.
+            recording.step()
+    assert [each[:3:2] for each in recording._profile().leaks] == [(4 * KIB, "")]

@@ -67,12 +67,15 @@ class Keepers:
             ways[holders[address]].append(way)
         self._seconds_left -= time.perf_counter() - started
         for holder in growing:
-            now = _Found(_way_to_most(ways[holder]), sum(blocks[holder].values()))
+            # A loop's variable has the latest block, and is all that a search cut short finds.
+            has_most = 2 * len(ways[holder]) > min(len(blocks[holder]), _MOST_BLOCKS)
+            way = _way_to_most(ways[holder]) if has_most else []
+            now = _Found(way, sum(blocks[holder].values()))
             before = self._by_holder.setdefault(holder, now)
             if now.bytes > before.bytes and _is_level(before.way, now.way):
                 for growth in ledger.growths:
                     growth.forget(holder)
-            elif 2 * len(ways[holder]) > min(len(blocks[holder]), _MOST_BLOCKS):
+            elif has_most:
                 self._by_holder[holder] = now  # Or else its variable has gone with its function.
 
     def _way_of(self, holder: Account) -> list[Reference]:
