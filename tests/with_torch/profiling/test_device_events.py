@@ -52,6 +52,7 @@ class Device:
         monkeypatch.setattr(accelerators, "is_initialized", lambda: self.is_initialized)
         monkeypatch.setattr(accelerators, "has_driver_to_start", lambda: not self.is_initialized)
         monkeypatch.setattr(accelerators, "synchronize", self._synchronize)
+        monkeypatch.setattr(accelerators, "flush_activities", lambda: None)  # CUPTI needs a driver.
 
     def launch(self, microseconds, call="cuLaunchKernel", thread=None):
         """As CUPTI does, it names the thread by the low half of its pthread id."""
