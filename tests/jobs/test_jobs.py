@@ -9,8 +9,6 @@ import re
 import pytest
 import torch
 
-from fastframes._cli._inputs import load
-from fastframes.report._collectives import first_parting
 from jobs.launching import JOBS, MODES, Case
 from support import FAULT
 

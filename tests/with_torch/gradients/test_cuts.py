@@ -6,6 +6,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fastframes.torch as fft
+from fastframes.torch._watching.torch_api import spare_key
 from support import marks, notes
 
 pytestmark = pytest.mark.filterwarnings("ignore:fastframes", "ignore::UserWarning")
@@ -198,7 +199,7 @@ MARKS = {only_logged: "unreached", never_called: "made"}
 @pytest.mark.parametrize("has_optimizer", [True, False])
 @pytest.mark.parametrize("way", WAYS)
 def test_the_parameters_and_the_line(way, has_optimizer):
-    if way in (by_a_copy, by_wrapping) and torch.__version__ < "2.13":
+    if way in (by_a_copy, by_wrapping) and not spare_key.claim():
         pytest.skip("a dispatch mode sees the `detach` itself, and names that")
     with pytest.warns(RuntimeWarning, match="encoder.first.weight, .* got no gradient") as caught:
         recording = train(Net(way), has_optimizer=has_optimizer)

@@ -296,6 +296,7 @@ def test_a_compiled_optimizer_gives_the_same_step_and_its_nan_is_found():
 
 @pytest.mark.holds_without_hooks
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="it fails under any dispatch mode")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has none")
 def test_jit_trace_does_not_see_our_reads():
     net = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)).eval()
     with fft.find_nans(), warnings.catch_warnings():

@@ -100,7 +100,7 @@ def test_each_launch_has_its_line(cupti, events_in_sample, is_busy):
                 _ = other.start(), other.join()
             for _ in range(20):
                 Custom.apply(torch.ones(1, requires_grad=True)).backward()
-        assert not recording._bare_report().profile.remarks
+        assert not (remarks := recording._bare_report().profile.remarks), remarks
         lines = recording.by_line("device_seconds").items()
         print(sorted((line, time >= 0.04) for (_, line), time in lines))
         """,
