@@ -9,6 +9,8 @@ import re
 import pytest
 import torch
 
+from fastframes._cli._inputs import load
+from fastframes.report._collectives import first_parting
 from jobs.launching import JOBS, MODES, Case
 from support import FAULT
 
@@ -148,8 +150,60 @@ def test_only_find_nans_stops_at_a_planted_nan(run, case):
             assert comments_in(error) == ["the root"], error["text"]
             steps = STEPS // 2 if case.job == "accelerate_script" else STEPS  # It accumulates.
             step = f"in step {steps}" if JOBS[case.job].trains and case.job != "plain_loop" else ""
-            place = rf"parts.py:\d+, in layer [\w.]+, {step}"
-            assert re.search(place, error["text"]), error["text"]
+            assert re.search(rf"parts.py:\d+, in layer [\w.]+, {step}", error["text"]), error[
+                "text"
+            ]
+        else:
+            assert error is None
+
+
+@each_case(lambda case: case.has("--find-lost-gradients"))
+def test_no_gradient_is_lost(run, case):
+    for rank in run(case).ranks:
+        assert [each for each in rank.report.findings if each.kind == "lost_gradient"] == []
+        assert rank.report.watched.passes >= STEPS * JOBS[case.job].trains
+
+
+@each_case(lambda case: case.has("--detect-anomaly"))
+def test_a_planted_error_in_backward_has_its_forward_line(run, case):
+    for plain, watched in twins(run, case):
+        without, error = (rank.outcome["error in backward"] for rank in (plain, watched))
+        assert error["type"] == without["type"] == "RuntimeError"
+        assert "the sine" in comments_in(error)
+        assert comments_in(without) == []
+
+
+@each_case(lambda case: case.job not in ("notebook", "ddp"))
+def test_a_job_has_one_summary_and_one_report(run, case):
+    whole, ranks = load(run(case).folder / "report.json", takes_models=False), run(case).ranks
+    (first_line,) = re.findall("^fastframes: .*", run(case).stderr, re.MULTILINE)
+    assert ("NaN" in first_line) == case.has("--find-nans")
+    assert (whole.gap, whole.is_draft) == ("", False)
+    assert len(whole.findings) == sum(len(rank.report.findings) for rank in ranks)
+    assert len(list(run(case).folder.glob("report*.json"))) == 1 + len(ranks) * (len(ranks) > 1)
+
+
+@each_case(lambda case: JOBS[case.job].ranks > 1)
+def test_ranks_have_run_the_same_collectives(run, case):
+    processes = [rank.report.processes[0] for rank in run(case).ranks]
+    assert all(len(each.groups[0].collectives) > 60 for each in processes)
+    assert first_parting(processes) is None
+
+
+@each_case(lambda case: case.job == "serving_threads" and case.has("--profile"))
+def test_a_pools_threads_have_their_own_lines(run, case):
+    profile = run(case).ranks[0].report.profile
+    (pool,) = (group for group in profile.threads if not group.only_waited)
+    assert pool.size == 3
+    lines = {comment_on(c.where.stack[-1]) for c in profile.costs if c.thread and c.where}
+    assert "the gain" in lines
+
+
+@each_case(lambda case: case.job == "notebook" and case.has("--profile"))
+def test_a_notebooks_lines_are_named_by_their_cells(run, case):
+    report = run(case).ranks[0].report
+    assert "def train(steps):" in report.sources["Cell [3]"].values()
+    assert not [name for name in report.sources if re.search(r"ipykernel_\d", name)]
 
 
 @each_case(lambda case: case.has("--profile") and JOBS[case.job].trains)
