@@ -24,11 +24,6 @@
 #elif PY_VERSION_HEX >= 0x030B0000
 #include <internal/pycore_frame.h>
 #endif
-#if PY_VERSION_HEX >= 0x030F0000
-extern "C" {
-PyAPI_DATA(const struct _PyCode8) _Py_InitCleanup;
-}
-#endif
 #endif
 
 // An attribute of GCC's and Clang's, for speed alone.
