@@ -6,7 +6,7 @@ Even `isinstance` would ask an object for its `__class__`, so all of this goes b
 import collections
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
     FrameType,
@@ -48,6 +48,20 @@ def definition(cls: type, name: str) -> tuple[type | None, object]:
 def definitions(cls: type, name: str) -> list[Any]:
     """What a class and each of its bases have under `name`, in the order of lookup."""
     return [names[name] for base in _mro_of(cls) if name in (names := namespace_of_type(base))]
+
+
+def subclasses_of(cls: type) -> Iterator[type]:
+    subclass: type
+    for subclass in type.__subclasses__(cls):
+        yield subclass
+        yield from subclasses_of(subclass)
+
+
+def wrapping_chain(function: object) -> Iterator[FunctionType]:
+    """Yields a plain function, and then each that `functools.wraps` says is inside it."""
+    if type(function) is FunctionType:
+        yield function
+        yield from wrapping_chain(vars(function).get("__wrapped__"))
 
 
 def inherits(value: object, method: str, *types: type) -> Any:

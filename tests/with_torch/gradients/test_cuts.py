@@ -1,5 +1,7 @@
 """Each way to cut a gradient off. A comment marks the line that a finding should end with."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -110,6 +112,26 @@ def by_a_checkpoint(encoder, x):
     return checkpoint(encoder, x, use_reentrant=True)  # cut
 
 
+def timed(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args)
+
+    return wrapper
+
+
+class Encoding(torch.autograd.Function):
+    @staticmethod
+    @timed
+    def forward(ctx, encoder, x):
+        return encoder(x)
+
+
+@timed
+def by_a_decorated_function(encoder, x):
+    return Encoding.apply(encoder, x)  # cut
+
+
 def by_storing(encoder, x):
     buffer = torch.zeros(8, 4)
     buffer[2:] = encoder(x)[2:].detach()  # cut
@@ -185,6 +207,7 @@ WAYS = {
     by_no_grad: "no_grad",
     by_a_decorator: "no_grad",
     by_a_checkpoint: "an autograd.Function",
+    by_a_decorated_function: "an autograd.Function",
     by_storing: "detach()",
     by_wrapping: "a detached copy",
     by_a_parameter: "a detached copy",

@@ -47,7 +47,8 @@ def owner_and_name(target):
 def both_ways(look, target):
     plain = look(*owner_and_name(target))
     with every_hook():
-        assert type(getattr(*owner_and_name(target))) is Wrapper
+        patched = getattr(*owner_and_name(target))
+        assert type(getattr(patched, "__func__", patched)) is Wrapper
         return plain, look(*owner_and_name(target))
 
 

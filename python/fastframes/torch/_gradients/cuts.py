@@ -3,13 +3,14 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping
+from types import CodeType
 from typing import NamedTuple
 
 import torch
 
-from ..._core import Stack
+from ..._core import Frame, Stack
 from ..._findings.provenance import Provenance
-from .._internals import files
+from .._internals import autograd, files
 from .._stacks import current
 from .._watching.dataflow import contexts_around
 
@@ -17,7 +18,7 @@ NO_GRAD, IN_FUNCTION = "no_grad", "an autograd.Function whose result needs no gr
 IN_BACKWARD = "an autograd.Function whose backward returns None"
 UNSEEN = ""
 _TURNS_GRAD_OFF = re.compile("no_grad|inference_mode|set_grad_enabled")
-_DECORATES, _APPLIES = map(files.in_torch, ("utils/_contextlib.py", "autograd/function.py"))
+_DECORATES = files.in_torch("utils/_contextlib.py")
 
 
 class Cut(NamedTuple):
@@ -68,9 +69,26 @@ def cut_at(by: str, captured: Stack) -> Cut:
     if by == NO_GRAD:
         frames = up_to_no_grad(frames)
     elif by == IN_FUNCTION:
-        calls = (n for n, frame in enumerate(frames) if frame.filename == _APPLIES)
-        frames = frames[: next(calls, len(frames))]
+        frames = _up_to_apply(frames)
     return Cut(by, current.call_site(frames).where)
+
+
+def _up_to_apply(frames: Stack) -> Stack:
+    """Leaves out the outermost `autograd.Function`'s forward. Its `apply` may have no frame."""
+    forwards = list(autograd.codes_of_forwards())
+    for index, frame in enumerate(frames):
+        for *decorators, forward in forwards:
+            if _is_in(forward, frame):
+                outer = frames[:index]
+                while outer and any(_is_in(each, outer[-1]) for each in decorators):
+                    outer = outer[:-1]
+                return outer
+    return frames
+
+
+def _is_in(code: CodeType, frame: Frame) -> bool:
+    is_namesake = (code.co_filename, code.co_name) == (frame.filename, frame.name)
+    return is_namesake and any(line == frame.lineno for _, _, line in code.co_lines())
 
 
 def up_to_no_grad(frames: Stack) -> Stack:

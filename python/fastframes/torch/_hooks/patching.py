@@ -100,8 +100,12 @@ class _PatchedAttribute:
         self._function = getattr(self._owner, self._name) if is_static else self._original
         if is_attribute := type(self._original) is GetSetDescriptorType:
             self._function = self._original.__get__
+        if is_pybind_method := type(self._original).__name__ == "instancemethod":
+            self._function = self._original.__func__
         self._wrapper = Wrapper(self._function, print)  # With no callbacks, it has no faults.
         self._replacement: object = staticmethod(self._wrapper) if is_static else self._wrapper
+        if is_pybind_method:  # Dynamo knows a native method by this type.
+            self._replacement = type(self._original)(self._wrapper)
         if is_attribute:
             self._replacement = _ReadThrough(self._original, self._wrapper)
             for method in (_ReadThrough.__get__, _ReadThrough.__set__):

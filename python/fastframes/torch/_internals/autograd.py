@@ -1,13 +1,14 @@
 """Autograd: its engine, its running node, and the tensors that it saves for backward."""
 
 import re
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from .._reading import message_of
+from .._reading import message_of, namespace_of_type, subclasses_of, wrapping_chain
 from .fx import graph_of
 from .target import Target
 
@@ -39,6 +40,15 @@ def is_in_function() -> bool:
     """Whether an `autograd.Function`'s forward is running, which turns both kinds of grad off."""
     is_off = not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
     return is_off and not torch.is_inference_mode_enabled()
+
+
+def codes_of_forwards() -> Iterator[list[CodeType]]:
+    """For each `autograd.Function`, the code of its forward's decorators, and then its own."""
+    for function in subclasses_of(torch.autograd.Function):
+        forward = namespace_of_type(function).get("forward")
+        chain = wrapping_chain(forward.__func__ if type(forward) is staticmethod else forward)
+        if codes := [each.__code__ for each in chain]:
+            yield codes
 
 
 def running_derivative() -> tuple[int, bool] | None:

@@ -11,7 +11,7 @@ from ..._core import Stack, frame_at
 from ..._findings.provenance import Provenance, made_at
 from .. import _settings
 from .._internals.autograd import base_of
-from .._reading import definitions, locals_of
+from .._reading import definitions, locals_of, wrapping_chain
 from .._stacks.source_map import running_frames
 from .names import Layer, Layers, named_modules, own_parameters
 
@@ -64,15 +64,10 @@ def made_in_source(layers: Layers, layer: Layer, parameter: str = "") -> Provena
 
 def _attribute_set_at(module: object, name: str) -> Provenance:
     methods = (each for each in definitions(type(module), "__init__") if type(each) is FunctionType)
-    codes = (_innermost(each).__code__ for each in methods)
+    codes = ([*wrapping_chain(each)][-1].__code__ for each in methods)
     return next(
         filter(None, (_lines_that_store(name, c, ("STORE_ATTR",)) for c in codes)), made_at()
     )
-
-
-def _innermost(function: FunctionType) -> FunctionType:
-    wrapped = vars(function).get("__wrapped__")
-    return _innermost(wrapped) if type(wrapped) is FunctionType else function
 
 
 def _lines_that_store(name: str, code: CodeType, operations: tuple[str, ...]) -> Provenance:

@@ -11,6 +11,7 @@ from ..._core import Frame, Selector, Stack, extract, frame_at
 from ..._filter import FrameFilter, is_operator_library
 from ..._findings.provenance import NO_KNOWN_LINE, made_at, traced_from
 from .._internals import autograd, dynamo, files, fx
+from .._reading import subclasses_of
 from .._stacks import current, indirect, node_text
 from .._stacks.callers import called_from
 from .._stacks.indirect import runs_graph, verdicts_for
@@ -141,7 +142,7 @@ def _trace_methods(tracer_class: type) -> Iterator[CodeType]:
 
 def _machinery_of(tracer_class: type) -> tuple[CodeType, ...]:
     """The methods of a tracer and of proxies, which run between the model's line and its node."""
-    classes = [*tracer_class.__mro__, *_subclasses(torch.fx.Proxy)]
+    classes = [*tracer_class.__mro__, *subclasses_of(torch.fx.Proxy)]
     return tuple(
         code
         for cls in classes
@@ -149,13 +150,6 @@ def _machinery_of(tracer_class: type) -> tuple[CodeType, ...]:
         for member in vars(cls).values()
         for code in _code_in(member)
     )
-
-
-def _subclasses(cls: type) -> Iterator[type]:
-    subclass: type
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
 
 
 def _code_in(member: object) -> Iterator[CodeType]:

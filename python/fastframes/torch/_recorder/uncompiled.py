@@ -1,5 +1,6 @@
 """Records the calls of compiled functions that run eagerly without Dynamo's trying to compile."""
 
+import functools
 import sys
 import threading
 import time
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import Stack
+from ..._exec_frames import EXEC, owner_of
 from ..._findings import Finding
 from ..._findings.provenance import made_at
 from .. import _faults, _settings
@@ -48,9 +50,8 @@ def after_converting_frame(
     if not (mode := torch_api.mode_behind_skip(result)) or jobs.running():
         return
     start = dynamo.start_of(frame.f_code)
-    # Code that `exec` made, such as a dataclass's `__init__`, belongs to its module.
-    owner = frame.f_globals.get("__file__") if start.filename == "<string>" else None
-    if _settings.frame_filter._verdicts[owner if type(owner) is str else start.filename]:
+    owner = owner_of(frame.f_code, frame.f_globals) if start.filename == EXEC else start.filename
+    if _settings.frame_filter._verdicts[owner]:
         where = called_from(describe.compiled_callers(), made_at(Stack([start])))
     elif sys._getframe(1).f_code.co_filename == files.COMPILED_CALL:  # A module of torch's.
         where = current.call_site().where
@@ -68,8 +69,8 @@ def after_reading_stance(chosen: object, callback: object) -> None:
     if chosen is False:
         call = _CallUnderStance(Stack._capture_without_code(0), time.monotonic())
         _last_call_by_thread[threading.get_ident()] = call
-        before = _native.set_guard_complete_hook(_LISTENER)
-        if before is not _LISTENER:
+        before = _native.set_guard_complete_hook(_listener())
+        if before is not _listener():
             _displaced[:] = [before]
     elif _displaced:
         stop_listening()
@@ -93,7 +94,7 @@ def stop_listening() -> None:
     if _displaced:
         set_listener = _native.set_guard_complete_hook
         present = set_listener(_displaced.pop())
-        if present is not _LISTENER:  # The program has set its own since.
+        if present is not _listener():  # The program has set its own since.
             set_listener(present)
 
 
@@ -116,9 +117,12 @@ def _add_once(finding: Finding) -> None:
     journal.add_once(WayToBreak((finding.name, finding.where), ()), finding)
 
 
-_LISTENER = _faults.shielded(
-    _pass_verdict_on, ("recorder",), "a guard's verdict", before=note_verdict
-)
+@functools.cache  # Not at import, which must work where only the mixin does.
+def _listener() -> object:
+    return _faults.shielded(
+        _pass_verdict_on, ("recorder",), "a guard's verdict", before=note_verdict
+    )
+
 
 PATCHES = Part(
     Patch(torch_api.CONVERT_FRAME, after=after_converting_frame),

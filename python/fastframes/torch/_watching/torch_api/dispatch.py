@@ -3,6 +3,7 @@
 A dispatch mode would change it: some fifty of torch's operators and derivatives take another
 formula, or drop a check, whenever a mode is active. So operators arrive through the spare key. A
 mode stands in for it inside a compiled function, whose guards would see it, and in older releases.
+Where the key lies above autograd, a mode takes each operator on, once its formula has been chosen.
 """
 
 import contextlib
@@ -154,7 +155,7 @@ class _Mode(TorchDispatchMode):
                 return func(*map(self._watching_body, args), **kwargs or {})
             if func.name().startswith("auto_functionalized"):
                 with _native._PreserveDispatchKeyGuard():
-                    spare_key.set_included(True)  # For the one operator in it.
+                    spare_key.force_on()  # For the one operator in it.
                     return func(*args, **kwargs or {})
         elif any(map(_is_wrapper, types)):
             return NotImplemented
@@ -182,15 +183,16 @@ def _on_key(find: Callable[[object], Any], is_aten: bool, /, *args: Any, **kwarg
         watcher = None if _is_excluded(_Key.Python) or is_tracing() else spare_key.stashed()
     except Exception as fault:
         _report(fault)
-    # The call starts anew, but modes and subclasses have had their turn. Only in the body of a
-    # custom operator, which is the user's code, must they stay on.
+    # The call starts anew, but what lies above the key has had its turn. Only in the body of a
+    # custom operator, which is the user's code, must that stay on.
     try:
-        with (
-            spare_key.excluded(),
-            without_modes() if is_aten else _NO_GUARD,
-            _native.DisableTorchFunction() if is_aten else _NO_GUARD,
-        ):
-            result, has_run = _run(watcher, function, args, kwargs), True
+        with spare_key.excluded(), _native.DisableTorchFunction() if is_aten else _NO_GUARD:
+            if spare_key.IS_BELOW_AUTOGRAD:
+                with without_modes() if is_aten else _NO_GUARD:
+                    result, has_run = _run(watcher, function, args, kwargs), True
+            else:
+                with _under(_Mode(watcher)) if watcher else _NO_GUARD:
+                    result, has_run = function(*args, **kwargs), True
     except Exception as error:
         if not has_run:
             raise

@@ -1,4 +1,4 @@
-"""A dispatch key that torch leaves unused, below autograd, modes and subclasses.
+"""A dispatch key that torch leaves unused.
 
 A thread's operators reach our kernels while it has the key. Autograd hands the key on to its own
 threads, with an object that is stashed beside it. Unless we have claimed the key, none of this
@@ -15,7 +15,10 @@ import torch
 from ..._locks import fork_safe_lock
 
 _native: Any = torch._C
-_KEY = "Fake"
+_IS_NEW_ENOUGH = torch.__version__ >= "2.13.dev0"
+# `Fake` lies below autograd, modes and subclasses, but torch 2.16 has a use of its own for it.
+IS_BELOW_AUTOGRAD = _IS_NEW_ENOUGH and not _native._dispatch_has_backend_fallback("Fake")
+_KEY = "Fake" if IS_BELOW_AUTOGRAD else "DeferredInit"
 _PARSED = _native._parse_dispatch_key(_KEY)  # Torch takes the name too, but slowly.
 _STASH = "fastframes.watcher"
 _lock = fork_safe_lock()
@@ -27,10 +30,10 @@ _known_operators: set[str] = set()
 def claim() -> bool:
     """Takes the key if it can serve us, and returns whether we have it.
 
-    Before torch 2.13 it lay above dispatch modes. A later release may give it a use of its own.
+    Before torch 2.13, a stashed object could not be removed, and its references were miscounted.
     """
     with _lock:
-        if torch.__version__ >= "2.13.dev0" and not _native._dispatch_has_backend_fallback(_KEY):
+        if _IS_NEW_ENOUGH and not _native._dispatch_has_backend_fallback(_KEY):
             # A fallback in Python would spare us the kernels, but fails under `no_dispatch`.
             _library("_").fallback(_KEY, torch.library.fallthrough_kernel, False)
         return bool(_libraries)
@@ -51,7 +54,7 @@ def register(kernel: Callable[..., Any], packet: Any = None) -> None:
                 schema = _native._dispatch_find_schema_or_throw(qualified, overload).schema()
             except RuntimeError:  # It is not defined yet, or is one of TorchScript's.
                 continue
-            if _touches_values(str(schema)):
+            if _touches_values(str(schema)) and (IS_BELOW_AUTOGRAD or _passes_autograd(full_name)):
                 namespace, _, name = qualified.partition("::")
                 find = operator.attrgetter(f"{namespace}.{name}.{overload or 'default'}")
                 own = functools.partial(kernel, find, namespace == "aten")
@@ -71,6 +74,13 @@ def _touches_values(schema: str) -> bool:
     return "Tensor" in schema and (not is_view or "lift_fresh" in schema)
 
 
+def _passes_autograd(name: str) -> bool:
+    """Whether an operator arrives whole below autograd, and not as the operators that it calls."""
+    has_kernel = functools.partial(_native._dispatch_has_kernel_for_dispatch_key, name)
+    own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd")
+    return not has_kernel("CompositeImplicitAutograd") or any(map(has_kernel, own_kernels))
+
+
 def _library(namespace: str) -> Any:
     if namespace not in _libraries:
         _libraries[namespace] = _native._dispatch_library("IMPL", namespace, "")
@@ -88,6 +98,13 @@ def is_active() -> bool:
 def set_included(is_on: bool) -> None:
     if _libraries:
         _native._dispatch_tls_set_dispatch_key_included(_PARSED, is_on)
+
+
+def force_on() -> None:
+    """Turns the key on in a mode's handler, where torch excludes the keys above the mode."""
+    if _libraries:
+        set_included(True)
+        _native._dispatch_tls_set_dispatch_key_excluded(_PARSED, False)
 
 
 def excluded() -> Any:
