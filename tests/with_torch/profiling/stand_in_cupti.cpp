@@ -115,9 +115,8 @@ CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_Callback
   return CUPTI_SUCCESS;
 }
 
-// The real one recurses without end when it has no driver.
-CUptiResult cuptiGetResultString(CUptiResult, const char** text) {
-  *text = "error";
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  *version = CUPTI_API_VERSION;
   return CUPTI_SUCCESS;
 }
 

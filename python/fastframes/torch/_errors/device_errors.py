@@ -1,11 +1,9 @@
 """Notes for errors that a device reports late, and for operands on different devices."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.fx import Node
-from torch.fx.node import map_aggregate
 
 from ..._findings.provenance import Provenance, merged
 from .._hooks import Target
@@ -14,12 +12,7 @@ from .._notes import add_note, joined, located, notes_on
 from .._stacks.node_text import provenance_of
 from . import devices, torch_api
 
-FAKE_VALUE = Target(
-    "torch._dynamo.utils:get_fake_value",
-    "node:",
-    "args, kwargs = ",
-    also_called=("_get_fake_value_impl",),
-)
+FAKE_VALUE = Target("torch._dynamo.utils:get_fake_value", "node:")
 
 
 def late_error_note(indexing: Provenance) -> str:
@@ -41,15 +34,13 @@ def late_error_note_in(graph: Any) -> str:
     return late_error_note(merged(map(provenance_of, filter(devices.checks_an_index, graph.nodes))))
 
 
-def note_failed_node(error: BaseException) -> None:
-    """Says where the operands were made, if Dynamo's fake run of a node mixed devices."""
-    local = functools.partial(torch_api.local_in_traceback, error, FAKE_VALUE)
-    if devices.is_mismatch(error) and (node := local("node")):
-        # Dynamo may have erased the node's arguments by now, but their values still lead to them.
-        values: list[Any] = []
-        map_aggregate((local("args"), local("kwargs")), values.append)
-        makers = {id(fx.value_of(each)): each for each in reversed(node.graph.nodes)}
-        note_operands(error, ((makers[id(each)], each) for each in values if id(each) in makers))
+def note_failed_node(error: BaseException, self: object) -> None:
+    """Says where the operands were made, if Dynamo's fake run of a node mixed devices.
+
+    It cannot wait for the compile's end, by which Dynamo may have emptied the graph.
+    """
+    if node := torch_api.local_in_traceback(error, FAKE_VALUE, "node"):
+        note_operands(error, ((each, fx.value_of(each)) for each in node.all_input_nodes))
 
 
 def note_operands(error: BaseException, operands: Iterable[tuple[Node, object]]) -> None:

@@ -66,7 +66,6 @@ def gather_notes(error: BaseException, attempt: _Attempt) -> None:
         _note_recompiles(error)
     for link in notes.chain_of(error, attempt.handled):
         note_violation(link, attempt.checked_shape_env)
-        device_errors.note_failed_node(link)
         notes.copy_notes(link, error)
         if torch_api.is_simulated(link) and (position := _raised_at.pop(link)):
             _note_raise(error, under_outer_call(simulated_stack(position)))
@@ -99,6 +98,7 @@ PATCHES = Part(
     Patch(torch_api.CHECK_CONSTRAINTS, before=before_checking_constraints, failed=note_violation),
     Patch(dynamo.COMPILE, before=before_tracing, failed=gather_notes),
     Patch(dynamo.EXPORT, before=before_tracing, failed=gather_notes),
+    Patch(dynamo.TRANSLATE, failed=device_errors.note_failed_node),
     assumes=(*dynamo.RECOMPILE_ERRORS, device_errors.FAKE_VALUE),
 )
 RAISES = Part(

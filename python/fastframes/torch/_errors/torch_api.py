@@ -162,8 +162,8 @@ def stack_of_guard_built_by(frame: FrameType) -> list[FrameSummary] | None:
 
 def local_in_traceback(error: BaseException, function: Target, name: str) -> Any:
     """A local variable of the innermost call of `function` in an error's traceback, or None."""
-    wanted = [path.rpartition(".")[2] for path in function.paths]
+    wanted = function.name.rpartition(":")[2].rpartition(".")[2]
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if frame.f_code.co_name in wanted and frame.f_globals.get("__name__") == function.module:
+        if frame.f_code.co_name == wanted and frame.f_globals.get("__name__") == function.module:
             return frame.f_locals.get(name)
     return None

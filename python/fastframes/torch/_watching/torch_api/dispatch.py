@@ -192,7 +192,8 @@ def _on_key(find: Callable[[object], Any], is_aten: bool, /, *args: Any, **kwarg
                     result, has_run = _run(watcher, function, args, kwargs), True
             else:
                 with _under(_Mode(watcher)) if watcher else _NO_GUARD:
-                    result, has_run = function(*args, **kwargs), True
+                    # Calling `function` itself would add a frame that the program does not have.
+                    result, has_run = function._op(*args, **kwargs), True
     except Exception as error:
         if not has_run:
             raise
