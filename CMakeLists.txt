@@ -41,7 +41,15 @@ else()
   target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow
                                        $<$<BOOL:${FASTFRAMES_WERROR}>:-Werror>)
   # A capture is a few tight loops and calls into CPython. These take about a tenth off it.
-  target_compile_options(_core PRIVATE -funroll-loops $<$<PLATFORM_ID:Linux>:-fno-plt>)
+  # Labelling a node runs on cold caches, where unrolled loops only add misses.
+  target_compile_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:-fno-plt>)
+  set_source_files_properties(csrc/stack.cpp csrc/stack_table.cpp PROPERTIES COMPILE_OPTIONS
+                                                                             -funroll-loops)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Or pybind11's bindings use up the budget, and one-line helpers on hot paths stay calls.
+  target_link_options(_core PRIVATE --param=inline-unit-growth=200)
+  target_compile_options(_core PRIVATE --param=inline-unit-growth=200)
 endif()
 if(FASTFRAMES_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -27,7 +27,7 @@ def name_of(value):
 ROUNDS = {
     ("fx_blocks", 1500): 81,
     ("fx_blocks", 30_000): 5,
-    ("fx_long_function", 1000): 51,
+    ("fx_long_function", 1000): 201,
     ("fx_long_function", 10_000): 9,
     ("export_llama",): 41,
     ("compile_llama",): 21,

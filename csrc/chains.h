@@ -39,12 +39,7 @@ class Chains {
     --count_;
   }
 
-  template <typename Visit>
-  void for_each(Visit visit) const {
-    for (Item* item : buckets_) {
-      for (; item; item = item->*next) visit(item);
-    }
-  }
+  void clear() { *this = {}; }
 
  private:
   static constexpr size_t kMinBuckets = 256;

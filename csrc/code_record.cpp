@@ -21,6 +21,7 @@ CodeRecord* attach_record(PyCodeObject* code) {
                       std::make_shared<Source>(Source{code->co_firstlineno, {}}),
                       LineTable(code),
                       0,
+                      0,
                       {},
                       {}};
   void* memory = PyObject_Malloc(sizeof(CodeRecord));

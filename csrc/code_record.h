@@ -19,6 +19,7 @@ struct CodeRecord {
   py::object owner;  // For code that `exec` made, the file that it counts as. Null until known.
   std::shared_ptr<Source> source;
   LineTable line_table;
+  int end_of_texts;  // No node's text has its innermost frame at this offset or a later one.
   // Most functions are only ever seen at one call, which then needs no map.
   int first_offset;
   py::object first_frame;

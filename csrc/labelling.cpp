@@ -27,7 +27,7 @@ py::object attribute(PyObject* object, PyObject* name) {
 }
 
 py::object call(py::handle function, PyObject* argument) {
-  return checked(run_python([&] { return PyObject_CallOneArg(function.ptr(), argument); }));
+  return checked(vectorcall(function.ptr(), &argument, 1));
 }
 
 bool is_input_or_output(PyObject* node) {
@@ -109,7 +109,7 @@ PyObject* create_in_next_base(py::handle mixin, PyObject* const* args, Py_ssize_
                               PyObject* keywords) {
   // Making a `super` and a bound method would be a seventh of all that the mixin costs.
   if (const py::object method = next_plain_method(mixin, args[0])) {
-    return PyObject_Vectorcall(method.ptr(), args, count, keywords);
+    return vectorcall(method.ptr(), args, count, keywords);
   }
   PyObject* const pair[] = {mixin.ptr(), args[0]};
   auto* const super = reinterpret_cast<PyObject*>(&PySuper_Type);

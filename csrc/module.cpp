@@ -96,6 +96,7 @@ void define(py::module_& module) {
       .def("holder_function", &Selector::holder_function)
       .def("label_function", make_label_function);
   py::class_<SourceLines, std::shared_ptr<SourceLines>>(module, "SourceLines")
+      .def(py::init<const py::str&>())
       .def(py::init<const py::list&>());
 }
 

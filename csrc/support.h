@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include <chrono>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <thread>
@@ -49,6 +50,19 @@ PyObject* run_python(Call call) {
   return result;
 }
 
+// `PyObject_Vectorcall`, inline and through `run_python`. Where a wrapper is called now and then,
+// its cost is that of its cold jumps, and this halves their number.
+inline PyObject* vectorcall(PyObject* function, PyObject* const* args, size_t count,
+                            PyObject* keywords = nullptr) {
+  const PyTypeObject* type = Py_TYPE(function);
+  vectorcallfunc own = nullptr;
+  if (type->tp_flags & Py_TPFLAGS_HAVE_VECTORCALL) {
+    std::memcpy(&own, reinterpret_cast<char*>(function) + type->tp_vectorcall_offset, sizeof(own));
+  }
+  return run_python(
+      [&] { return (own ? own : PyObject_Vectorcall)(function, args, count, keywords); });
+}
+
 // Runs `body` as a C API entry point: under the lock, with C++ exceptions turned into Python's.
 template <typename Body>
 auto entry_point(Body body) noexcept {
@@ -92,22 +106,43 @@ PyCFunction method(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
 }
 
+// The type is never released: instances may outlive the module at exit.
+inline PyTypeObject* make_type(PyType_Spec spec) {
+  return reinterpret_cast<PyTypeObject*>(checked(PyType_FromSpec(&spec)).release().ptr());
+}
+
+inline void free_instance(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
 // A builtin that calls `body(args, count, keywords)`, as a vectorcall has them.
 // It is for hot paths, where pybind11's dispatch would cost as much as the work.
 template <typename Body>
 py::object variadic_function(Body body, const char* name = "raw_function",
                              const char* doc = nullptr) {
-  static constexpr auto run = [](PyObject* owner, PyObject* const* args, Py_ssize_t count,
-                                 PyObject* keywords) {
-    return entry_point([&] {
-      return (*static_cast<Body*>(PyCapsule_GetPointer(owner, nullptr)))(args, count, keywords);
-    });
+  struct Closure {
+    PyObject ob_base;
+    Body body;
   };
+  static constexpr auto run = [](PyObject* self, PyObject* const* args, Py_ssize_t count,
+                                 PyObject* keywords) {
+    return entry_point(
+        [&] { return reinterpret_cast<Closure*>(self)->body(args, count, keywords); });
+  };
+  static constexpr auto dealloc = [](PyObject* self) {
+    reinterpret_cast<Closure*>(self)->body.~Body();
+    free_instance(self);
+  };
+  static PyType_Slot slots[] = {slot(Py_tp_dealloc, +dealloc), {}};
+  static PyTypeObject* const type =
+      make_type({"fastframes._core.Closure", sizeof(Closure), 0,
+                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots});
   static PyMethodDef definition = {name, method(+run), METH_FASTCALL | METH_KEYWORDS, doc};
-  auto owned = std::make_unique<Body>(std::move(body));
-  const py::capsule owner(owned.get(), [](void* pointer) { delete static_cast<Body*>(pointer); });
-  owned.release();
-  return checked(PyCFunction_New(&definition, owner.ptr()));
+  PyObject* closure = checked(type->tp_alloc(type, 0)).release().ptr();
+  new (&reinterpret_cast<Closure*>(closure)->body) Body(std::move(body));
+  return checked(PyCFunction_New(&definition, checked(closure).ptr()));
 }
 
 // The same for `body(args)` with at least `kArguments` of them. It ignores any others.
@@ -127,17 +162,6 @@ inline bool is_true(int result) {
 // For the result of a call, which is null if that failed.
 inline bool is_true(const py::object& value) {
   return is_true(value ? PyObject_IsTrue(value.ptr()) : -1);
-}
-
-// The type is never released: instances may outlive the module at exit.
-inline PyTypeObject* make_type(PyType_Spec spec) {
-  return reinterpret_cast<PyTypeObject*>(checked(PyType_FromSpec(&spec)).release().ptr());
-}
-
-inline void free_instance(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  type->tp_free(self);
-  Py_DECREF(type);
 }
 
 inline py::object equality_result(bool equal, int op) { return py::bool_(equal == (op == Py_EQ)); }

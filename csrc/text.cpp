@@ -1,7 +1,7 @@
 #include "text.h"
 
 #include <charconv>
-#include <string>
+#include <cstring>
 
 #include "code_record.h"
 
@@ -21,21 +21,26 @@ bool is_pseudo_file(PyObject* filename) {
 
 class TextBuilder {
  public:
-  TextBuilder() { bytes_.reserve(256); }
+  // The last one's buffer is used again, which saves an allocation for each node.
+  TextBuilder() : buffer_(std::move(spare_)) {}
+  ~TextBuilder() { spare_ = std::move(buffer_); }
 
-  TextBuilder& operator<<(std::string_view text) {
-    bytes_ += text;
+  // Unlike `std::string::append` this is inlined, and then a literal takes no call at all.
+  FASTFRAMES_GNU(always_inline) TextBuilder& operator<<(std::string_view text) {
+    std::memcpy(room_for(text.size()), text.data(), text.size());
+    size_ += text.size();
     return *this;
   }
 
   TextBuilder& operator<<(PyObject* text) {
-    append_utf8(bytes_, text);
-    return *this;
+    py::object owner;
+    return *this << utf8_of(text, owner);
   }
 
   TextBuilder& operator<<(Py_ssize_t number) {
-    char digits[24];
-    bytes_.append(digits, std::to_chars(digits, std::end(digits), number).ptr);
+    constexpr size_t kMostDigits = 20;
+    char* const start = room_for(kMostDigits);
+    size_ += std::to_chars(start, start + kMostDigits, number).ptr - start;
     return *this;
   }
 
@@ -54,13 +59,21 @@ class TextBuilder {
   }
 
   py::object build(bool strip = false) const {
-    std::string_view text = bytes_;
+    std::string_view text(buffer_.data(), size_);
     if (strip && !text.empty()) text = text.substr(2, text.size() - 3);  // Indent and newline.
     return from_utf8(text);
   }
 
  private:
-  std::string bytes_;
+  char* room_for(size_t more) {
+    if (size_ + more >= buffer_.size()) [[unlikely]]
+      buffer_.resize(2 * (size_ + more) + 1);
+    return buffer_.data() + size_;
+  }
+
+  static inline std::vector<char>& spare_ = *new std::vector<char>;
+  std::vector<char> buffer_;
+  size_t size_ = 0;
 };
 
 // Another thread may have filled the slot while Python code ran.
@@ -99,8 +112,12 @@ void set_source_readers(py::object read_source, py::object show_filename) {
   g_show_filename = show_filename.release();
 }
 
-const SourceLines& Formatter::lines_of(Source& source, PyObject* filename, PyObject* qualname) {
-  if (source.lines) return *source.lines;
+inline const SourceLines& Formatter::lines_of(Source& source, PyObject* filename,
+                                              PyObject* qualname) {
+  return source.lines ? *source.lines : read_lines(source, filename, qualname);
+}
+
+const SourceLines& Formatter::read_lines(Source& source, PyObject* filename, PyObject* qualname) {
   for (const auto& [known, lines] : files_) {
     if (known.ptr() == filename) return *(source.lines = lines);
   }

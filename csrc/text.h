@@ -28,6 +28,7 @@ class Formatter {
 
  private:
   const SourceLines& lines_of(Source& source, PyObject* filename, PyObject* qualname);
+  const SourceLines& read_lines(Source& source, PyObject* filename, PyObject* qualname);
 
   std::vector<std::pair<py::object, std::shared_ptr<const SourceLines>>> files_;
 };

@@ -61,8 +61,8 @@ bool gather(Entries& out, Py_ssize_t skip, Keeps keeps) {
   return true;
 }
 
-template <typename Frames>
-void visit_with(PyThreadState* thread, FrameVisitor visit) {
+template <typename Frames, typename Visit>
+void visit_with(PyThreadState* thread, Visit visit) {
   Frames frames(thread);
   PyCodeObject* code;
   for (uintptr_t address; frames.next(code, address);) {
@@ -71,8 +71,9 @@ void visit_with(PyThreadState* thread, FrameVisitor visit) {
   }
 }
 
-bool visit_thread(PyThreadState* thread, FrameVisitor visit) {
-  if (current_walker() == Walker::kInterpreter) {
+template <typename Visit>
+bool visit_thread(PyThreadState* thread, Visit visit) {
+  if (current_walker() == Walker::kInterpreter) [[likely]] {
     visit_with<compat::InterpreterFrames>(thread, visit);
     return true;
   }
@@ -90,9 +91,14 @@ bool walk(WalkRange range, Entries& out) {
   return gather(out, range.skip, [&range](Entry) { return range.limit-- > 0; });
 }
 
+// It runs once for a node, on cold caches, where a small loop beats an unrolled one.
 bool walk_to(std::span<PyObject* const> roots, Entries& out) {
-  return gather(out, 0, [roots](Entry entry) {
-    return std::find(roots.begin(), roots.end(), entry.object) == roots.end();
+  return visit_thread(PyThreadState_Get(), [&](const RunningFrame& frame) {
+    for (const PyObject* root : roots) {
+      if (root == frame.entry.object) return false;
+    }
+    out.push(frame.entry);
+    return true;
   });
 }
 

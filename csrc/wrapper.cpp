@@ -36,7 +36,7 @@ py::object steal(PyObject* object) { return py::reinterpret_steal<py::object>(ob
 
 py::object call(PyObject* function, PyObject* const* args, size_t count,
                 PyObject* keywords = nullptr) {
-  return steal(run_python([&] { return PyObject_Vectorcall(function, args, count, keywords); }));
+  return steal(vectorcall(function, args, count, keywords));
 }
 
 // Whether the error being raised says that a function cannot take its arguments.

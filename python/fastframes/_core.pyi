@@ -101,7 +101,7 @@ class Selector(metaclass=_Pybind11Type):
 
 @final
 class SourceLines(metaclass=_Pybind11Type):
-    def __init__(self, lines: list[str], /) -> None: ...
+    def __init__(self, source: str | list[str], /) -> None: ...
 
 @final
 class Wrapper:

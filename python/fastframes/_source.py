@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import importlib.util
 import linecache
 import os
 import sys
@@ -31,11 +32,12 @@ def read_source(filename: str, qualname: str, first_line: int) -> SourceLines:
 
 @functools.lru_cache(maxsize=1024)
 def _read_file(filename: str, size: int, modified: int) -> SourceLines:
-    was_cached = filename in linecache.cache
-    lines = read_lines(filename, "", 0)
-    if not was_cached:  # Its list would take five times the memory of our copy.
-        linecache.cache.pop(filename, None)
-    return SourceLines(lines)
+    """Goes past `linecache`, whose list takes twice the time and five times the memory."""
+    try:
+        with open(filename, "rb", buffering=0) as file:
+            return SourceLines(importlib.util.decode_source(file.read()))
+    except (OSError, SyntaxError, ValueError):
+        return SourceLines(read_lines(filename, "", 0))
 
 
 def read_lines(filename: str, qualname: str, first_line: int) -> list[str]:
