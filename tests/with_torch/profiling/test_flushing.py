@@ -219,3 +219,22 @@ def test_a_forked_child_is_not_profiled_and_exits_cleanly():
     """)
     sine = PRELUDE.count("\n") + 14
     assert printed.split() == ["7", "7", str(sine)]
+
+
+def test_code_that_is_made_again_and_again_is_not_kept():
+    """As a template is, for each checkpoint that a trainer saves."""
+    code = """
+        import weakref
+        kineto_session._SECONDS_BETWEEN_FLUSHES = 0.001
+        codes = []
+        with fft.profile() as recording:
+            for _ in range(200):
+                code = compile("time.sleep(0.002)\\ntorch.ones(1)", "template.py", "exec")
+                exec(code)
+                codes.append(weakref.ref(code))
+            print(sum(each() is not None for each in codes))
+        print(recording.by_line("run_seconds")["template.py", 1])
+    """
+    alive, seconds = run(code).split()
+    assert int(alive) < 50
+    assert float(seconds) >= 0.3

@@ -55,15 +55,15 @@ class StackReader:
     def __init__(self, frame_filter: FrameFilter) -> None:
         self._frame_filter = frame_filter
         self._whole_line = functools.lru_cache(_MOST_FRAMES)(_whole_line)
-        # The layers of a model share their stacks. Each entry keeps its stack alive.
-        self._known: dict[tuple[int, WrapperCode | None], tuple[UserLines, Stack]] = {}
+        # The layers of a model share their stacks.
+        self._known: dict[tuple[Stack, WrapperCode | None], UserLines] = {}
 
     def read(self, raw: Stack, wrapper: WrapperCode | None) -> UserLines:
-        if (key := (id(raw), wrapper)) not in self._known:
+        if (lines := self._known.get((raw, wrapper))) is None:
             if len(self._known) >= _MOST_FRAMES:
                 self.forget()
-            self._known[key] = self._read(raw, wrapper), raw
-        return self._known[key][0]
+            lines = self._known[raw, wrapper] = self._read(raw, wrapper)
+        return lines
 
     def forget(self) -> None:
         self._known.clear()

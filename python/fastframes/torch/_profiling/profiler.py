@@ -72,7 +72,8 @@ class Profiler:
         self._ledger, self._data_waits = Ledger(), DataWaits()
         self._forwards: dict[int, ForwardAccounts] = defaultdict(ForwardAccounts)  # By thread.
         # By the ids of a stack and a context. Each entry keeps both alive, so no id is reused.
-        self._paths: dict[tuple[int, int], tuple[CallPath, Stack, ThreadContext]] = {}
+        # By the stack's value, so code that is made anew adds none. Each keeps its context alive.
+        self._paths: dict[tuple[Stack, int], CallPath] = {}
         self._calls, self._counter = MarkedCalls(), StepCounter()
         self._step_ends: list[StepEnd] = []
         self._keepers = Keepers(frame_filter)
@@ -359,12 +360,11 @@ class Profiler:
     def _path_of(self, stack: Stack, context: ThreadContext | None) -> CallPath | None:
         if context is None:
             return None
-        if (key := (id(stack), id(context))) not in self._paths:
+        if (path := self._paths.get(key := (stack, id(context)))) is None:
             if len(self._paths) >= _MOST_PATHS:
                 self._paths.clear()
-            path = CallPath(stack, context, self._ledger, self._reader)
-            self._paths[key] = path, stack, context
-        return self._paths[key][0]
+            path = self._paths[key] = CallPath(stack, context, self._ledger, self._reader)
+        return path
 
     def start_session(self, may_start_driver: bool = False) -> None:
         """Starts Kineto if it is waiting for a moment at which that does no harm."""
