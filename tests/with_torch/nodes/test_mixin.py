@@ -227,3 +227,16 @@ def test_a_saved_module_loads_without_fastframes(tmp_path):
     (tmp_path / "gm.pkl").write_bytes(pickle.dumps(fft.symbolic_trace(lambda x: x + 1)))
     code = "import pickle; print(pickle.load(open('gm.pkl', 'rb'))(2))"
     assert run_code(code, hide("fastframes"), cwd=tmp_path) == "3\n"
+
+
+def test_it_works_where_no_hook_can():
+    """As on torch 2.4, which cannot be told to skip our code."""
+    code = """
+        import torch
+        for name in ("set_code_exec_strategy", "_FrameAction"):
+            vars(torch._C._dynamo.eval_frame).pop(name, None)
+        import fastframes.torch as fft
+        _, node, _ = fft.Tracer().trace(lambda x: -x).nodes
+        print(node.stack_trace)
+    """
+    assert "in <lambda>" in run_code(code)

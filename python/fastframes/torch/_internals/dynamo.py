@@ -70,17 +70,22 @@ RECOMPILE_ERRORS = (
 _RUNS_COMPILED = (*GENERATED_BY_FX, files.AOT_AUTOGRAD)
 
 
-def check_can_hide() -> None:
+def _can_hide() -> bool:
     native = getattr(torch._C, "_dynamo", None)
-    if not hasattr(getattr(native, "eval_frame", None), "set_code_exec_strategy"):
+    return hasattr(getattr(native, "eval_frame", None), "set_code_exec_strategy")
+
+
+def check_can_hide() -> None:
+    if not _can_hide():
         raise MissingInTorchError("torch._C._dynamo.eval_frame.set_code_exec_strategy is missing")
 
 
 def hide(code: CodeType) -> None:
     """Keep Dynamo from compiling this code, and all that it calls, inside a compiled function."""
-    native: Any = torch._C._dynamo.eval_frame
-    skip = native._FrameAction.SKIP
-    native.set_code_exec_strategy(code, native._FrameExecStrategy(skip, skip))
+    if _can_hide():  # Otherwise no hook installs, but the package must import for the mixin.
+        native: Any = torch._C._dynamo.eval_frame
+        skip = native._FrameAction.SKIP
+        native.set_code_exec_strategy(code, native._FrameExecStrategy(skip, skip))
 
 
 def tracing_context() -> Any:

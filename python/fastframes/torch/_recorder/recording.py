@@ -22,7 +22,7 @@ from ..._findings.kinds import KINDS
 from .. import _faults
 from .._origins import as_origins
 from . import describe, uncompiled
-from .edits import edits_for
+from .advice import edits_for
 from .journal import Log
 
 

@@ -1,6 +1,5 @@
 """Records the calls of compiled functions that run eagerly without Dynamo's trying to compile."""
 
-import functools
 import sys
 import threading
 import time
@@ -69,8 +68,8 @@ def after_reading_stance(chosen: object, callback: object) -> None:
     if chosen is False:
         call = _CallUnderStance(Stack._capture_without_code(0), time.monotonic())
         _last_call_by_thread[threading.get_ident()] = call
-        before = _native.set_guard_complete_hook(_listener())
-        if before is not _listener():
+        before = _native.set_guard_complete_hook(_LISTENER)
+        if before is not _LISTENER:
             _displaced[:] = [before]
     elif _displaced:
         stop_listening()
@@ -94,7 +93,7 @@ def stop_listening() -> None:
     if _displaced:
         set_listener = _native.set_guard_complete_hook
         present = set_listener(_displaced.pop())
-        if present is not _listener():  # The program has set its own since.
+        if present is not _LISTENER:  # The program has set its own since.
             set_listener(present)
 
 
@@ -117,12 +116,9 @@ def _add_once(finding: Finding) -> None:
     journal.add_once(WayToBreak((finding.name, finding.where), ()), finding)
 
 
-@functools.cache  # Not at import, which must work where only the mixin does.
-def _listener() -> object:
-    return _faults.shielded(
-        _pass_verdict_on, ("recorder",), "a guard's verdict", before=note_verdict
-    )
-
+_LISTENER = _faults.shielded(
+    _pass_verdict_on, ("recorder",), "a guard's verdict", before=note_verdict
+)
 
 PATCHES = Part(
     Patch(torch_api.CONVERT_FRAME, after=after_converting_frame),
