@@ -121,9 +121,9 @@ def timed(function):
 
 
 class Encoding(torch.autograd.Function):
-    @staticmethod
+    @classmethod
     @timed
-    def forward(ctx, encoder, x):
+    def forward(cls, ctx, encoder, x):
         return encoder(x)
 
 

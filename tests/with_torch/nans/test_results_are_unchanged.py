@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -59,6 +60,26 @@ def error_of_eig():
 
 def singular_values():
     return torch.linalg.svdvals(torch.randn(40, 40))
+
+
+def error_after_a_write_to_each():
+    weight, factor = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * factor).sum()
+    torch._foreach_mul_([factor], 5.0)
+    with pytest.raises(RuntimeError, match="inplace") as caught:
+        loss.backward()
+    return type(caught.value)
+
+
+def autocast_inside_a_kernel():
+    with torch.autocast("cpu"):
+        return torch.linalg.pinv(torch.randn(3, 8)), torch.mm(torch.randn(2, 3), torch.randn(3, 2))
+
+
+def tangent():
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.randn(4, 4), torch.randn(4, 4))
+        return forward_ad.unpack_dual(dual.prod(1) + dual.det()).tangent
 
 
 def exact_after_a_compiled_call():
@@ -144,7 +165,7 @@ def freed_parameter():
     return weight.shape
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:Error detected in")
 @pytest.mark.parametrize(
     "program",
     [
@@ -155,6 +176,9 @@ def freed_parameter():
         pytest.param(error_of_eig, marks=needs_key),
         pytest.param(singular_values, marks=needs_key),
         pytest.param(exact_after_a_compiled_call, marks=needs_key),
+        pytest.param(error_after_a_write_to_each, marks=needs_key),
+        pytest.param(autocast_inside_a_kernel, marks=needs_key),
+        pytest.param(tangent, marks=needs_key),
         subclasses,
         subclass_beside_compiled_code,
         jit_trace,
@@ -317,3 +341,25 @@ def test_a_function_that_is_compiled_ahead_of_time_passes_its_guards(compiles_in
     with fft.find_nans():
         assert torch.equal(compiled(x), x.sin())
     assert torch.equal(compiled(x), x.sin())
+
+
+@needs_key
+def test_anomaly_mode_shows_only_the_programs_frames():
+    with fft.find_nans():
+        result = torch.ones(2, requires_grad=True).sin()  # made
+    assert "# made" in result.grad_fn.metadata["traceback_"][-1]
+
+
+@needs_key
+def test_a_layer_that_takes_nested_tensors_whole_is_watched():
+    layer = nn.Linear(2, 2)
+    nn.init.zeros_(layer.weight)
+    rows = torch.nested.nested_tensor([torch.full((3, 2), math.inf)], layout=torch.jagged)
+
+    def train():
+        result = F.linear(rows, layer.weight)  # made
+        result.values().sum().backward()
+
+    with pytest.raises(FloatingPointError) as caught, fft.find_nans():
+        train()
+    assert set(marks(caught.value)) == {"made"}

@@ -9,6 +9,7 @@ from typing import Any
 from ... import _stack
 from ..._core import Stack
 from .._hooks import Part, Patch
+from .._internals import files
 from .._layers.names import Layer
 from .._stacks import current, indirect
 from .._stacks.stand_ins import SplicedStack
@@ -16,6 +17,11 @@ from . import torch_api
 
 # By its path, since importing the command would slow down every `import fastframes.torch`.
 _RUNS_PROGRAM = os.path.join(os.path.dirname(_stack.__file__), "_cli", "_program.py")
+_WATCHES = tuple(
+    os.path.join(os.path.dirname(_stack.__file__), "torch", each, "")
+    for each in ("_watching", "_nans")
+)
+_CALLS_OPERATORS = files.in_torch("_ops.py")
 _failures = itertools.count()
 
 
@@ -32,7 +38,7 @@ class Traceback(list[str]):
         if not hasattr(self, "_is_filled"):
             frames = Stack(raw_frames(self.captured))
             ours = (n for n, frame in enumerate(frames, 1) if frame.filename == _RUNS_PROGRAM)
-            list.__init__(self, frames[max(ours, default=0) :].format())
+            list.__init__(self, _without_watcher(frames[max(ours, default=0) :]).format())
             self._is_filled = True
 
     def __iter__(self) -> Iterator[str]:
@@ -46,6 +52,16 @@ class Traceback(list[str]):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return list, (self.copy(),)
+
+
+def _without_watcher(frames: Stack) -> Stack:
+    """Leaves out the frames of a finder that lies above autograd, and its call of the operator."""
+    is_ours = [frame.filename.startswith(_WATCHES) for frame in frames]
+    return Stack(
+        frame
+        for frame, is_own, follows_ours in zip(frames, is_ours, [False, *is_ours], strict=False)
+        if not (is_own or (follows_ours and frame.filename == _CALLS_OPERATORS))
+    )
 
 
 def _filling_first(method: Callable[..., Any]) -> Callable[..., Any]:

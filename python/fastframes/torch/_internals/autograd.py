@@ -45,8 +45,9 @@ def is_in_function() -> bool:
 def codes_of_forwards() -> Iterator[list[CodeType]]:
     """For each `autograd.Function`, the code of its forward's decorators, and then its own."""
     for function in subclasses_of(torch.autograd.Function):
-        forward = namespace_of_type(function).get("forward")
-        chain = wrapping_chain(forward.__func__ if type(forward) is staticmethod else forward)
+        forward: Any = namespace_of_type(function).get("forward")
+        is_method = type(forward) is staticmethod or type(forward) is classmethod
+        chain = wrapping_chain(forward.__func__ if is_method else forward)
         if codes := [each.__code__ for each in chain]:
             yield codes
 

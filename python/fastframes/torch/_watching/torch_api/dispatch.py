@@ -3,11 +3,11 @@
 A dispatch mode would change it: some fifty of torch's operators and derivatives take another
 formula, or drop a check, whenever a mode is active. So operators arrive through the spare key. A
 mode stands in for it inside a compiled function, whose guards would see it, and in older releases.
-Where the key lies above autograd, a mode takes each operator on, once its formula has been chosen.
 """
 
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
@@ -33,6 +33,9 @@ _native: Any = torch._C
 _Key = _native.DispatchKey
 # Torch turns these off under a mode, though its kernels rely on them for the views that they make.
 _LAZY_VIEWS = ("Conjugate", "Negative", "ZeroTensor")
+# Below a key above autograd: what wraps tensors, and autocast, which calls the operator anew.
+_WRAPPING = ("Python", "Functionalize", "Batched", "FuncTorchBatched", "FuncTorchGradWrapper")
+_CASTING = tuple(name for name in _Key.__members__ if name.startswith("Autocast"))
 _NO_GUARD = contextlib.nullcontext()
 _modes_by_thread: dict[int, object] = {}
 fault_listeners: list[Callable[[Exception], None]] = []
@@ -49,7 +52,7 @@ def start_watching(watcher: OperatorRunner, *, by_key: bool) -> None:
     `by_key` uses the spare key instead of a dispatch mode, and needs the `compatibility` patches.
     """
     if by_key := by_key and spare_key.claim():
-        spare_key.register(_on_key)
+        spare_key.register(_KERNEL)
         spare_key.stash(watcher)
     # Dynamo is on if this is inside a compiled function.
     has_key = by_key and not _native._dynamo.eval_frame.get_eval_frame_callback()
@@ -105,7 +108,7 @@ def without_modes() -> Any:
 
 def watch_new_operator(packet: Any) -> None:
     """Registers our kernel for an operator that Python has just looked up for the first time."""
-    spare_key.register(_on_key, packet)
+    spare_key.register(_KERNEL, packet)
 
 
 def follow_dynamo(caller: FrameType) -> None:
@@ -183,22 +186,57 @@ def _on_key(find: Callable[[object], Any], is_aten: bool, /, *args: Any, **kwarg
         watcher = None if _is_excluded(_Key.Python) or is_tracing() else spare_key.stashed()
     except Exception as fault:
         _report(fault)
-    # The call starts anew, but what lies above the key has had its turn. Only in the body of a
-    # custom operator, which is the user's code, must that stay on.
+    # The call starts anew, but modes and subclasses have had their turn. Only in the body of a
+    # custom operator, which is the user's code, must they stay on.
     try:
-        with spare_key.excluded(), _native.DisableTorchFunction() if is_aten else _NO_GUARD:
-            if spare_key.IS_BELOW_AUTOGRAD:
-                with without_modes() if is_aten else _NO_GUARD:
-                    result, has_run = _run(watcher, function, args, kwargs), True
-            else:
-                with _under(_Mode(watcher)) if watcher else _NO_GUARD:
-                    # Calling `function` itself would add a frame that the program does not have.
-                    result, has_run = function._op(*args, **kwargs), True
+        with (
+            spare_key.excluded(),
+            without_modes() if is_aten and spare_key.IS_BELOW_AUTOGRAD else _NO_GUARD,
+            _native.DisableTorchFunction() if is_aten else _NO_GUARD,
+        ):
+            result, has_run = _run(watcher, function, args, kwargs), True
     except Exception as error:
         if not has_run:
             raise
         _report(error)
     return result
+
+
+def _above_autograd(
+    find: Callable[[object], Any], is_aten: bool, keys: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """The kernel of a key up there, which passes on each call that has yet to take its last form.
+
+    It uses the operator's native methods, since the others add a frame to the program's stack.
+    """
+    function = find(torch.ops)
+    if _has_any(keys, _WRAPPING):
+        # Torch takes its formulas for wrappers already, so a mode below them changes nothing.
+        watcher = None if is_tracing() else spare_key.stashed()
+        with (
+            spare_key.excluded(),
+            _native.DisableTorchFunction() if is_aten else _NO_GUARD,
+            _under(_Mode(watcher)) if watcher else _NO_GUARD,
+        ):
+            return function._op(*_with_tensors(function, args), **kwargs)
+    if _has_any(keys, _CASTING) or (_is_composite(function) and not keys.has(_Key.NestedTensor)):
+        below = spare_key.removed_from(keys)
+        return function._handle.redispatch_boxed(below, *_with_tensors(function, args), **kwargs)
+    return _on_key(find, is_aten, *args, **kwargs)
+
+
+def _has_any(keys: Any, names: tuple[str, ...]) -> bool:
+    return bool((keys & _key_set(names)).raw_repr())
+
+
+@functools.cache
+def _key_set(names: tuple[str, ...]) -> Any:
+    return functools.reduce(operator.or_, map(_native.DispatchKeySet, names))
+
+
+@functools.cache
+def _is_composite(function: Any) -> bool:
+    return spare_key.is_composite(function.name())
 
 
 def _report(fault: Exception) -> None:
@@ -292,4 +330,5 @@ def _is_wrapper(cls: Any) -> bool:
     return not is_traced and cls.__torch_dispatch__ is not _native._disabled_torch_dispatch_impl
 
 
-CALLED_NATIVELY = (_on_key, _Mode.__torch_dispatch__)
+_KERNEL = _on_key if spare_key.IS_BELOW_AUTOGRAD else _above_autograd
+CALLED_NATIVELY = (_KERNEL, _Mode.__torch_dispatch__)

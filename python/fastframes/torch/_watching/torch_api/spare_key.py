@@ -42,8 +42,9 @@ def claim() -> bool:
 def register(kernel: Callable[..., Any], packet: Any = None) -> None:
     """Gives the kernel to each operator that is new, or to the overloads in one packet.
 
-    Before the operator's arguments it gets a function that finds the operator in `torch.ops`, and
-    whether that is one of ATen's. Until an operator has a kernel, the key passes it by.
+    Before the operator's arguments it gets a function that finds the operator in `torch.ops`,
+    whether that is one of ATen's, and above autograd the call's dispatch keys. Until an operator
+    has a kernel, the key passes it by.
     """
     with _lock:
         if not _libraries:
@@ -54,11 +55,11 @@ def register(kernel: Callable[..., Any], packet: Any = None) -> None:
                 schema = _native._dispatch_find_schema_or_throw(qualified, overload).schema()
             except RuntimeError:  # It is not defined yet, or is one of TorchScript's.
                 continue
-            if _touches_values(str(schema)) and (IS_BELOW_AUTOGRAD or _passes_autograd(full_name)):
+            if _touches_values(str(schema)) and (IS_BELOW_AUTOGRAD or _may_stay_whole(full_name)):
                 namespace, _, name = qualified.partition("::")
                 find = operator.attrgetter(f"{namespace}.{name}.{overload or 'default'}")
                 own = functools.partial(kernel, find, namespace == "aten")
-                _library(namespace).impl(full_name, _KEY, own, False)
+                _library(namespace).impl(full_name, _KEY, own, not IS_BELOW_AUTOGRAD)
             _known_operators.add(full_name)
 
 
@@ -74,11 +75,18 @@ def _touches_values(schema: str) -> bool:
     return "Tensor" in schema and (not is_view or "lift_fresh" in schema)
 
 
-def _passes_autograd(name: str) -> bool:
-    """Whether an operator arrives whole below autograd, and not as the operators that it calls."""
-    has_kernel = functools.partial(_native._dispatch_has_kernel_for_dispatch_key, name)
-    own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd")
-    return not has_kernel("CompositeImplicitAutograd") or any(map(has_kernel, own_kernels))
+def _may_stay_whole(name: str) -> bool:
+    return not is_composite(name) or _has_kernel(name, "NestedTensorCPU", "AutogradNestedTensor")
+
+
+def is_composite(name: str) -> bool:
+    """Whether autograd sees, for dense tensors, only the operators that this one calls."""
+    is_own = _has_kernel(name, "CPU", "CUDA", "CompositeExplicitAutograd")
+    return not is_own and _has_kernel(name, "CompositeImplicitAutograd")
+
+
+def _has_kernel(name: str, *keys: str) -> bool:
+    return any(_native._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
 
 
 def _library(namespace: str) -> Any:
