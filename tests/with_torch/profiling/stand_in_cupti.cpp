@@ -120,6 +120,11 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t, const char** name) {
+  *name = domain == CUPTI_CB_DOMAIN_DRIVER_API ? "cuLaunchKernel" : "cudaGraphLaunch_v10000";
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t) {
   return CUPTI_SUCCESS;
 }
