@@ -208,7 +208,7 @@ def running_a_package():
     torch._inductor.aoti_load_package(_package())(torch.tensor(5))
 
 
-@reaches("_errors.compiling.note_failed_operator")
+@reaches("_errors.compiling.note_failed_operator", "_errors.device_errors")
 def mixing_devices():
     def function(x):
         return x + torch.ones(2, device="meta")

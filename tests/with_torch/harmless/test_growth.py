@@ -5,7 +5,6 @@ import logging
 import operator
 import pickle
 import sys
-import tokenize
 
 import pytest
 import torch
@@ -217,17 +216,14 @@ def test_the_locals_of_generated_code_are_not_read_for_each_node(prepare):
     assert steps(prepare(10)) > few == many
 
 
-def test_capturing_reads_no_source(tmp_path, monkeypatch):
+def test_capturing_reads_no_source(tmp_path):
     path = tmp_path / "model.py"
-    path.write_text("shape_env.create_unbacked_symint()  # Read late.\n")
-    opened, open_source = [], tokenize.open
-    monkeypatch.setattr(tokenize, "open", lambda name: opened.append(name) or open_source(name))
+    path.write_text("shape_env.create_unbacked_symint()  # Read early.\n")
     namespace = {"shape_env": ShapeEnv()}
     exec(compile(path.read_text(), str(path), "exec"), namespace)
-    assert str(path) not in [*opened, *linecache.cache]
+    path.write_text(path.read_text().replace("early", "late"))
     symbol = fft.origins(namespace["shape_env"])[0]
     assert symbol.stack[-1].line.endswith("# Read late.")
-    assert str(path) in opened
 
 
 def test_a_plain_node_takes_no_python_step(tmp_path):

@@ -75,7 +75,7 @@ def introspect(owner, name):
     if not inspect.isfunction(function) and not inspect.ismethod(function):
         # A native function has no source, and takes no weak reference.
         looks = [repr, inspect.getdoc, inspect.isroutine, operator.attrgetter("__name__")]
-        return [outcome(look, function) for look in looks]
+        return [re.sub(r"0x\w+", "", str(outcome(look, function))) for look in looks]
     looks = [repr, dir, inspect.getfile, inspect.getsource, inspect.getdoc, inspect.isfunction]
     seen = [outcome(look, function) for look in (*looks, inspect.signature, inspect.getmodule)]
     seen.append(pydoc.plaintext.docroutine(function, name))

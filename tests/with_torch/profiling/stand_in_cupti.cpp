@@ -80,6 +80,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activ
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
+  if (is_taken) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   request_buffer = request;
   complete_buffer = complete;
   return CUPTI_SUCCESS;
