@@ -121,6 +121,11 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiGetResultString(CUptiResult, const char** text) {
+  *text = "an error of the stand-in";
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t, const char** name) {
   *name = domain == CUPTI_CB_DOMAIN_DRIVER_API ? "cuLaunchKernel" : "cudaGraphLaunch_v10000";
   return CUPTI_SUCCESS;
