@@ -221,6 +221,7 @@ def test_capturing_reads_no_source(tmp_path):
     path.write_text("shape_env.create_unbacked_symint()  # Read early.\n")
     namespace = {"shape_env": ShapeEnv()}
     exec(compile(path.read_text(), str(path), "exec"), namespace)
+    assert str(path) not in linecache.cache
     path.write_text(path.read_text().replace("early", "late"))
     symbol = fft.origins(namespace["shape_env"])[0]
     assert symbol.stack[-1].line.endswith("# Read late.")

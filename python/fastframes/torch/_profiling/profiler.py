@@ -71,7 +71,6 @@ class Profiler:
         self._allocations = _core.AllocationLog()
         self._ledger, self._data_waits = Ledger(), DataWaits()
         self._forwards: dict[int, ForwardAccounts] = defaultdict(ForwardAccounts)  # By thread.
-        # By the ids of a stack and a context. Each entry keeps both alive, so no id is reused.
         # By the stack's value, so code that is made anew adds none. Each keeps its context alive.
         self._paths: dict[tuple[Stack, int], CallPath] = {}
         self._calls, self._counter = MarkedCalls(), StepCounter()
