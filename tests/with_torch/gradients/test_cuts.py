@@ -242,6 +242,22 @@ def test_in_compiled_code(way, backend):
     assert len(recording.compiles) == 1 or torch.__version__ < "2.13"
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.16.dev0", reason="`apply` has no frame")
+def test_a_function_whose_forward_is_an_object_is_named_where_it_is_applied():
+    class Forward:
+        def __call__(self, ctx, encoder, x):
+            return encoder(x)
+
+    class Applied(torch.autograd.Function):
+        forward = Forward()
+
+    def way(encoder, x):
+        return Applied.apply(encoder, x)  # cut
+
+    with pytest.warns(RuntimeWarning, match="an autograd.Function"):
+        assert found(train(Net(way))) == [(ENCODER, "cut")]
+
+
 def test_each_of_several_cuts_is_a_candidate():
     def both(encoder, x):
         features = encoder(x)

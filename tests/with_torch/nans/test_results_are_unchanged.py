@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -74,6 +75,40 @@ def error_after_a_write_to_each():
 def autocast_inside_a_kernel():
     with torch.autocast("cpu"):
         return torch.linalg.pinv(torch.randn(3, 8)), torch.mm(torch.randn(2, 3), torch.randn(3, 2))
+
+
+def error_after_a_write_beside_compiled_code():
+    return beside_compiled_code(error_after_a_write_to_each)
+
+
+@torch.library.custom_op("unchanged::square", mutates_args=())
+def square(x: torch.Tensor) -> torch.Tensor:
+    return x @ x
+
+
+@torch.library.custom_op("unchanged::exact_square", mutates_args=())
+def exact_square(x: torch.Tensor) -> torch.Tensor:
+    return x @ x
+
+
+exact_square.register_autocast("cpu", torch.float32)
+
+
+def autocast_inside_custom_operators():
+    x = torch.randn(3, 3)
+    with torch.autocast("cpu"):
+        return square(x), exact_square(x), torch.autocast("cpu", enabled=False)(square)(x)
+
+
+def autocast_beside_compiled_code():
+    return beside_compiled_code(autocast_inside_custom_operators)
+
+
+def graph_of_a_gradient():
+    def gradient(x):
+        return torch.autograd.grad((x * x + x.sin()).sum(), x)
+
+    return make_fx(gradient, pre_dispatch=True)(torch.randn(3, requires_grad=True)).code
 
 
 def tangent():
@@ -176,7 +211,11 @@ def freed_parameter():
         pytest.param(error_of_eig, marks=needs_key),
         pytest.param(singular_values, marks=needs_key),
         pytest.param(exact_after_a_compiled_call, marks=needs_key),
-        pytest.param(error_after_a_write_to_each, marks=needs_key),
+        error_after_a_write_to_each,
+        error_after_a_write_beside_compiled_code,
+        autocast_inside_custom_operators,
+        autocast_beside_compiled_code,
+        pytest.param(graph_of_a_gradient, marks=needs_key),
         pytest.param(autocast_inside_a_kernel, marks=needs_key),
         pytest.param(tangent, marks=needs_key),
         subclasses,

@@ -43,11 +43,13 @@ def is_in_function() -> bool:
 
 
 def codes_of_forwards() -> Iterator[list[CodeType]]:
-    """For each `autograd.Function`, the code of its forward's decorators, and then its own."""
-    for function in subclasses_of(torch.autograd.Function):
-        forward: Any = namespace_of_type(function).get("forward")
-        is_method = type(forward) is staticmethod or type(forward) is classmethod
-        chain = wrapping_chain(forward.__func__ if is_method else forward)
+    """For `Function.apply` and for each subclass's forward: its decorators' code, then its own."""
+    base = torch.autograd.Function
+    forwards = (namespace_of_type(each).get("forward") for each in subclasses_of(base))
+    entries: list[Any] = [namespace_of_type(base).get("apply"), *forwards]
+    for entry in entries:
+        is_method = type(entry) is staticmethod or type(entry) is classmethod
+        chain = wrapping_chain(entry.__func__ if is_method else entry)
         if codes := [each.__code__ for each in chain]:
             yield codes
 

@@ -96,9 +96,13 @@ def has_other_mode() -> bool:
 
 
 def is_tracing() -> bool:
-    """Whether tensors are fake and have no values, or `jit.trace` would record our reading them."""
+    """Whether tensors are fake and have no values, or a trace would show our reading them.
+
+    `jit.trace` records the reads. `make_fx` uses the Python dispatcher to trace above autograd,
+    which adds gradients in place only while Python has not seen their storage.
+    """
     is_fake = _native._get_dispatch_mode(_native._TorchDispatchModeKey.FAKE) is not None
-    return is_fake or bool(_native._is_tracing())
+    return is_fake or _native._is_tracing() or _is_included(_Key.PythonDispatcher)
 
 
 def without_modes() -> Any:
@@ -163,10 +167,13 @@ class _Mode(TorchDispatchMode):
         elif any(map(_is_wrapper, types)):
             return NotImplemented
         with _native._PreserveDispatchKeyGuard():
-            if not types:
-                for key in _LAZY_VIEWS:
+            try:
+                args = _with_tensors(func, args)
+                for key in () if types else _keys_for_kernel(func):
                     _native._dispatch_tls_set_dispatch_key_excluded(key, False)
-            return _run(self.watcher, func, _with_tensors(func, args), kwargs or {})
+            except Exception as fault:
+                _report(fault)
+            return _run(self.watcher, func, args, kwargs or {})
 
     def _watching_body(self, argument: Any) -> Any:
         """Wraps a higher-order operator's body to turn the mode on, since it is off in there."""
@@ -178,12 +185,34 @@ class _Mode(TorchDispatchMode):
         return watched if callable(argument) else argument
 
 
+def _keys_for_kernel(function: Any) -> tuple[str, ...]:
+    """The keys that torch turns off under a mode, but that the operator's kernel would have had."""
+    if not (passed_by := _keys_passed_by(function)):
+        return _LAZY_VIEWS
+    with _native._RestorePythonTLSSnapshot():  # As they were when the program made the call.
+        return *_LAZY_VIEWS, *(key for key in passed_by if not _is_excluded(key))
+
+
+@functools.cache
+def _keys_passed_by(function: Any) -> tuple[str, ...]:
+    """The keys that leave an operator to the calls in its kernel: for writes, and for autocast.
+
+    One of ATen's may come from an operator that autocast has handled, so there it stays off.
+    """
+    if not isinstance(function, torch._ops.OpOverload):
+        return ()
+    counting = ("ADInplaceOrView",) if function._schema.is_mutable else ()
+    casting = () if function.namespace == "aten" else _CASTING
+    return tuple(
+        key for key in counting + casting if not spare_key.has_kernel(function.name(), key)
+    )
+
+
 def _on_key(find: Callable[[object], Any], is_aten: bool, /, *args: Any, **kwargs: Any) -> Any:
     """The spare key's kernel for every operator, which hands the call to the watcher."""
     function, watcher, has_run = find(torch.ops), None, False
     try:
-        args = _with_tensors(function, args)
-        watcher = None if _is_excluded(_Key.Python) or is_tracing() else spare_key.stashed()
+        args, watcher = _with_tensors(function, args), _watcher_by_key()
     except Exception as fault:
         _report(fault)
     # The call starts anew, but modes and subclasses have had their turn. Only in the body of a
@@ -209,20 +238,35 @@ def _above_autograd(
 
     It uses the operator's native methods, since the others add a frame to the program's stack.
     """
-    function = find(torch.ops)
-    if _has_any(keys, _WRAPPING):
+    function, watcher = find(torch.ops), None
+    is_wrapped = is_passed_on = False
+    try:
+        args, watcher = _with_tensors(function, args), _watcher_by_key()
+        is_wrapped = _has_any(keys, _WRAPPING)
+        is_split = _is_composite(function) and not keys.has(_Key.NestedTensor)
+        is_passed_on = is_split or _has_any(keys, _CASTING)
+    except Exception as fault:
+        _report(fault)
+    if is_wrapped:
         # Torch takes its formulas for wrappers already, so a mode below them changes nothing.
-        watcher = None if is_tracing() else spare_key.stashed()
         with (
             spare_key.excluded(),
             _native.DisableTorchFunction() if is_aten else _NO_GUARD,
             _under(_Mode(watcher)) if watcher else _NO_GUARD,
         ):
-            return function._op(*_with_tensors(function, args), **kwargs)
-    if _has_any(keys, _CASTING) or (_is_composite(function) and not keys.has(_Key.NestedTensor)):
-        below = spare_key.removed_from(keys)
-        return function._handle.redispatch_boxed(below, *_with_tensors(function, args), **kwargs)
+            return function._op(*args, **kwargs)
+    if is_passed_on:
+        return function._handle.redispatch_boxed(spare_key.removed_from(keys), *args, **kwargs)
     return _on_key(find, is_aten, *args, **kwargs)
+
+
+def _watcher_by_key() -> Any:
+    return None if _is_excluded(_Key.Python) or is_tracing() else spare_key.stashed()
+
+
+@functools.cache
+def _is_composite(function: Any) -> bool:
+    return spare_key.is_composite(function.name())
 
 
 def _has_any(keys: Any, names: tuple[str, ...]) -> bool:
@@ -232,11 +276,6 @@ def _has_any(keys: Any, names: tuple[str, ...]) -> bool:
 @functools.cache
 def _key_set(names: tuple[str, ...]) -> Any:
     return functools.reduce(operator.or_, map(_native.DispatchKeySet, names))
-
-
-@functools.cache
-def _is_composite(function: Any) -> bool:
-    return spare_key.is_composite(function.name())
 
 
 def _report(fault: Exception) -> None:
@@ -321,6 +360,7 @@ def _is_ours(mode: object) -> bool:
     return type(mode) is _Mode
 
 
+_is_included: Callable[[Any], bool] = _native._dispatch_tls_is_dispatch_key_included
 _is_excluded: Callable[[Any], bool] = _native._dispatch_tls_is_dispatch_key_excluded
 
 

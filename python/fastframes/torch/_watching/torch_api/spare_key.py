@@ -76,16 +76,16 @@ def _touches_values(schema: str) -> bool:
 
 
 def _may_stay_whole(name: str) -> bool:
-    return not is_composite(name) or _has_kernel(name, "NestedTensorCPU", "AutogradNestedTensor")
+    return not is_composite(name) or has_kernel(name, "NestedTensorCPU", "AutogradNestedTensor")
 
 
 def is_composite(name: str) -> bool:
     """Whether autograd sees, for dense tensors, only the operators that this one calls."""
-    is_own = _has_kernel(name, "CPU", "CUDA", "CompositeExplicitAutograd")
-    return not is_own and _has_kernel(name, "CompositeImplicitAutograd")
+    is_own = has_kernel(name, "CPU", "CUDA", "CompositeExplicitAutograd")
+    return not is_own and has_kernel(name, "CompositeImplicitAutograd")
 
 
-def _has_kernel(name: str, *keys: str) -> bool:
+def has_kernel(name: str, *keys: str) -> bool:
     return any(_native._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
 
 
