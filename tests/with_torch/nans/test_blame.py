@@ -135,6 +135,7 @@ def written_out():
 
 EACH_ELEMENT = {
     "foreach": lambda: torch._foreach_mul([innocent(1), guilty(1)], 2.0),
+    "foreach of a number": lambda: torch._foreach_pow(2.0, [innocent(1), guilty(1)]),
     "foreach in place": lambda: torch._foreach_add_([both()], [torch.ones(2)])[0],
     "foreach lists": lambda: torch._foreach_lerp(
         [innocent(2), torch.ones(2)], [mixed(), both()], 0.5

@@ -11,11 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.ao.quantization import FusedMovingAvgObsFakeQuantize
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastframes.torch as fft
 from support import marks, notes
@@ -77,8 +79,12 @@ def autocast_inside_a_kernel():
         return torch.linalg.pinv(torch.randn(3, 8)), torch.mm(torch.randn(2, 3), torch.randn(3, 2))
 
 
-def error_after_a_write_beside_compiled_code():
-    return beside_compiled_code(error_after_a_write_to_each)
+def uncounted_writes_beside_compiled_code():
+    def gradient():
+        x, quantize = torch.randn(4, requires_grad=True), FusedMovingAvgObsFakeQuantize()
+        return torch.autograd.grad((quantize(x) * quantize.scale + quantize(x)).sum(), x)
+
+    return beside_compiled_code(gradient)
 
 
 @torch.library.custom_op("unchanged::square", mutates_args=())
@@ -97,7 +103,10 @@ exact_square.register_autocast("cpu", torch.float32)
 def autocast_inside_custom_operators():
     x = torch.randn(3, 3)
     with torch.autocast("cpu"):
-        return square(x), exact_square(x), torch.autocast("cpu", enabled=False)(square)(x)
+        with FlopCounterMode(display=False):
+            counted = square(x)
+        uncast = torch.autocast("cpu", enabled=False)(square)(x)
+        return square(x), exact_square(x), counted, uncast, square(TwoTensor(x, x)).a
 
 
 def autocast_beside_compiled_code():
@@ -211,8 +220,8 @@ def freed_parameter():
         pytest.param(error_of_eig, marks=needs_key),
         pytest.param(singular_values, marks=needs_key),
         pytest.param(exact_after_a_compiled_call, marks=needs_key),
-        error_after_a_write_to_each,
-        error_after_a_write_beside_compiled_code,
+        pytest.param(error_after_a_write_to_each, marks=needs_key),
+        uncounted_writes_beside_compiled_code,
         autocast_inside_custom_operators,
         autocast_beside_compiled_code,
         pytest.param(graph_of_a_gradient, marks=needs_key),

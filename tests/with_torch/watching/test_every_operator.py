@@ -17,7 +17,7 @@ pytest.importorskip("expecttest")
 # The import would forbid later tests to set the flags of backends.
 with warnings.catch_warnings(), torch.backends.__allow_nonbracketed_mutation():
     warnings.simplefilter("ignore")
-    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal import common_methods_invocations as tables
 
 DTYPES = [torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble]
 # Each of these computes something else under a dispatch mode, or is hard to follow a NaN through.
@@ -31,8 +31,13 @@ OPERATORS = [
     pytest.param(
         op, id=op.full_name, marks=() if op.full_name in QUICK.split() else pytest.mark.slow
     )
-    for op in op_db
+    for op in tables.op_db
     if not op.name.startswith(UNDEFINED)
+]
+FOR_EACH = [
+    pytest.param(op, id=op.name)
+    for kind in ("unary", "binary", "pointwise", "reduce", "other")
+    for op in getattr(tables, f"foreach_{kind}_op_db")
 ]
 
 
@@ -181,3 +186,21 @@ def test_it_passes_on_a_planted_nan(op):
                 with pytest.raises(FloatingPointError) as caught:
                     [each.to_dense().sum().item() for each in floats_in(result)]
                 assert set(marks(caught.value)) == {"planted"} or op.name in PASS_NONE_ON
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.holds_without_hooks
+@pytest.mark.parametrize("op", FOR_EACH)
+@pytest.mark.slow_but_for(2)
+def test_an_operator_on_lists_gives_the_same(op):
+    def planted():
+        return [spoilt(each, math.nan) for each in samples_of(op, torch.float, False)]
+
+    def reversed_arguments(op, sample):
+        return op(*sample.args, sample.input)  # As for a number to the power of each tensor.
+
+    for variant in filter(None, (op.method_variant, op.inplace_variant)):
+        ways = itertools.product(
+            (forward, reversed_arguments), (partial(samples_of, op, torch.float, False), planted)
+        )
+        compare(variant, list(ways))

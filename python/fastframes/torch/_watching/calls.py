@@ -59,12 +59,13 @@ class OperatorCall(NamedTuple):
         """Splits a `_foreach_` call into one for each list position. Other calls stay whole."""
         if not self.operator.is_for_each:
             return [self]
+        count = next(len(each) for each in self.args if type(each) in (list, tuple))
         return [
             self._replace(
                 args=[share_of(each, n) for each in self.args],
                 kwargs={name: share_of(each, n) for name, each in self.kwargs.items()},
             )
-            for n in range(len(self.args[0]))
+            for n in range(count)
         ]
 
     def with_arguments(self, swap: Swap) -> "OperatorCall":

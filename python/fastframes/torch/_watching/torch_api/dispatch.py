@@ -8,6 +8,7 @@ mode stands in for it inside a compiled function, whose guards would see it, and
 import contextlib
 import functools
 import operator
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
@@ -169,8 +170,9 @@ class _Mode(TorchDispatchMode):
         with _native._PreserveDispatchKeyGuard():
             try:
                 args = _with_tensors(func, args)
-                for key in () if types else _keys_for_kernel(func):
-                    _native._dispatch_tls_set_dispatch_key_excluded(key, False)
+                if not types:
+                    for key in (*_LAZY_VIEWS, *_autocast_keys_for(func, sys._getframe().f_back)):
+                        _native._dispatch_tls_set_dispatch_key_excluded(key, False)
             except Exception as fault:
                 _report(fault)
             return _run(self.watcher, func, args, kwargs or {})
@@ -185,27 +187,20 @@ class _Mode(TorchDispatchMode):
         return watched if callable(argument) else argument
 
 
-def _keys_for_kernel(function: Any) -> tuple[str, ...]:
-    """The keys that torch turns off under a mode, but that the operator's kernel would have had."""
-    if not (passed_by := _keys_passed_by(function)):
-        return _LAZY_VIEWS
-    with _native._RestorePythonTLSSnapshot():  # As they were when the program made the call.
-        return *_LAZY_VIEWS, *(key for key in passed_by if not _is_excluded(key))
+def _autocast_keys_for(function: Any, caller: FrameType | None) -> list[str]:
+    """The autocast keys that a custom operator's body would have had, but for our mode.
 
-
-@functools.cache
-def _keys_passed_by(function: Any) -> tuple[str, ...]:
-    """The keys that leave an operator to the calls in its kernel: for writes, and for autocast.
-
-    One of ATen's may come from an operator that autocast has handled, so there it stays off.
+    One of ATen's may come from an operator that autocast has handled, so there they stay off.
     """
-    if not isinstance(function, torch._ops.OpOverload):
-        return ()
-    counting = ("ADInplaceOrView",) if function._schema.is_mutable else ()
-    casting = () if function.namespace == "aten" else _CASTING
-    return tuple(
-        key for key in counting + casting if not spare_key.has_kernel(function.name(), key)
-    )
+    if not isinstance(function, torch._ops.OpOverload) or function.namespace == "aten":
+        return []
+    with _native._RestorePythonTLSSnapshot():  # As they were when the program made the call.
+        keys = [key for key in _CASTING if not _is_excluded(key)]
+    while keys and caller:
+        if caller.f_code.co_name == "__torch_dispatch__":  # Another handler has turned them off.
+            return []
+        caller = caller.f_back
+    return [key for key in keys if not spare_key.has_kernel(function.name(), key)]
 
 
 def _on_key(find: Callable[[object], Any], is_aten: bool, /, *args: Any, **kwargs: Any) -> Any:
