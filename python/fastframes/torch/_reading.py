@@ -21,6 +21,7 @@ import torch
 UNKNOWN: Final = object()
 CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, collections.deque)
 _MAX_PARTS = 1000
+_TUPLE_FIELD = type(vars(collections.namedtuple("Any", "field"))["field"])
 
 # From `type` itself, since a metaclass may override any attribute of its classes.
 _mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
@@ -78,7 +79,7 @@ def length_of(value: object) -> object:
 def from_slot(owner: object, name: str) -> object:
     """Reads a field that the interpreter itself keeps for an object, such as its `__dict__`."""
     descriptor: Any = definition(type(owner), name)[1]
-    if not is_exactly(descriptor, MemberDescriptorType, GetSetDescriptorType):
+    if not is_exactly(descriptor, MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD):
         return UNKNOWN
     try:
         return descriptor.__get__(owner)

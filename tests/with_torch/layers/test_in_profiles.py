@@ -1,5 +1,7 @@
 """Which module has the bytes, in models whose answers are known."""
 
+import collections
+import functools
 import io
 
 import pytest
@@ -123,6 +125,49 @@ def test_instances_that_share_one_graph_keep_their_own_costs():
     for phase, amount in (("forward", KIB), ("backward", 257 * KIB)):
         found = allocated(recording, phase)
         assert {found[name] for name in FORWARD} == {amount}
+
+
+class Delegating(nn.Module):
+    """Like peft's wrappers, it has Dynamo find its child through `__dict__`."""
+
+    def __init__(self, child):
+        super().__init__()
+        self._orig_mod = child
+
+    def __getattr__(self, name):
+        return super().__getattr__(name)
+
+    def forward(self, x):
+        return self._orig_mod(x)
+
+
+Pair = collections.namedtuple("Pair", "shared own")
+# Each holds two modules, and comes with the function that runs the holder.
+HOLDERS = {
+    "closure": (lambda shared, own: lambda x: own(shared(x)), lambda held, x: held(x)),
+    "partial": (
+        lambda *both: functools.partial(lambda shared, own, x: own(shared(x)), *both),
+        lambda held, x: held(x),
+    ),
+    "named tuple": (Pair, lambda held, x: held.own(held.shared(x))),
+    "ordered dict": (
+        lambda shared, own: collections.OrderedDict(shared=shared, own=own),
+        lambda held, x: held["own"](held["shared"](x)),
+    ),
+    "methods": (lambda *both: [m.forward for m in both], lambda held, x: held[1](held[0](x))),
+    "own getattr": (lambda *both: [*map(Delegating, both)], lambda held, x: held[1](held[0](x))),
+}
+
+
+@needs_kernels
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_compiled_layers_are_found_whatever_holds_them(holder):
+    hold, run = HOLDERS[holder]
+    compiled = torch.compile(run, backend="eager")
+    model = Net([256] * 3, lambda layer, x: compiled(hold(model.shared, layer), x))
+    model.shared = nn.Sequential(nn.Linear(256, 256, False))
+    found = allocated(profiled(model), "forward")
+    assert found == {**dict.fromkeys(FORWARD, KIB), "shared.0": 3 * KIB}
 
 
 def test_nothing_is_compiled_again_for_a_profile():

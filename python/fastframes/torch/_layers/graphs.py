@@ -4,7 +4,7 @@ That is done at each call, since one graph serves all the instances that fit its
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
@@ -12,13 +12,14 @@ from typing import Any
 import torch
 
 from .._nodes.module_paths import paths_by_graph
-from .._reading import locals_of, stored_attribute
+from .._reading import from_slot, inherits, locals_of, stored_attribute
 from .._side_table import SideTable
 from .names import Layer, Layers, children_of
 
 # A module's source, such as `L['self'].layers.0` or `G['models'][1].head`, and each step in it.
-_SOURCE = re.compile(r"([LG])\['(\w+)'\](.*)")
+_SOURCE = re.compile(r"([LG])\['(\w+)'\]")
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]")
+Names = dict[str, dict[str, Any]]  # A frame's locals as "L", and its globals as "G".
 
 
 @dataclass(eq=False)
@@ -50,11 +51,11 @@ class GraphLayers:
 
         def layer_at(source: str) -> Layer | None:
             layer = None
-            for module in _modules_along(source, names):
+            for module in _modules_along(source, names).values():
                 layer = self._layers.of(module, layer or running)
             return layer
 
-        outermost = tuple(map(layer_at, graph.outermost))
+        outermost = tuple(map(layer_at, graph.outermost(names)))
         if outermost not in graph.bindings:
             graph.bindings[outermost] = Binding({path: layer_at(path) for path in graph.paths})
         return graph.bindings[outermost]
@@ -70,24 +71,34 @@ class _Graph:
     def __init__(self, sources: list[Any]) -> None:
         self.is_known = bool(sources)
         self.paths = sorted({path for each in sources for path in each if path}, key=len)
-        # One for each variable is enough to tell one call's modules from another's.
-        self.outermost = list({path.partition(".")[0]: path for path in self.paths[::-1]}.values())
         self.bindings: dict[tuple[Layer | None, ...], Binding] = {}
+        self._outermost: list[str] | None = None
+
+    def outermost(self, names: Names) -> list[str]:
+        """One path under each outermost module, which tells one call's modules from another's."""
+        if self._outermost is None:
+            roots = {next(iter(_modules_along(p, names)), ""): p for p in reversed(self.paths)}
+            self._outermost = list(roots.values())
+        return self._outermost
 
 
-def _modules_along(source: str, names: dict[str, dict[str, Any]]) -> Iterator[object]:
-    """Yields each module on the way to a source, or none if that leads to no module."""
-    if (match := _SOURCE.fullmatch(source)) is None:
-        return
-    values: list[Any] = [names[match[1]].get(match[2])]
-    for attribute, index, key in _STEP.findall(match[3]):
-        owner = values[-1]
-        if type(owner) in (list, tuple):
-            values.append(owner[int(index)] if index and int(index) < len(owner) else None)
-        elif type(owner) is dict:
-            values.append(owner.get(int(index) if index else key))
-        else:
-            child = children_of(owner).get(name := attribute or index or key)
-            values.append(stored_attribute(owner, name) if child is None else child)
-    if issubclass(type(values[-1]), torch.nn.Module):
-        yield from (value for value in values if issubclass(type(value), torch.nn.Module))
+def _modules_along(source: str, names: Names) -> dict[str, object]:
+    """Each module on the way to a source, by its own source. Empty if that leads to no module."""
+    if (match := _SOURCE.match(source)) is None:
+        return {}
+    value = names[match[1]].get(match[2])
+    values = {match[0]: value}
+    for step in _STEP.finditer(source, match.end()):
+        value = values[source[: step.end()]] = _part_of(value, *step.groups(""))
+    modules = {key: v for key, v in values.items() if issubclass(type(v), torch.nn.Module)}
+    return modules if source in modules else {}
+
+
+def _part_of(owner: Any, attribute: str, index: str, key: str) -> object:
+    if not attribute and inherits(owner, "__getitem__", dict):
+        return dict.get(owner, int(index) if index else key)
+    if index and (sequence := inherits(owner, "__getitem__", list, tuple)):
+        return owner[int(index)] if int(index) < sequence.__len__(owner) else None
+    name = attribute or index or key
+    found = children_of(owner).get(name), stored_attribute(owner, name)
+    return next((each for each in found if each is not None), from_slot(owner, name))

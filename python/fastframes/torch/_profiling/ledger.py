@@ -26,6 +26,17 @@ class StepEnd(NamedTuple):
     sums: int  # How many of the owner's sums in this flush come before it.
 
 
+class SlowStep(NamedTuple):
+    """A step's time by account. It is packed, since one that saves a model has thousands."""
+
+    record: StepRecord
+    accounts: tuple[Account, ...]
+    nanoseconds: "array.array[float]"
+
+    def by_account(self) -> dict[Account, float]:
+        return dict(zip(self.accounts, self.nanoseconds, strict=True))
+
+
 @dataclass
 class OpenStep:
     """What has been charged to a step that the ledger has yet to add up."""
@@ -57,7 +68,7 @@ class Ledger:
     def _forget_steady_steps(self) -> None:
         self.steady: Sums = {}
         self.steady_steps = 0
-        self.slowest: list[tuple[StepRecord, dict[Account, float]]] = []
+        self.slowest: list[SlowStep] = []
         self.growths = Growth(), Growth()
 
     def account(
@@ -99,8 +110,9 @@ class Ledger:
             self.steady_steps += 1
             for key, amounts in step.amounts():
                 _add(self.steady.setdefault(key, {}), amounts)
-            self.slowest.append((record, step.nanoseconds))
-            self.slowest.sort(key=lambda pair: -pair[0].seconds)
+            times = step.nanoseconds
+            self.slowest.append(SlowStep(record, tuple(times), array.array("d", times.values())))
+            self.slowest.sort(key=lambda each: -each.record.seconds)
             del self.slowest[_SLOWEST_KEPT:]
 
     def _as_start_up(self, last: StepRecord) -> StepRecord:

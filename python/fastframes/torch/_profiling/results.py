@@ -132,9 +132,9 @@ def steps(ledger: Ledger, ended_by: str) -> Steps:
         split["forward" if is_forward else account.activity] += nanoseconds / 1e9 / len(steady)
     median = statistics.median_low(each.seconds for each in steady)
     slow = (
-        _slow_step(record.number, nanoseconds, totals, len(steady))
-        for record, nanoseconds in list(ledger.slowest)
-        if record.seconds > max(_SLOW_FACTOR * median, median + _LEAST_SLOW_SECONDS)
+        _slow_step(step.record.number, step.by_account(), totals, len(steady))
+        for step in list(ledger.slowest)
+        if step.record.seconds > max(_SLOW_FACTOR * median, median + _LEAST_SLOW_SECONDS)
     )
     return found._replace(split=tuple(max(0, each) for each in split.values()), slow=tuple(slow))
 
