@@ -170,6 +170,23 @@ def test_compiled_layers_are_found_whatever_holds_them(holder):
     assert found == {**dict.fromkeys(FORWARD, KIB), "shared.0": 3 * KIB}
 
 
+UNHELD = nn.Tanh()  # As transformers has for rotary embeddings.
+
+
+@needs_kernels
+@pytest.mark.parametrize("how", ["module", "function"])
+def test_in_compiled_code_a_module_that_none_holds_counts_as_its_caller(how):
+    class Caller(nn.Module):
+        def forward(self, x):
+            return UNHELD(x)
+
+    model = Net()
+    model.layers = nn.ModuleList([Caller(), Caller()])
+    function = model if how == "module" else lambda x: model(x)
+    found = allocated(profiled(torch.compile(function, backend="eager")), "forward")
+    assert found == {"layers.0": KIB, "layers.1": KIB}
+
+
 def test_nothing_is_compiled_again_for_a_profile():
     compiled = torch.compile(Net(), backend="eager")
     with fft.enabled():

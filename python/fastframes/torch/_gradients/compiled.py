@@ -29,7 +29,7 @@ _WAYS_TO_DETACH = {"detach": "detach()", "_get_data_attr": ".data"}
 class _GraphFlows(NamedTuple):
     outputs: list[Flow | None]  # With a bit for each input, in place of each parameter.
     first_uses: list[Provenance]  # Of each input.
-    module_sources: list[str]
+    module_paths: list[fx.ModulePath]
 
 
 def _described(module: GraphModule, compiled: object) -> _GraphFlows:
@@ -37,8 +37,8 @@ def _described(module: GraphModule, compiled: object) -> _GraphFlows:
     # A guard keeps grad mode the same for all calls.
     outputs = _follow(module, [Flow(1 << n) for n in range(len(inputs))], torch.is_grad_enabled())
     first_uses = [provenance_of(next(iter(node.users), node)) for node in inputs]
-    sources = list(dict.fromkeys(map(fx.module_path_of, module.graph.nodes)))
-    return _GraphFlows(outputs, first_uses, sources)
+    paths = list(dict.fromkeys(map(fx.module_path_of, module.graph.nodes)))
+    return _GraphFlows(outputs, first_uses, paths)
 
 
 def _follow(
@@ -122,7 +122,7 @@ def _before_graph(described: Callable[[], _GraphFlows], *args: Any) -> _RunningG
     running, caller = _RunningGraph(described(), callers, {}), sys._getframe(1)
 
     def tell(finder: GradientFinder) -> None:
-        finder.layers.bound_graph(caller, running.graph.module_sources)  # So that they have names.
+        finder.layers.bound_graph(caller, running.graph.module_paths)  # So that they have names.
         for value, where in zip(args, running.graph.first_uses, strict=False):
             if is_tensor(value):
                 finder.parameters.note_uses([value], Use(called_from(callers, where)))

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from torch.fx import Node
 
 from ..._findings.provenance import Provenance, merged
+from .._internals.fx import ModulePath
 from .._stacks.node_text import lacks_stack, read
 
 _numbers = itertools.count()
@@ -29,7 +30,7 @@ class MapEntry(NamedTuple):
     other_names: tuple[str, ...] = ()  # Only a kernel has these.
     shapes: str = ""  # Only an extern kernel has these.
     # Only a statement has these: its nodes' modules, and the index of the kernel that it launches.
-    modules: tuple[str, ...] = ()
+    modules: tuple[ModulePath, ...] = ()
     kernel: int | None = None
 
     @property

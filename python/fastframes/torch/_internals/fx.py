@@ -11,6 +11,10 @@ from torch.fx import Graph, GraphModule, Interpreter, Node, graph_module
 
 from .target import Target
 
+# The sources of modules that call one another, such as "L['self'].layers.0", the outermost first.
+# It is empty at the compiled function's own level.
+ModulePath = tuple[str, ...]
+
 GRAPH_MODULE = Target("torch.fx.graph_module:GraphModule")
 RECOMPILE = GRAPH_MODULE.member("recompile")
 TRACE = Target("torch.fx._symbolic_trace:Tracer.trace")
@@ -107,10 +111,7 @@ def calls_input_guards(node: Node) -> bool:
     return node.op == "call_module" and node.target == "_guards_fn"
 
 
-def module_path_of(node: Node) -> str:
-    """The source of the innermost module that Dynamo was in for a node, or for its forward node.
-
-    It reads like "L['self'].layers.0.mlp", and is empty at the compiled function's own level.
-    """
-    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    return str(next(reversed(modules.values()))[0]) if modules else ""
+def module_path_of(node: Node) -> ModulePath:
+    """The modules that Dynamo was in for a node, or for its forward node."""
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    return tuple(str(source) for source, *_ in modules.values())

@@ -4,13 +4,14 @@ That is done at each call, since one graph serves all the instances that fit its
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
+from .._internals.fx import ModulePath
 from .._nodes.module_paths import paths_by_graph
 from .._reading import from_slot, inherits, locals_of, stored_attribute
 from .._side_table import SideTable
@@ -24,9 +25,9 @@ Names = dict[str, dict[str, Any]]  # A frame's locals as "L", and its globals as
 
 @dataclass(eq=False)
 class Binding:
-    """The layers behind the module sources of a graph's nodes, in one call of that graph."""
+    """The layers behind the module paths of a graph's nodes, in one call of that graph."""
 
-    layers: dict[str, Layer | None]
+    layers: dict[ModulePath, Layer | None]
 
 
 class GraphLayers:
@@ -35,30 +36,46 @@ class GraphLayers:
         self._graphs: SideTable[_Graph] = SideTable()  # By the code that calls it.
 
     def binding_for(
-        self, caller: FrameType, running: Layer | None, sources: Iterable[str] | None = None
+        self, caller: FrameType, running: Layer | None, paths: Iterable[ModulePath] | None = None
     ) -> Binding | None:
         """The binding for the graph that a frame calls. None if that is no code of Dynamo's.
 
-        `sources` are for a graph that may have been compiled while the hooks were off.
+        `paths` are for a graph that may have been compiled while the hooks were off.
         """
         code = caller.f_code
-        if (graph := self._graphs.get(code)) is None or (sources and not graph.is_known):
+        if (graph := self._graphs.get(code)) is None or (paths and not graph.is_known):
             own = [paths_by_graph[name] for name in code.co_names if name in paths_by_graph]
-            graph = self._graphs[code] = _Graph(own if sources is None else [sources])
+            graph = self._graphs[code] = _Graph(own if paths is None else [paths])
         if not graph.is_known:
             return None
         names = {"L": locals_of(caller), "G": caller.f_globals}
 
-        def layer_at(source: str) -> Layer | None:
-            layer = None
-            for module in _modules_along(source, names).values():
-                layer = self._layers.of(module, layer or running)
+        def layer_at(path: ModulePath) -> Layer | None:
+            layer = running
+            for source in path:
+                holder = None
+                for module in _modules_along(source, names).values():
+                    holder = self._layers.of(module, layer or holder)
+                layer = holder or layer
             return layer
 
-        outermost = tuple(map(layer_at, graph.outermost(names)))
-        if outermost not in graph.bindings:
-            graph.bindings[outermost] = Binding({path: layer_at(path) for path in graph.paths})
-        return graph.bindings[outermost]
+        if graph.outermost is None:
+            for path in graph.paths:
+                layer_at(path)  # So that the layers are known.
+            graph.outermost = self._outermost_in(graph.paths, names)
+        if (key := (running, *map(layer_at, graph.outermost))) not in graph.bindings:
+            graph.bindings[key] = Binding({path: layer_at(path) for path in graph.paths})
+        return graph.bindings[key]
+
+    def _outermost_in(self, paths: list[ModulePath], names: Names) -> list[ModulePath]:
+        """A path to each layer that the others are reached through. These tell calls apart."""
+        found: dict[str, ModulePath] = {}
+        for path in paths:
+            for depth, source in enumerate(path):
+                along = _modules_along(source, names)
+                if first := next((each for each in along if self._layers.known(along[each])), None):
+                    found.setdefault(first, (*path[:depth], first))
+        return list(found.values())
 
 
 def calls_graph(code: CodeType) -> bool:
@@ -68,18 +85,11 @@ def calls_graph(code: CodeType) -> bool:
 class _Graph:
     """The modules of the graph that some code of Dynamo's calls."""
 
-    def __init__(self, sources: list[Any]) -> None:
-        self.is_known = bool(sources)
-        self.paths = sorted({path for each in sources for path in each if path}, key=len)
+    def __init__(self, paths: Sequence[Iterable[ModulePath]]) -> None:
+        self.is_known = bool(paths)
+        self.paths = sorted({path for each in paths for path in each if path})
         self.bindings: dict[tuple[Layer | None, ...], Binding] = {}
-        self._outermost: list[str] | None = None
-
-    def outermost(self, names: Names) -> list[str]:
-        """One path under each outermost module, which tells one call's modules from another's."""
-        if self._outermost is None:
-            roots = {next(iter(_modules_along(p, names)), ""): p for p in reversed(self.paths)}
-            self._outermost = list(roots.values())
-        return self._outermost
+        self.outermost: list[ModulePath] | None = None  # Found at its first call.
 
 
 def _modules_along(source: str, names: Names) -> dict[str, object]:

@@ -23,8 +23,8 @@ class BoundGraph(NamedTuple):
     binding: Binding | None = None
     caller: Layer | None = None
 
-    def layer_at(self, source: str) -> Layer | None:
-        return (self.binding and self.binding.layers.get(source)) or self.caller
+    def layer_at(self, path: fx.ModulePath) -> Layer | None:
+        return (self.binding and self.binding.layers.get(path)) or self.caller
 
 
 class RunningLayers(Layers):
@@ -39,7 +39,7 @@ class RunningLayers(Layers):
         """
         frame, engine = frame or sys._getframe(1), autograd.engine_code()
         rerun = innermost_scope(BoundGraph)
-        source: str | None = None  # Of the innermost node, once a graph's frame has been passed.
+        path: fx.ModulePath | None = None  # Of the innermost node, past a graph's frame.
         unknown: list[object] = []
         while frame is not None and (code := frame.f_code) is not engine:
             if code is _CALLS_MODULE and not rerun:
@@ -49,11 +49,11 @@ class RunningLayers(Layers):
                 unknown.append(module)
             elif source_map.is_generated(code.co_filename):
                 node = source_map.node_of_frame(frame, frame.f_lineno)
-                source = source or (fx.module_path_of(node) if node else "")
-                if source and rerun:
-                    return rerun.layer_at(source)
-            elif source is not None and not rerun and calls_graph(code):
-                return self.bound_graph(frame).layer_at(source)
+                path = path or (fx.module_path_of(node) if node else ())
+                if path and rerun:
+                    return rerun.layer_at(path)
+            elif path is not None and not rerun and calls_graph(code):
+                return self.bound_graph(frame).layer_at(path)
             frame = frame.f_back
         if rerun:
             return rerun.caller
@@ -68,9 +68,11 @@ class RunningLayers(Layers):
                 found.append((layer, stack[:-depth]))
         return tuple(found[::-1])
 
-    def bound_graph(self, caller: FrameType, sources: list[str] | None = None) -> BoundGraph:
+    def bound_graph(
+        self, caller: FrameType, paths: list[fx.ModulePath] | None = None
+    ) -> BoundGraph:
         running = self.innermost(caller)
-        return BoundGraph(self._graphs.binding_for(caller, running, sources), running)
+        return BoundGraph(self._graphs.binding_for(caller, running, paths), running)
 
     def _inside(self, layer: Layer | None, modules: list[object]) -> Layer | None:
         """Learns of modules that call one another, given from the innermost outwards."""

@@ -61,7 +61,7 @@ def _described(module: Any, compiled: Any) -> WatchedGraph:
         written=torch_api.inputs_that_may_change(module.graph, nodes),
         can_rerun=not has_side_effects,
         has_custom_operators=any(operators.is_custom(node.target) for node in nodes),
-        module_sources=list(dict.fromkeys(map(fx.module_path_of, nodes))),
+        module_paths=list(dict.fromkeys(map(fx.module_path_of, nodes))),
         own_tensors=tensors_in(
             attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")
         ),
@@ -82,7 +82,7 @@ def _before_call(
     layers = BoundGraph()
     if finder and finder.watcher:
         finder.watcher.steps.count_calls()
-        layers = finder.watcher.layers.bound_graph(sys._getframe(1), graph().module_sources)
+        layers = finder.watcher.layers.bound_graph(sys._getframe(1), graph().module_paths)
     call = GraphCall(graph(), args, current.capture(1), layers)
     if call.graph.can_rerun and call.graph.has_custom_operators:
         call.records = enter_scope(Records())

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from ..._core import Stack, Wrapper, enter_scope
 from .._autograd import torch_api as autograd_api
-from .._internals import autograd
+from .._internals import autograd, fx
 from .._layers.running import BoundGraph
 from .._reading import is_tensor
 from .._stacks import current
@@ -33,7 +33,7 @@ class WatchedGraph:
     written: tuple[int, ...]
     can_rerun: bool  # Not if it talks to other processes, or calls a function of the user's.
     has_custom_operators: bool
-    module_sources: list[str]
+    module_paths: list[fx.ModulePath]
     # Tensors that it has as attributes, and not as inputs, as a compiled optimizer has its state.
     own_tensors: list[torch.Tensor]
     has_run: bool = False

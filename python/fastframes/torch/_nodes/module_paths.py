@@ -8,7 +8,7 @@ from .._internals import dynamo, fx
 
 _MOST_GRAPHS = 4096
 # By the global name under which Dynamo's code calls a graph.
-paths_by_graph: dict[str, tuple[str, ...]] = {}
+paths_by_graph: dict[str, tuple[fx.ModulePath, ...]] = {}
 
 
 def before_backend(output_graph: Any, gm: Any, *args: object, **kwargs: object) -> None:

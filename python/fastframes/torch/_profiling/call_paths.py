@@ -45,7 +45,7 @@ class UserLines(NamedTuple):
     stacks: Stacks = ()
     kernel: str = ""  # The generated kernel that is being launched.
     holders: "UserLines | None" = None  # What holds the memory that is allocated here, if another.
-    modules: tuple[str, ...] = ()  # In generated code, the sources of its nodes' modules.
+    modules: tuple[fx.ModulePath, ...] = ()  # In generated code, those of its nodes.
     launch: Hashable = None
 
 
@@ -102,7 +102,7 @@ def _innermost_statement(raw: Stack, wrapper: WrapperCode) -> Statement:
     return Statement()
 
 
-def _modules_in(raw: Stack, wrapper: WrapperCode | None) -> tuple[str, ...]:
+def _modules_in(raw: Stack, wrapper: WrapperCode | None) -> tuple[fx.ModulePath, ...]:
     """The modules that the innermost generated code of a stack does the work of."""
     for frame in raw[::-1]:
         if statement := wrapper.statement_at(frame) if wrapper else None:
@@ -169,7 +169,7 @@ class CallPath:
 
 
 def _layers_of(
-    modules: tuple[str, ...], context: ThreadContext, forward: Account | None
+    modules: tuple[fx.ModulePath, ...], context: ThreadContext, forward: Account | None
 ) -> tuple[Layer, ...]:
     """The layers at work: those of generated code, else the running one, else the forward's."""
     outer = (context.layer,) if context.layer else forward.layers if forward else ()

@@ -7,6 +7,7 @@ from ..._findings.provenance import NO_KNOWN_LINE, Provenance
 from .._inductor.compiled import source_map_of
 from .._inductor.source_map import MapEntry
 from .._inductor.torch_api import wrapper_code
+from .._internals.fx import ModulePath
 
 
 class Statement(NamedTuple):
@@ -16,7 +17,7 @@ class Statement(NamedTuple):
     kernel: str = ""  # The generated kernel that it launches. Kineto sees a library's kernels.
     # For an allocation: the last kernel to fill that memory, which gets reused.
     holders: "Statement | None" = None
-    modules: tuple[str, ...] = ()  # As `fx.module_path_of` gives them.
+    modules: tuple[ModulePath, ...] = ()
     launch: tuple[int, int] | None = None  # Its source map's number, and its kernel's index there.
 
 
