@@ -91,13 +91,19 @@ class Watcher:
 
 def active(*, is_hidden: bool = False) -> Watcher | None:
     """Like `dispatch.active_watcher`, but None inside compiled code and in a forked child."""
-    watcher = None if innermost_scope(Unwatched) else dispatch.active_watcher(is_hidden=is_hidden)
-    return watcher if isinstance(watcher, Watcher) and not watcher.is_in_forked_child() else None
+    return _if_watching(dispatch.active_watcher(is_hidden=is_hidden))
+
+
+def _if_watching(watcher: object) -> Watcher | None:
+    if not isinstance(watcher, Watcher) or innermost_scope(Unwatched) is not None:
+        return None
+    return None if watcher.is_in_forked_child() else watcher
 
 
 def note_layer(traceback: object) -> None:
     """Keeps the layer beside the traceback that anomaly mode takes for a new autograd node."""
-    if type(traceback) is Traceback and (watcher := active()):
+    watcher = active() or _if_watching(dispatch.watcher_above_autograd())
+    if type(traceback) is Traceback and watcher:
         traceback.layer = watcher.layers.innermost()
 
 

@@ -92,6 +92,12 @@ def active_watcher(*, is_hidden: bool = False) -> OperatorRunner | None:
     return next((mode.watcher for mode in _modes() if _is_ours(mode)), None)
 
 
+def watcher_above_autograd() -> OperatorRunner | None:
+    """Returns the watcher of a key up there, which is off while autograd handles its operator."""
+    is_above = not spare_key.IS_BELOW_AUTOGRAD and spare_key.is_included()
+    return _watcher_by_key() if is_above else None
+
+
 def has_other_mode() -> bool:
     return is_tracing() or not all(map(_is_ours, _modes()))
 
@@ -255,8 +261,9 @@ def _above_autograd(
     return _on_key(find, is_aten, *args, **kwargs)
 
 
-def _watcher_by_key() -> Any:
-    return None if _is_excluded(_Key.Python) or is_tracing() else spare_key.stashed()
+def _watcher_by_key() -> OperatorRunner | None:
+    is_hidden = _is_excluded(_Key.Python) or is_tracing()
+    return None if is_hidden else cast(OperatorRunner | None, spare_key.stashed())
 
 
 @functools.cache
