@@ -17,12 +17,17 @@ WITH_EXAMPLES = [
 ENVIRONMENT = {"COLUMNS": "100", "TORCHINDUCTOR_VEC_ISA_OK": "", "GLOO_SOCKET_IFNAME": "lo"}
 
 
+def as_case(page):
+    compiles_much = page.name in ("downstream.md", "recompiles.md")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow(in_ci=True)] * compiles_much)
+
+
 def without_times(text):
     return " ".join(re.sub(r"[\d.]+ [mu]?s\b|\d+%", "#", text).split())
 
 
 @pytest.mark.skipif("inductor" not in fft.status(), reason="the docs quote a newer torch")
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*map(as_case, WITH_EXAMPLES)])
 def test_a_page(page, tmp_path):
     """Runs each command, makes each change, and looks for each piece of output."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

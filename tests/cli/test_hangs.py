@@ -126,6 +126,7 @@ def test_a_script_that_handles_ctrl_c_goes_on_and_has_one_summary(cli, tmp_path)
     assert "draft" not in json.loads((tmp_path / "r.json").read_text())
 
 
+@pytest.mark.slow(in_ci=True)
 def test_the_first_line_tells_a_clean_run_from_a_blind_one_and_from_a_nan(cli):
     def first_line(code):
         result = cli("run", "--find-nans", "script.py", script=f"import torch\n{code}")

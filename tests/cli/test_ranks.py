@@ -55,6 +55,7 @@ def test_two_ranks_of_torchruns_and_where_they_differ(start, cli):
     assert "agree" in cli("report", "r.rank0.json", "r.rank0.json").stderr
 
 
+@pytest.mark.slow(in_ci=True)
 def test_four_ranks_that_hang_under_torchrun(start, cli, tmp_path):
     script = """
         import torch, torch.distributed as dist
@@ -102,6 +103,7 @@ def test_four_ranks_that_hang_under_torchrun(start, cli, tmp_path):
         ]
 
 
+@pytest.mark.slow(in_ci=True)
 def test_a_collectives_timeout_is_a_hang_and_no_failure_of_that_rank(start):
     script = f"""{FORKED}
     RANKS, SECONDS = 2, 3

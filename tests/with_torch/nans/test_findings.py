@@ -89,6 +89,7 @@ def test_a_metric_that_is_nan_on_purpose_does_not_hide_the_fault():
 
 
 @pytest.mark.filterwarnings("ignore:fastframes")
+@pytest.mark.slow(in_ci=True)
 def test_memory_stays_flat():
     def blocks_after(steps):
         train(steps)

@@ -26,7 +26,7 @@ class StepEnd(NamedTuple):
     sums: int  # How many of the owner's sums in this flush come before it.
 
 
-class SlowStep(NamedTuple):
+class PackedStep(NamedTuple):
     """A step's time by account. It is packed, since one that saves a model has thousands."""
 
     record: StepRecord
@@ -68,7 +68,7 @@ class Ledger:
     def _forget_steady_steps(self) -> None:
         self.steady: Sums = {}
         self.steady_steps = 0
-        self.slowest: list[SlowStep] = []
+        self.slowest: list[PackedStep] = []
         self.growths = Growth(), Growth()
 
     def account(
@@ -111,7 +111,7 @@ class Ledger:
             for key, amounts in step.amounts():
                 _add(self.steady.setdefault(key, {}), amounts)
             times = step.nanoseconds
-            self.slowest.append(SlowStep(record, tuple(times), array.array("d", times.values())))
+            self.slowest.append(PackedStep(record, tuple(times), array.array("d", times.values())))
             self.slowest.sort(key=lambda each: -each.record.seconds)
             del self.slowest[_SLOWEST_KEPT:]
 
