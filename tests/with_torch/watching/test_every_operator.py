@@ -42,8 +42,9 @@ FOR_EACH = [
 
 
 def samples_of(op, dtype, requires_grad):
-    torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=requires_grad))
+    # `torch.manual_seed` and `op.sample_inputs` format the stack, which takes most of the time.
+    torch.default_generator.manual_seed(0)
+    samples = list(op.sample_inputs_func(op, "cpu", dtype, requires_grad))
     for sample in samples if op.name == "linalg.lstsq" else ():
         if sample.kwargs.get("driver") in (None, "gelsy"):  # In plain torch too, it varies by call.
             sample.kwargs["driver"] = "gelsd"
