@@ -291,8 +291,8 @@ class Flush:
                 for memory in self._ledger.memories:
                     memory.start_backward()
             else:
-                self._ended_in_memory += 1
                 self._steps[ended].memories = [each.end_step() for each in self._ledger.memories]
+                self._ended_in_memory += 1
 
 
 def _charge(

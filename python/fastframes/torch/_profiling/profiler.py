@@ -299,8 +299,9 @@ class Profiler:
             self._plan_flush(tasks, stops_session, restarts, is_whole)
             try:
                 _run_all(tasks)
-            finally:  # Finish after an interrupt too, since the program may catch it and go on.
-                _run_all(tasks)
+            except BaseException:  # The program may catch an interrupt and go on.
+                _finish(tasks)
+                raise
             if finds_keepers:
                 self._keepers.find(self._ledger)
         finally:
@@ -439,6 +440,16 @@ def _run_all(tasks: deque[Callable[[], object]]) -> None:
     while tasks:
         tasks[0]()
         tasks.popleft()
+
+
+def _finish(tasks: deque[Callable[[], object]]) -> None:
+    """Runs the tasks that an interrupt has left, so that no fault of ours takes its place."""
+    try:
+        _run_all(tasks)
+    except Exception as fault:
+        if _faults.is_from_signal_handler(fault):
+            raise
+        _faults.report(("profiler",), "a flush", fault)
 
 
 def _verdict_on(frame_filter: FrameFilter, filename: str) -> int:
