@@ -92,7 +92,7 @@ def finding(watcher: Watcher, finder: GradientFinder) -> Iterator[None]:
             watcher.gradients = (*outer, finder)
             yield
     finally:
-        if not watcher.is_in_forked_child():
+        if not safely(watcher.is_in_forked_child):
             safely(finder.warn)
 
 

@@ -105,13 +105,15 @@ class Journal:
         """Gives a search's findings to each open recording that has none of its type yet."""
         with self._lock:
             logs = [log for log in self._open if type(search) not in map(type, log.searches)]
+        end = functools.partial(self._end_search, search, logs)
+        # Made now, since a fault in making it must not come once the program has run.
+        end_safely = _faults.shielded(lambda: None, ("recorder",), "a search's end", before=end)
         try:
             for log in logs:
                 log.searches.append(search)
             yield
         finally:
-            end = functools.partial(self._end_search, search, logs)
-            _faults.shielded(lambda: None, ("recorder",), "the end of a search", before=end)()
+            end_safely()
 
     def _end_search(self, search: Search, logs: list[Log]) -> None:
         """Keeps only the findings, since a search may hold models and tensors."""
