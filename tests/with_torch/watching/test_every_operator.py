@@ -24,8 +24,9 @@ DTYPES = [torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, t
 QUICK = "linalg.eig linalg.svdvals cumprod index_add"
 # Their results are uninitialized, wholly or in part.
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
-# Two leave a NaN out and then divide by zero, and the last writes its result out of sight.
-PASS_NONE_ON = ("histogram", "nanmean", "nn.functional.max_pool1d")
+# Two leave a NaN out and then divide by zero, one masks with NaNs of its own, and the last writes
+# its result out of sight.
+PASS_NONE_ON = ("histogram", "nanmean", "masked.median", "nn.functional.max_pool1d")
 MOST_SAMPLES = 80  # For each dtype. A few operators have thousands.
 OPERATORS = [
     pytest.param(
