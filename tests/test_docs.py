@@ -18,8 +18,8 @@ ENVIRONMENT = {"COLUMNS": "100", "TORCHINDUCTOR_VEC_ISA_OK": "", "GLOO_SOCKET_IF
 
 
 def as_case(page):
-    compiles_much = page.name in ("downstream.md", "recompiles.md")
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow(in_ci=True)] * compiles_much)
+    takes_long = page.stem in ("downstream", "gate", "jobs", "memory", "recompiles")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow(in_ci=True)] * takes_long)
 
 
 def without_times(text):

@@ -62,6 +62,7 @@ def test_identical_tests_get_the_same_verdict(run_tests, options):
     assert output.count('test_it.py:6  print(end="")\n      Failed to trace builtin') >= 2
 
 
+@pytest.mark.slow(in_ci=True)
 def test_what_a_marker_covers(run_tests):
     code = """
         import unittest

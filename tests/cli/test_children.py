@@ -61,6 +61,7 @@ def nodes_in(report):
     return sorted(each["name"] for each in report["findings"] if each["kind"] == "node")
 
 
+@pytest.mark.slow(in_ci=True)
 def test_each_way_to_start_a_process_is_part_of_the_one_report(start, tmp_path):
     arguments = ("-m", "fastframes", "run", "--json", "r.json", "script.py")
     with tempfile.TemporaryDirectory() as temporary:  # A socket's path must be short.
@@ -142,6 +143,7 @@ def test_a_child_that_dies_is_a_gap_only_if_it_had_something_to_report(cli, tmp_
     assert "died or still ran before it reported" in result.stderr
 
 
+@pytest.mark.slow(in_ci=True)
 def test_children_have_the_same_options(cli, tmp_path):
     script = """
         import multiprocessing, torch, layers

@@ -242,7 +242,7 @@ def test_in_compiled_code(way, backend):
     assert len(recording.compiles) == 1 or torch.__version__ < "2.13"
 
 
-@pytest.mark.skipif(torch.__version__ >= "2.16.dev0", reason="`apply` has no frame")
+@pytest.mark.skipif(torch.__version__ >= "2.14.dev0", reason="`apply` has no frame")
 def test_a_function_whose_forward_is_an_object_is_named_where_it_is_applied():
     class Forward:
         def __call__(self, ctx, encoder, x):

@@ -97,6 +97,7 @@ def test_dynamos_guards_graphs_and_breaks():
     assert plain == ours
 
 
+@pytest.mark.slow(in_ci=True)
 def test_inductors_cache_is_hit_across_hooks(tmp_path):
     script = """
         import json, sys, torch, nets
