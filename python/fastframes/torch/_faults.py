@@ -63,6 +63,13 @@ def _report_in_wrapper(hooks: tuple[str, ...], target: str, error: Exception) ->
     report(hooks, target, error)
 
 
+def report_unless_from_signal(hooks: tuple[str, ...], target: str, error: Exception) -> None:
+    """Reports what our own code has caught. What a signal's handler raised is raised again."""
+    if is_from_signal_handler(error):
+        raise error
+    report(hooks, target, error)
+
+
 def report(hooks: tuple[str, ...], target: str, error: Exception) -> None:
     text = f"{type(error).__name__} in the patch of {target}: {error}"
     for listener in listeners:

@@ -447,9 +447,7 @@ def _finish(tasks: deque[Callable[[], object]]) -> None:
     try:
         _run_all(tasks)
     except Exception as fault:
-        if _faults.is_from_signal_handler(fault):
-            raise
-        _faults.report(("profiler",), "a flush", fault)
+        _faults.report_unless_from_signal(("profiler",), "a flush", fault)
 
 
 def _verdict_on(frame_filter: FrameFilter, filename: str) -> int:

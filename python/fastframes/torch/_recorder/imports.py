@@ -35,9 +35,7 @@ class ImportObserver:
         try:
             _note_start(name)
         except Exception as fault:
-            if _faults.is_from_signal_handler(fault):
-                raise
-            _faults.report(("recorder",), "an import", fault)
+            _faults.report_unless_from_signal(("recorder",), "an import", fault)
 
 
 observer = ImportObserver()

@@ -11,9 +11,7 @@ HOOKS = ("nans", "gradients")  # Those that watch operators.
 
 
 def report(fault: Exception) -> None:
-    if _faults.is_from_signal_handler(fault):
-        raise fault
-    _faults.report(HOOKS, "an operator", fault)
+    _faults.report_unless_from_signal(HOOKS, "an operator", fault)
 
 
 def safely(step: Callable[..., Any], *args: object) -> Any:
