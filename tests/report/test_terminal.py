@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from fastframes._cli._inputs import load
 from fastframes._findings.stacks import stacks_in, with_filenames
 from fastframes.report import _terminal
+from fastframes.report._printer import Printer
 from support import FIXTURES
 
 PATHS = [
@@ -37,3 +38,13 @@ def test_no_row_is_too_wide_and_columns_line_up(name, path, example, monkeypatch
             starts = re.findall(r"^(  \S+:\d+  +)\d+ [a-z]{4}", section, re.MULTILINE)
             assert len(set(map(cell_len, starts))) <= 1, section
         assert re.search(r"py:\d+", text.getvalue())
+
+
+@pytest.mark.parametrize("width", [60, 100])
+def test_a_callers_long_path_keeps_its_file_and_line(width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    caller = f"from {PATHS[0]}:12"
+    rows = [("transformers/modeling_llama.py:393", "2 s", caller)] * 2
+    Printer(text := io.StringIO()).table(rows, ("", "", ""), kept=len(caller))
+    assert re.search(r"llama.py:393  2 s  from \S*train.py:12\n", text.getvalue())
+    assert width < 100 or "transformers/modeling_llama.py" in text.getvalue()

@@ -18,6 +18,7 @@ _WIDTH_OF_A_FILE = 100
 _NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 20
 _SOURCE_BESIDE = 36
 _GAP = "  "
+_CALLER = re.compile(r"from .+:\d+")  # It stands in place of a library's source.
 # Shown text has neither. The first stands for a space at which no line may break.
 _GLUE, _FILLER = "\0", "\1"
 
@@ -90,8 +91,8 @@ class Printer:
         """Aligns rows whose first cell is a file and line, and whose last is source text.
 
         Those two are shortened if a row is too wide. The first gives way so that the last can
-        have `kept` columns. If the table `needs_source` and has too little room, each gets a line
-        of its own. The columns of `figures` are aligned to the right.
+        have `kept` columns, up to half of all. If the table `needs_source` and has too little room,
+        each gets a line of its own. The columns of `figures` are aligned to the right.
         """
         shown = [list(map(self._shown, row)) for row in rows]
         widths = self._narrowed(shown, kept, figures)
@@ -124,7 +125,7 @@ class Printer:
                 row[column] = shortened(row[column], width) if width > len("...") else ""
             widths[column] = max(cell_len(row[column]) for row in rows)
 
-        reserved = kept + len(_GAP) if kept else 0
+        reserved = min(kept, self._width // 2) + len(_GAP) if kept else 0
         shorten(0, _with_fewer_folders, max(room_for(0) - reserved, _NARROWEST_PLACE))
         for column in reversed(range(1, len(widths) - 1)):
             if column not in figures and room_for(column) < widths[column]:
@@ -146,6 +147,8 @@ class Printer:
 
 def _fitted(text: str, room: int) -> str:
     """Clips a text to `room` columns of the terminal, where some characters take two."""
+    if _CALLER.fullmatch(text):
+        return _with_fewer_folders(text, room)
     length = room
     while cell_len(clipped(text, length)) > room:
         length -= 1
