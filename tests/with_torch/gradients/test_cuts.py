@@ -233,6 +233,36 @@ def test_the_parameters_and_the_line(way, has_optimizer):
         recording.check(lost_gradients=0)
 
 
+@pytest.mark.parametrize("way", [only_logged, never_called])
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda parameters: sum(each.norm().item() for each in parameters),
+        lambda parameters: nn.utils.parameters_to_vector(parameters).norm(),
+    ],
+    ids=["one by one", "together"],
+)
+def test_a_line_that_logs_the_weights_is_not_blamed(way, measure):
+    model = Net(way)
+
+    def forward(x):
+        measure(model.parameters())
+        return model(x)
+
+    assert found(train(model, forward)) == [(ENCODER, MARKS[way])]
+
+
+def test_a_parameter_of_no_module_is_named_where_it_is_used_alone():
+    model, scale = nn.Linear(4, 1), nn.Parameter(torch.ones(()))
+
+    def forward(x):
+        scale.exp()  # unreached
+        return model(x).sum()
+
+    recording = train(model, forward, has_optimizer=False)
+    assert found(recording) == [("a parameter of no module", "unreached")]
+
+
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 @pytest.mark.parametrize("way", [by_argmax, by_detach, by_data, by_no_grad, never_called])
 def test_in_compiled_code(way, backend):

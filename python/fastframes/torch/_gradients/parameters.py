@@ -5,7 +5,7 @@ reference. Use all of this with `__torch_function__` off.
 """
 
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Use(NamedTuple):
     where: Provenance
     # The calls of modules that it is inside, the outermost first, each with all its frames.
     calls: tuple[tuple[Layer, Stack], ...] = ()
+    is_aside: bool = False  # Outside a model and with parameters alone, as in logging their norm.
 
 
 @dataclass(eq=False)
@@ -48,6 +49,10 @@ class ParameterRecord:
     @property
     def key(self) -> Hashable:
         return (self.layer.today(), self.name) if self.layer else self
+
+    @property
+    def is_only_used_aside(self) -> bool:
+        return self.first_use is not None and self.first_use.is_aside
 
 
 class Parameters:
@@ -83,20 +88,21 @@ class Parameters:
             self._by_bit[bit] = weakref.ref(records[identity])
         return records[identity]
 
-    def note_uses(self, inputs: Iterable[torch.Tensor], use: Use | None = None) -> None:
+    def note_uses(self, inputs: Sequence[torch.Tensor], use: Use | None = None) -> None:
         for tensor in map(base_of, inputs):
             if (record := self.record_of(tensor)) is None:
                 continue
-            if record.first_use is None:
-                # Outside a model and without grad, it is only being saved, moved or measured.
-                if not (
-                    use or torch.is_grad_enabled() or is_in_function() or self._layers.innermost()
-                ):
+            first = record.first_use
+            if first is None or (first.is_aside and not record.learns):
+                is_outside = not (use or is_in_function() or self._layers.innermost())
+                if is_outside and not torch.is_grad_enabled():  # It is saved, moved or measured.
                     continue
-                record.first_use = use or Use(
-                    current.call_site(current.capture(1)).where, self._layers.calls()
-                )
-                self._note_place(tensor, record)
+                is_aside = is_outside and all(tensors.is_parameter(base_of(x)) for x in inputs)
+                if first is None or not is_aside:
+                    record.first_use = use or Use(
+                        current.call_site(current.capture(1)).where, self._layers.calls(), is_aside
+                    )
+                    self._note_place(tensor, record)
             record.last_used_in = self.passes
             if not record.learns:
                 self._used[record] = None

@@ -11,7 +11,7 @@ from .._layers.variables import made_in_source
 from .._notes import Note, folded
 from .._stacks import current
 from .cuts import UNSEEN, Cut
-from .parameters import ParameterRecord, Parameters
+from .parameters import ParameterRecord, Parameters, Use
 
 _MOST_NAMES, _MOST_FRAMES = 4, 4
 
@@ -58,7 +58,12 @@ class Reasons:
             for x in lost
         }
         uncut = [each for each in seen if not reasons[each]]
-        unused = dict.fromkeys(each for each in uncut if seen[each].last_used_in < first_pass)
+        unused = dict.fromkeys(
+            each
+            for each in uncut
+            if seen[each].last_used_in < first_pass
+            or (each.layer and seen[each].is_only_used_aside)
+        )
         in_use, at_work = (
             self._layers_with_others_than(unused),
             self._layers_with_others_than(uncut),
@@ -87,7 +92,8 @@ class Reasons:
     def _unused(self, record: ParameterRecord, in_use: set[Layer]) -> Reason:
         chain = list(self._outwards_from(record.layer))
         idle = [each for each in chain if each not in in_use]
-        words, where = "Nothing has used it", NO_KNOWN_LINE
+        words = "Its model has not used it" if record.is_only_used_aside else "Nothing has used it"
+        where = NO_KNOWN_LINE
         if idle:
             words = "Its module was never called"
             where = made_in_source(self._layers, idle[-1])
@@ -110,7 +116,7 @@ def _reasons_for(cuts: list[Cut]) -> list[Reason]:
 
 def _unreached(record: ParameterRecord, at_work: set[Layer]) -> Reason:
     """Names the call of the outermost module that is all in vain, or else the use itself."""
-    where, calls = record.first_use or (NO_KNOWN_LINE, ())
+    where, calls, _ = record.first_use or Use(NO_KNOWN_LINE)
     for layer, frames in calls:
         if layer.today() not in at_work and (call := current.call_site(frames).where):
             where = call
