@@ -135,6 +135,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     snapshot = frame.f_locals
     variables = dict(snapshot)
     is_only_frames = sys.getrefcount(snapshot) <= 3 and sys.version_info < (3, 13)
-    if is_only_frames and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        snapshot.clear()
+    if is_only_frames and (code := frame.f_code).co_flags & inspect.CO_OPTIMIZED:
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:  # Others are marks.
+            snapshot.pop(name, None)
     return variables

@@ -48,14 +48,18 @@ class StepCounter:
         self._in_first_round: set[int] = set()
         self._since_last_end: set[int] = set()
 
-    def hear(self, sign: Sign, actor: object = None) -> bool:
-        """Returns whether this ends a step. `actor` is the optimizer or the model, if any."""
-        if sign < self.sign:
-            return False
+    def expect(self, sign: Sign) -> None:
+        """Hears that the program has this sign, though it has yet to end a step."""
         if sign > self.sign:
             self.sign, self.running, self._last_of_round = sign, 0, None
             self._in_first_round.clear()
             self.renumberings += 1
+
+    def hear(self, sign: Sign, actor: object = None) -> bool:
+        """Returns whether this ends a step. `actor` is the optimizer or the model, if any."""
+        if sign < self.sign:
+            return False
+        self.expect(sign)
         last = self._last_of_round() if self._last_of_round else None
         if last is not None and last is not actor:
             if (
@@ -79,9 +83,12 @@ class StepCounter:
         """Whether step 0 is still running, given that the program has these optimizers."""
         if self.sign < Sign.OPTIMIZER:
             return bool(optimizers)
-        is_just_begun = self.sign is Sign.OPTIMIZER and self.running == 1
-        may_go_on = is_just_begun and not self._since_last_end
-        return may_go_on and not self._in_first_round.issuperset(map(id, optimizers))
+        return self.first_round_awaits(Sign.OPTIMIZER, optimizers)
+
+    def first_round_awaits(self, sign: Sign, actors: list[object]) -> bool:
+        """Whether step 0 will go on when one of these optimizers or models gives its sign."""
+        may_go_on = self.sign is sign and self.running == 1 and not self._since_last_end
+        return may_go_on and not self._in_first_round.issuperset(map(id, actors))
 
 
 def living_optimizers() -> list[object]:

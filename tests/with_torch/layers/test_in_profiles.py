@@ -61,6 +61,14 @@ def test_each_layer_has_its_own_bytes_and_those_of_its_derivative():
     assert [whole[name] for name in ("Net", "layers", "layers.2")] == [10 * KIB, 10 * KIB, 5 * KIB]
 
 
+def test_layers_that_a_models_method_calls_have_their_names_in_that_model():
+    recording = profiled(Net().forward)
+    assert (allocated(recording, "forward"), allocated(recording, "backward")) == (
+        FORWARD,
+        BACKWARD,
+    )
+
+
 def test_a_checkpoints_second_run_goes_to_its_layers():
     recording = profiled(Net(call=lambda layer, x: checkpoint(layer, x, use_reentrant=False)))
     again = {
@@ -154,6 +162,7 @@ HOLDERS = {
         lambda shared, own: collections.OrderedDict(shared=shared, own=own),
         lambda held, x: held["own"](held["shared"](x)),
     ),
+    "deque": (lambda *both: collections.deque(both), lambda held, x: held[1](held[0](x))),
     "methods": (lambda *both: [m.forward for m in both], lambda held, x: held[1](held[0](x))),
     "own getattr": (lambda *both: [*map(Delegating, both)], lambda held, x: held[1](held[0](x))),
 }

@@ -53,6 +53,25 @@ def checkpointed():
     return model, model
 
 
+def compiled_with_checkpoints():
+    model = Stacked(lambda block, x: checkpoint(block, x, use_reentrant=False))
+    return model, torch.compile(model, backend="aot_eager", fullgraph=True)
+
+
+def compiled_functional_call():
+    parameters = dict((model := Stacked()).named_parameters())
+
+    def forward(x):
+        return torch.func.functional_call(model, parameters, (x,))
+
+    return model, torch.compile(forward, backend="aot_eager")
+
+
+def by_a_method():
+    """As Lightning's `training_step` does, it calls the layers of a model that is never called."""
+    return (model := Stacked()), model.forward
+
+
 def plain():
     return (model := Stacked()), model
 
@@ -69,7 +88,11 @@ def first_row(error):
 
 @pytest.mark.parametrize("shift", [-3.0, 0.0], ids=["forward", "backward"])
 @pytest.mark.parametrize(
-    "make", [plain, checkpointed, compiled_whole, compiled_without_aot, compiled_by_region]
+    "make",
+    [
+        *(plain, checkpointed, by_a_method, compiled_whole, compiled_without_aot),
+        *(compiled_by_region, compiled_with_checkpoints, compiled_functional_call),
+    ],
 )
 def test_the_layer_and_the_step(make, shift):
     model, forward = make()
@@ -91,6 +114,18 @@ def test_the_layer_and_the_step(make, shift):
         assert "It gave float32, from finite inputs in [-3, -3]:" in notes(error)
     else:
         assert sentences[0].startswith("An infinity came first. It was made by aten.div")
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_models_of_one_class_are_numbered_in_the_order_of_their_calls(backend):
+    teacher, student = Root(), Root()
+    student.shift.fill_(-1)
+
+    def loss(x):
+        return (teacher(x) - student(x)).sum()
+
+    run = torch.compile(loss, backend=backend) if backend else loss
+    assert "in layer Root#2" in first_row(error_of(lambda _: run(torch.ones(2)).item()))
 
 
 def with_accumulation(model, optimizers, recording, batch):
@@ -142,6 +177,28 @@ def test_what_ends_a_step(train, optimizers, batch, step):
             train(model, optimizers, recording, number)
 
     assert first_row(error_of(run)).endswith(f", in layer Root, in step {step}.")
+
+
+@pytest.mark.parametrize("escape", [torch.Tensor.item, torch.Tensor.backward])
+@pytest.mark.parametrize("step", [0, 2])
+def test_a_teachers_call_ends_no_step(step, escape):
+    teacher, student = Root(), Root()
+
+    def run(_):
+        for number in range(4):
+            student.shift.fill_(-1 if number == step else 1)
+            with torch.no_grad():
+                target = teacher(torch.ones(2))
+            escape((student(torch.ones(2)) - target).sum())
+
+    assert first_row(error_of(run)).endswith(f", in layer Root#2, in step {step}.")
+
+
+def test_a_compiled_functions_first_pass_is_in_step_0():
+    model = Root()
+    model.shift.fill_(-1)
+    loss = torch.compile(lambda x: model(x).sum(), backend="aot_eager")
+    assert first_row(error_of(lambda _: loss(torch.ones(2)).backward())).endswith("in step 0.")
 
 
 def test_a_nan_that_escapes_late_has_the_step_and_the_values_that_made_it():

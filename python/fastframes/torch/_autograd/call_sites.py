@@ -26,7 +26,7 @@ def forward_site_of(grad_fn: GradFn, below: str | None = None) -> CallSite:
             frames = Stack(kept.captured)
             site = call_site(frames_below(below, frames))
         else:  # Torch's own `format_stack` has recorded it, as text.
-            text = "".join(kept) if type(kept) is list else ""
+            text = "".join(kept) if isinstance(kept, list) else ""
             site, frames = CallSite(read(text)), Stack.parse(text)
         grad_fn = torch_api.parent_of(grad_fn)
         if grad_fn is None or runs_users_code(frames):

@@ -25,14 +25,23 @@ _CALLS_OPERATORS = files.in_torch("_ops.py")
 _failures = itertools.count()
 
 
-class Traceback(list[str]):
-    """Stands in for the list that `format_stack` returns, and is filled on first use."""
+class FormattedStack(list[str]):
+    """The list that `format_stack` returns, with room for a layer."""
+
+    __slots__ = ("layer",)
+    layer: Layer | None  # Set while operators are watched.
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return list, (self.copy(),)
+
+
+class Traceback(FormattedStack):
+    """Stands in for that list, and is filled on first use."""
 
     # The extension sets `captured`, and leaves the other slots unset.
-    __slots__ = ("__weakref__", "_is_filled", "captured", "failure", "layer")
+    __slots__ = ("__weakref__", "_is_filled", "captured", "failure")
     captured: Stack
     failure: int  # Set when the engine reads it, as it does for an error. It counts upwards.
-    layer: Layer | None  # Set while operators are watched.
 
     def fill(self) -> None:
         if not hasattr(self, "_is_filled"):
@@ -49,9 +58,6 @@ class Traceback(list[str]):
 
     def __radd__(self, other: list[str]) -> list[str]:
         return other + self.copy()
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return list, (self.copy(),)
 
 
 def _without_watcher(frames: Stack) -> Stack:

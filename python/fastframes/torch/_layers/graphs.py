@@ -4,6 +4,7 @@ That is done at each call, since one graph serves all the instances that fit its
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -20,6 +21,7 @@ from .names import Layer, Layers, children_of
 # A module's source, such as `L['self'].layers.0` or `G['models'][1].head`, and each step in it.
 _SOURCE = re.compile(r"([LG])\['(\w+)'\]")
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]")
+_GETATTR = re.compile(r"getattr\(|, '([^']*)'\)")  # As in `getattr(L['self'].layers, '0')`.
 Names = dict[str, dict[str, Any]]  # A frame's locals as "L", and its globals as "G".
 
 
@@ -87,13 +89,14 @@ class _Graph:
 
     def __init__(self, paths: Sequence[Iterable[ModulePath]]) -> None:
         self.is_known = bool(paths)
-        self.paths = sorted({path for each in paths for path in each if path})
+        self.paths = list(dict.fromkeys(path for each in paths for path in each if path))
         self.bindings: dict[tuple[Layer | None, ...], Binding] = {}
         self.outermost: list[ModulePath] | None = None  # Found at its first call.
 
 
 def _modules_along(source: str, names: Names) -> dict[str, object]:
     """Each module on the way to a source, by its own source. Empty if that leads to no module."""
+    source = _GETATTR.sub(lambda part: f".{part[1]}" if part[1] else "", source)
     if (match := _SOURCE.match(source)) is None:
         return {}
     value = names[match[1]].get(match[2])
@@ -107,7 +110,7 @@ def _modules_along(source: str, names: Names) -> dict[str, object]:
 def _part_of(owner: Any, attribute: str, index: str, key: str) -> object:
     if not attribute and inherits(owner, "__getitem__", dict):
         return dict.get(owner, int(index) if index else key)
-    if index and (sequence := inherits(owner, "__getitem__", list, tuple)):
+    if index and (sequence := inherits(owner, "__getitem__", list, tuple, deque)):
         return owner[int(index)] if int(index) < sequence.__len__(owner) else None
     name = attribute or index or key
     found = children_of(owner).get(name), stored_attribute(owner, name)

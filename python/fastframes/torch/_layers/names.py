@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from ..._findings.costs import name_of_module
-from .._reading import is_tensor, name_of_type, stored_attribute
+from .._reading import is_tensor, locals_of, name_of_type, stored_attribute
 from .._side_table import SideTable
+from .._stacks.source_map import running_frames
 
 # The attributes under which torch's wrappers keep a module. A name leaves them out.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
@@ -43,7 +44,10 @@ class Layers:
         if layer := self._by_module.get(module):
             return layer
         if running is None:
-            return self._add_root(module) if may_be_root else None
+            if not may_be_root:
+                return None
+            self._add_root(self._running_holder_of(module))
+            return self._by_module.get(module)
         if id(type(module)) not in running.strangers and (parent := running.module()) is not None:
             self._add(parent, running.root, running.path)  # It may have been added since.
             if layer := self._by_module.get(module):
@@ -71,7 +75,19 @@ class Layers:
             self._by_name.get((layer.root, layer.path.rpartition(".")[0])) if layer.path else None
         )
 
-    def _add_root(self, module: object) -> Layer:
+    def _running_holder_of(self, module: object) -> object:
+        """The outermost new model that holds a module and runs a method, or else that module.
+
+        A method such as `training_step` calls the layers of a model that is never called itself.
+        """
+        for frame in reversed([each for each in running_frames() if each.f_code.co_argcount]):
+            first = locals_of(frame).get(frame.f_code.co_varnames[0])
+            is_new = issubclass(type(first), torch.nn.Module) and not self.known(first)
+            if is_new and any(each is module for _, each in named_modules(first)):
+                return first
+        return module
+
+    def _add_root(self, module: object) -> None:
         inner = _unwrapped(module)
         if (layer := self._by_module.get(inner)) is None:
             name = name_of_type(type(inner))
@@ -80,7 +96,6 @@ class Layers:
             self._add(module, root, "")
             layer = self._by_name[root, ""]
         self._by_module[module] = layer
-        return layer
 
     def _is_alive(self, root: str) -> bool:
         layer = self._by_name.get((root, ""))

@@ -47,7 +47,7 @@ class RunningLayers(Layers):
                 if layer := self.known(module):
                     return self._inside(layer, unknown)
                 unknown.append(module)
-            elif source_map.is_generated(code.co_filename):
+            elif code is fx.INTERPRETER_RUN or source_map.is_generated(code.co_filename):
                 node = source_map.node_of_frame(frame, frame.f_lineno)
                 path = path or (fx.module_path_of(node) if node else ())
                 if path and rerun:

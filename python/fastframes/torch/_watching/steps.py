@@ -28,6 +28,9 @@ class StepClock:
     def hear(self, sign: Sign, actor: object = None) -> None:
         self._counter.hear(sign, actor)
 
+    def begin_pass(self) -> None:
+        self._counter.expect(Sign.BACKWARD)
+
     def end_step(self) -> None:
         self.hear(Sign.CALL)
 
@@ -57,6 +60,8 @@ class StepClock:
         """The step of a moment, as far as is known by now. None if the program shows no steps."""
         counter = self._counter
         if moment.renumberings != counter.renumberings:
+            return 0
+        if self._model and counter.first_round_awaits(Sign.MODULE, [self._model.today()]):
             return 0
         may_be_early = counter.sign < Sign.OPTIMIZER or counter.running == 1
         if may_be_early and counter.is_in_first_round(self._optimizers()):

@@ -10,7 +10,7 @@ import torch
 from ..._core import innermost_scope
 from .._autograd import torch_api as autograd_api
 from .._autograd import writes
-from .._autograd.tracebacks import Traceback
+from .._autograd.tracebacks import FormattedStack
 from .._hooks import Part, Patch
 from .._internals import autograd
 from .._layers.running import MODULE_CALL, RunningLayers, is_rerun
@@ -100,16 +100,26 @@ def _if_watching(watcher: object) -> Watcher | None:
     return None if watcher.is_in_forked_child() else watcher
 
 
-def note_layer(traceback: object) -> None:
+def note_layer(traceback: list[str]) -> FormattedStack | None:
     """Keeps the layer beside the traceback that anomaly mode takes for a new autograd node."""
     watcher = active() or _if_watching(dispatch.watcher_above_autograd())
-    if type(traceback) is Traceback and watcher:
-        traceback.layer = watcher.layers.innermost()
+    if watcher is None:
+        return None
+    # It is a plain list where torch hands down a node's text, as in a compiled checkpoint.
+    kept = traceback if isinstance(traceback, FormattedStack) else FormattedStack(traceback)
+    kept.layer = watcher.layers.innermost()
+    return kept
 
 
-def after_pass(_: object, *args: object, **kwargs: object) -> None:
-    if (watcher := active()) and not (autograd.is_in_backward() or is_rerun()):
-        watcher.steps.hear(Sign.BACKWARD)
+def before_pass(*args: object, **kwargs: object) -> StepClock | None:
+    if (watcher := active()) is None or autograd.is_in_backward() or is_rerun():
+        return None
+    watcher.steps.begin_pass()
+    return watcher.steps
+
+
+def after_pass(_: object, steps: StepClock) -> None:
+    steps.hear(Sign.BACKWARD)
 
 
 def after_optimizer(_: None, self: object) -> None:
@@ -119,7 +129,7 @@ def after_optimizer(_: None, self: object) -> None:
 
 PATCHES = Part(
     Patch(autograd_api.FORMAT_STACK, after=note_layer, outermost=True),
-    Patch(autograd_api.ENGINE, after=after_pass, outermost=True),
+    Patch(autograd_api.ENGINE, before=before_pass, after=after_pass, outermost=True),
     Patch(OPTIMIZER_STEPPED, after=after_optimizer),
     assumes=(MODULE_CALL, OPTIMIZER_STEP, *dispatch.MODES),
     called_natively=dispatch.CALLED_NATIVELY,
