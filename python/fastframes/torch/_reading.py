@@ -131,11 +131,18 @@ def is_plain(value: object) -> bool:
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    """A running frame's variables. Before Python 3.13, `f_locals` would keep them alive."""
+    """A running frame's variables. Empty if the program could notice our reading them.
+
+    Before Python 3.13, `f_locals` writes them to the dict that `locals()` gives, and keeps them.
+    """
+    code = frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return dict(frame.f_locals)
+    if "locals" in code.co_names:
+        return {}
     snapshot = frame.f_locals
     variables = dict(snapshot)
-    is_only_frames = sys.getrefcount(snapshot) <= 3 and sys.version_info < (3, 13)
-    if is_only_frames and (code := frame.f_code).co_flags & inspect.CO_OPTIMIZED:
+    if sys.getrefcount(snapshot) <= 3:  # No debugger has it.
         for name in code.co_varnames + code.co_cellvars + code.co_freevars:  # Others are marks.
             snapshot.pop(name, None)
     return variables

@@ -249,3 +249,15 @@ def test_each_kernel_has_its_own_time_though_they_share_a_name():
     assert [(each.name, each.calls, each.seconds > 0) for each in kernels] == [
         ("extern_kernels.mm", 3, True)
     ] * 2
+
+
+@pytest.mark.parametrize("watching", [fft.profile, fft.find_nans, fft.find_lost_gradients])
+def test_the_search_for_a_model_leaves_the_programs_own_locals_alone(watching):
+    def train(rate):
+        settings = locals()
+        model = nn.Linear(2, 1)
+        model(torch.ones(2)).backward()
+        return settings
+
+    with watching():
+        assert train(0.1) == {"rate": 0.1}
