@@ -252,6 +252,17 @@ def test_a_line_that_logs_the_weights_is_not_blamed(way, measure):
     assert found(train(model, forward)) == [(ENCODER, MARKS[way])]
 
 
+def test_a_methods_use_of_its_models_own_parameter_is_no_logging():
+    class Scaled(nn.Linear):
+        def training_step(self, x):
+            self(x) * self.scale.exp()  # unreached
+            return self(x).sum()
+
+    model = Scaled(4, 1)
+    model.scale = nn.Parameter(torch.ones(()))
+    assert found(train(model, model.training_step)) == [("scale", "unreached")]
+
+
 def test_a_parameter_of_no_module_is_named_where_it_is_used_alone():
     model, scale = nn.Linear(4, 1), nn.Parameter(torch.ones(()))
 

@@ -58,16 +58,14 @@ class Reasons:
             for x in lost
         }
         uncut = [each for each in seen if not reasons[each]]
-        unused = dict.fromkeys(
-            each
-            for each in uncut
-            if seen[each].last_used_in < first_pass
-            or (each.layer and seen[each].is_only_used_aside)
-        )
+        unused = {each for each in uncut if seen[each].last_used_in < first_pass}
+        aside = {each for each in uncut if seen[each].is_only_used_aside}
         in_use, at_work = (
-            self._layers_with_others_than(unused),
+            self._layers_with_others_than(unused | aside),
             self._layers_with_others_than(uncut),
         )
+        # If a whole module has no other use, it has only been logged.
+        unused |= {each for each in aside if each.layer and each.layer.today() not in in_use}
         for each in uncut:
             reasons[each] = [
                 self._unused(each, in_use) if each in unused else _unreached(seen[each], at_work)
@@ -92,8 +90,7 @@ class Reasons:
     def _unused(self, record: ParameterRecord, in_use: set[Layer]) -> Reason:
         chain = list(self._outwards_from(record.layer))
         idle = [each for each in chain if each not in in_use]
-        words = "Its model has not used it" if record.is_only_used_aside else "Nothing has used it"
-        where = NO_KNOWN_LINE
+        words, where = "Nothing has used it", NO_KNOWN_LINE
         if idle:
             words = "Its module was never called"
             where = made_in_source(self._layers, idle[-1])
