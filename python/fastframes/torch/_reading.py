@@ -4,11 +4,14 @@ Even `isinstance` would ask an object for its `__class__`, so all of this goes b
 """
 
 import collections
+import dis
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FrameType,
     FunctionType,
     GetSetDescriptorType,
@@ -138,7 +141,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     code = frame.f_code
     if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
         return dict(frame.f_locals)
-    if "locals" in code.co_names:
+    if "locals" in code.co_names and _calls_locals(code):
         return {}
     snapshot = frame.f_locals
     variables = dict(snapshot)
@@ -146,3 +149,10 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
         for name in code.co_varnames + code.co_cellvars + code.co_freevars:  # Others are marks.
             snapshot.pop(name, None)
     return variables
+
+
+@functools.lru_cache(64)
+def _calls_locals(code: CodeType) -> bool:
+    """Whether it uses that global. Pytest's assertions use an attribute, and keep nothing."""
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return any(each.argval == "locals" for each in loads)

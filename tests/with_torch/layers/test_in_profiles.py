@@ -261,3 +261,18 @@ def test_the_search_for_a_model_leaves_the_programs_own_locals_alone(watching):
 
     with watching():
         assert train(0.1) == {"rate": 0.1}
+
+
+def test_layers_that_are_made_after_a_probe_in_init_have_their_names():
+    class Probed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.ReLU()
+            self.head = nn.Linear(len(self.body(torch.ones(256))), 256)
+
+        def predict(self, x):
+            return self.head(x)
+
+    with fft.profile() as recording:
+        Probed().predict(torch.ones(256))
+    assert allocated(recording, "forward") == {"body": KIB, "head": KIB}

@@ -44,10 +44,7 @@ class Layers:
         if layer := self._by_module.get(module):
             return layer
         if running is None:
-            if not may_be_root:
-                return None
-            self._add_root(self._running_holder_of(module))
-            return self._by_module.get(module)
+            return self._add_outermost(module) if may_be_root else None
         if id(type(module)) not in running.strangers and (parent := running.module()) is not None:
             self._add(parent, running.root, running.path)  # It may have been added since.
             if layer := self._by_module.get(module):
@@ -75,19 +72,18 @@ class Layers:
             self._by_name.get((layer.root, layer.path.rpartition(".")[0])) if layer.path else None
         )
 
-    def _running_holder_of(self, module: object) -> object:
-        """The outermost new model that holds a module and runs a method, or else that module.
+    def _add_outermost(self, module: object) -> Layer:
+        """A method such as `training_step` calls the layers of a model that is never called."""
+        for model in _models_running_a_method():
+            if holder := self.known(model):
+                self.of(module, holder)
+            elif any(each is module for _, each in named_modules(model)):
+                self._add_root(model)
+            if layer := self.known(module):
+                return layer
+        return self._add_root(module)
 
-        A method such as `training_step` calls the layers of a model that is never called itself.
-        """
-        for frame in reversed([each for each in running_frames() if each.f_code.co_argcount]):
-            first = locals_of(frame).get(frame.f_code.co_varnames[0])
-            is_new = issubclass(type(first), torch.nn.Module) and not self.known(first)
-            if is_new and any(each is module for _, each in named_modules(first)):
-                return first
-        return module
-
-    def _add_root(self, module: object) -> None:
+    def _add_root(self, module: object) -> Layer:
         inner = _unwrapped(module)
         if (layer := self._by_module.get(inner)) is None:
             name = name_of_type(type(inner))
@@ -96,6 +92,7 @@ class Layers:
             self._add(module, root, "")
             layer = self._by_name[root, ""]
         self._by_module[module] = layer
+        return layer
 
     def _is_alive(self, root: str) -> bool:
         layer = self._by_name.get((root, ""))
@@ -115,6 +112,13 @@ class Layers:
                 if known:
                     known.moved_to = layer
                     self._by_name.pop((known.root, known.path), None)
+
+
+def _models_running_a_method() -> list[object]:
+    """The modules that are a running function's first argument, the outermost first."""
+    frames = (each for each in running_frames() if each.f_code.co_argcount)
+    firsts = [locals_of(each).get(each.f_code.co_varnames[0]) for each in frames]
+    return [each for each in reversed(firsts) if issubclass(type(each), torch.nn.Module)]
 
 
 def children_of(module: object) -> dict[str, object]:
