@@ -6,10 +6,10 @@ import torch
 
 from .._watching.calls import OperatorCall, readable_in
 from .._watching.torch_api.operators import Effect
-from .labels import Labels
-from .producers import Producers
+from .labels import Labels, relabelled
+from .producers import HowProduced, Producers
 from .reader import LabelReader
-from .values import NonFinite, kinds_in
+from .values import NonFinite, has_any, kinds_in
 
 
 class Inputs:
@@ -20,12 +20,17 @@ class Inputs:
         self.parts = [] if call.operator.effect is Effect.LOADS else [*readable_in(call.inputs())]
         self._reader, self._met_in = reader, f"an input of {call.operator.name}"
         self._overwritten: dict[int, Labels] = {}
+        # The labels of the placeholder NaNs in each tensor that a custom operator writes, by `id`.
+        self.placeholders: dict[int, torch.Tensor] = {}
 
     def keep_overwritten(self) -> None:
         """Reads the inputs that the call will write, and copies them if it may be repeated."""
         call, reader = self.original_call, self._reader
         written, copies = call.written_memory(), {}
         overwritten = {id(t): t for t in self.parts if id(t.untyped_storage()) in written}
+        if call.operator.is_custom:  # It is never repeated.
+            self._overwritten = {id(t): self._without_placeholders(t) for t in overwritten.values()}
+            return
         mixes = bool(overwritten) and call.operator.effect is Effect.MIXES
         may_repeat = reader.is_in_scaled_pass() or (mixes and any(map(kinds_in, self.parts)))
         for key, tensor in overwritten.items():
@@ -40,6 +45,29 @@ class Inputs:
         if copies:
             self.parts = [copies.get(id(each), each) for each in self.parts]
             self.original_call = call.with_arguments(lambda each: copies.get(id(each), each))
+
+    def _without_placeholders(self, tensor: torch.Tensor) -> Labels:
+        """Returns the labels of a tensor that a custom operator writes, and may or may not read.
+
+        What `empty` or a fill of NaNs has put there is most likely meant to be overwritten.
+        """
+        legend = self._reader.legend
+
+        def unless_placeholder(kind: NonFinite, label: int) -> int:
+            is_placeholder = all(
+                each.is_constant if kind is NonFinite.NAN else each.how is HowProduced.UNINITIALIZED
+                for each in legend[label]
+            )
+            return 0 if is_placeholder else label
+
+        whole = self._reader.labels_of(tensor, self._met_in)
+        rest = {
+            kind: relabelled(each, functools.partial(unless_placeholder, kind))
+            for kind, each in whole.items()
+        }
+        if NonFinite.NAN in whole:
+            self.placeholders[id(tensor)] = whole[NonFinite.NAN] - rest[NonFinite.NAN]
+        return {kind: each for kind, each in rest.items() if has_any(each)}
 
     @functools.cached_property
     def labels(self) -> dict[int, Labels]:

@@ -7,7 +7,7 @@ import torch
 from .._watching.calls import OperatorCall, has_floats, readable_in
 from .._watching.torch_api import tensors
 from .._watching.torch_api.operators import Effect
-from . import infinities, overflow
+from . import infinities, marks, overflow
 from .inputs import Inputs
 from .labels import Labels, relabelled
 from .passing_on import passed_on
@@ -57,7 +57,27 @@ class Output:
             self._reader.note_occurrence(self._tensor, made, intact)
 
     def labels(self) -> Labels:
-        return {kind: self._labels(kind, mask) for kind, mask in masks_of(self._tensor).items()}
+        masks = masks_of(self._tensor)
+        labels = {kind: self._labels(kind, mask) for kind, mask in masks.items()}
+        old = self._inputs.placeholders.get(id(self._tensor))
+        if old is not None and NonFinite.NAN in masks:
+            labels[NonFinite.NAN] = self._with_kept(
+                old * masks[NonFinite.NAN], labels[NonFinite.NAN]
+            )
+        return labels
+
+    def _with_kept(self, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+        """Adds the labels of placeholders that may have outlasted a custom operator.
+
+        A NaN of uninitialized memory has if it is still marked. Of any other, nothing can tell.
+        """
+
+        def unless_marked(label: int) -> int:
+            is_marked = all(each.how is HowProduced.UNINITIALIZED for each in self._legend[label])
+            return 0 if is_marked else label
+
+        kept = old * marks.is_marked(self._tensor)
+        return self._legend.united(new, relabelled(old, unless_marked)).where(kept == 0, kept)
 
     def _labels(self, kind: NonFinite, mask: torch.Tensor) -> torch.Tensor:
         """Returns the labels of the output's NaNs or infinities, which the mask selects."""

@@ -102,6 +102,11 @@ class Shadows:
             elif shadow := self._shadow_of(tensor):
                 shadow.writes += 1
 
+    def accept_count(self, tensor: torch.Tensor) -> None:
+        """Notes that torch has counted a write of the tensor that has yet to happen."""
+        if shadow := self._by_storage.get(tensor.untyped_storage()):
+            shadow.writes += 1
+
     def lend(self, tensor: torch.Tensor) -> None:
         """Notes that code which we cannot watch has got the tensor's memory, and may write it."""
         if tensors.has_memory(tensor):

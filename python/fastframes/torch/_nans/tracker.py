@@ -124,6 +124,9 @@ class Tracker(LabelReader):
 
     @tensors.unobserved
     def _before_writing(self, whole: OperatorCall) -> list[Inputs]:
+        if whole.operator.counts_writes_first:
+            for tensor in readable_in(whole.written()):
+                self.shadows.accept_count(tensor)
         kept = []
         if whole.operator.effect in (Effect.MAPS, Effect.MOVES, Effect.MIXES):
             kept = [Inputs(call, self) for call in whole.split()]

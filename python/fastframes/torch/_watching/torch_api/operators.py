@@ -50,6 +50,7 @@ class Operator(NamedTuple):
     writes: tuple[Argument, ...] = ()
     ignores: tuple[Argument, ...] = ()  # The arguments whose values it does not read.
     is_custom: bool = False
+    counts_writes_first: bool = False  # Whether its tensors' versions rise before its kernel runs.
     is_for_each: bool = False  # Whether it treats each position of its lists by itself.
     # Whether one more call would go unnoticed, given copies of what it writes, a generator of its
     # own and no dropout.
@@ -70,7 +71,13 @@ def described(function: Any) -> Operator:
         return _collective(name, writes, list(by_name.values()))
     if function.namespace != "aten":
         effect = Effect.NONE if function.is_view else Effect.MIXES
-        return Operator(name, effect, tuple(writes), is_custom=is_custom(function))
+        return Operator(
+            name,
+            effect,
+            tuple(writes),
+            is_custom=is_custom(function),
+            counts_writes_first=function.name() in torch._library.custom_ops.OPDEFS,
+        )
 
     short = function._opname
     if "_norm" in short and "backward" not in short:  # Not every schema says so.
