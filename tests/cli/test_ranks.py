@@ -15,14 +15,16 @@ FORKED = """
     def log(loss):
         dist.all_reduce(loss)  # the extra one
 
-    def main(rank):
+    def main(rank, connected):
         timeout = datetime.timedelta(seconds=SECONDS)
         dist.init_process_group("gloo", f"file://{os.getcwd()}/store", None, RANKS, rank)
         group = dist.new_group(timeout=timeout)
+        connected.wait()  # A rank that ends at once would break another's setup.
         train(rank, group)
 
     def launch():
-        torch.multiprocessing.start_processes(main, nprocs=RANKS, start_method="fork")
+        connected = torch.multiprocessing.get_context("fork").Barrier(RANKS)
+        torch.multiprocessing.start_processes(main, [connected], RANKS, start_method="fork")
 """
 
 
