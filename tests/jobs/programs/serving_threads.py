@@ -1,5 +1,7 @@
 """A server that warms up on its main thread, and then runs `generate()` on a pool of threads."""
 
+import functools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -23,9 +25,21 @@ def answer(prompt):
     return result.sequences[0, len(prompt) :].tolist(), result.scores[-1].max().item()
 
 
+def one_at_a_time(function):
+    """Threads that check Dynamo's guards at once make it recompile at random steps."""
+    lock = threading.Lock()
+
+    @functools.wraps(function)
+    def locked(*args, **kwargs):
+        with lock:
+            return function(*args, **kwargs)
+
+    return locked
+
+
 model = llama(layers=1).to(DEVICE).eval()
 if IS_COMPILED:
-    model.forward = torch.compile(model.forward)
+    model.forward = one_at_a_time(torch.compile(model.forward))
 warm_up, *prompts = sentences(1 + STEPS * THREADS)
 for _ in range(2):
     answer(warm_up)
