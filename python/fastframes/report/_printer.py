@@ -18,7 +18,6 @@ _WIDTH_OF_A_FILE = 100
 _NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 20
 _SOURCE_BESIDE = 36
 _GAP = "  "
-_CALLER = re.compile(r"from .+:\d+")  # It stands in place of a library's source.
 # Shown text has neither. The first stands for a space at which no line may break.
 _GLUE, _FILLER = "\0", "\1"
 
@@ -87,29 +86,32 @@ class Printer:
         kept: int = 0,
         figures: Container[int] = (),
         needs_source: bool = False,
+        callers: Container[int] = (),
     ) -> Iterator[Text]:
         """Aligns rows whose first cell is a file and line, and whose last is source text.
 
         Those two are shortened if a row is too wide. The first gives way so that the last can
         have `kept` columns, up to half of all. If the table `needs_source` and has too little room,
-        each gets a line of its own. The columns of `figures` are aligned to the right.
+        each gets a line of its own. The columns of `figures` are aligned to the right. The rows
+        of `callers` end in a file and line too, in place of source.
         """
         shown = [list(map(self._shown, row)) for row in rows]
         widths = self._narrowed(shown, kept, figures)
         room = self._width - sum(width + len(_GAP) for width in widths[:-1]) - len(_GAP)
         is_below = needs_source and room < min(_SOURCE_BESIDE, widths[-1])
-        for *cells, source in shown:
+        for number, (*cells, source) in enumerate(shown):
+            fitted = _with_fewer_folders if number in callers else _fitted
             gaps = (" " * (w - cell_len(cell)) for cell, w in zip(cells, widths, strict=False))
             padded = [
                 gap + cell if n in figures else cell + gap
                 for n, (cell, gap) in enumerate(zip(cells, gaps, strict=True))
             ]
             is_beside = not is_below and room >= min(_NARROWEST_SOURCE, cell_len(source))
-            padded.append(_fitted(source, room) if is_beside and source else "")
+            padded.append(fitted(source, room) if is_beside and source else "")
             row = Text(_GAP).join([Text(), *map(Text, padded, styles)])
             row.rstrip()
             if source and not is_beside and (is_below or len(shown) == 1):
-                row.append(f"\n{3 * _GAP}{_fitted(source, self._width - 6)}", styles[-1])
+                row.append(f"\n{3 * _GAP}{fitted(source, self._width - 6)}", styles[-1])
             yield row
 
     def _narrowed(self, rows: list[list[str]], kept: int, figures: Container[int]) -> list[int]:
@@ -147,8 +149,6 @@ class Printer:
 
 def _fitted(text: str, room: int) -> str:
     """Clips a text to `room` columns of the terminal, where some characters take two."""
-    if _CALLER.fullmatch(text):
-        return _with_fewer_folders(text, room)
     length = room
     while cell_len(clipped(text, length)) > room:
         length -= 1

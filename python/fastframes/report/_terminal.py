@@ -73,14 +73,16 @@ class _Summary:
         A line in a library shows the user's own line that leads to it, in place of its source.
         """
         table = [("", *header, "")] if any(header) else []
-        room = 0
+        callers: dict[int, str] = {}  # By row.
         for place, cells, source, *_ in rows:
-            caller = self._callers.of(place)
-            last = f"from {location(caller.filename, caller.lineno)}" if caller else source
-            room = max(room, len(last) if caller else 0)
-            table.append((where(place) if place else "no line", *cells, last))
+            if caller := self._callers.of(place):
+                callers[len(table)] = f"from {location(caller.filename, caller.lineno)}"
+            table.append(
+                (where(place) if place else "no line", *cells, callers.get(len(table), source))
+            )
         self.printer.heading(title)
-        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), kept=room)
+        room = max(map(len, callers.values()), default=0)
+        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), kept=room, callers=callers)
 
     def print_counts(self, title: str, kinds: list[str]) -> None:
         """Ranks the lines without Dynamo's routine guards, but counts those as the page does."""
