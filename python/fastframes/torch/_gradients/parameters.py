@@ -89,15 +89,20 @@ class Parameters:
         return records[identity]
 
     def note_uses(self, inputs: Sequence[torch.Tensor], use: Use | None = None) -> None:
+        is_outside, is_aside = (
+            None,
+            False,
+        )  # Found once, since there may be thousands of inputs.
         for tensor in map(base_of, inputs):
             if (record := self.record_of(tensor)) is None:
                 continue
             first = record.first_use
             if first is None or (first.is_aside and not record.learns):
-                is_outside = not (use or is_in_function() or self._layers.innermost())
+                if is_outside is None:
+                    is_outside = not (use or is_in_function() or self._layers.innermost())
+                    is_aside = is_outside and all(tensors.is_parameter(base_of(x)) for x in inputs)
                 if is_outside and not torch.is_grad_enabled():  # It is saved, moved or measured.
                     continue
-                is_aside = is_outside and all(tensors.is_parameter(base_of(x)) for x in inputs)
                 if first is None or not is_aside:
                     record.first_use = use or Use(
                         current.call_site(current.capture(1)).where, self._layers.calls(), is_aside
