@@ -7,6 +7,7 @@ import collections
 import dis
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import (
@@ -141,7 +142,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     code = frame.f_code
     if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
         return dict(frame.f_locals)
-    if "locals" in code.co_names and _calls_locals(code):
+    if ("locals" in code.co_names or "vars" in code.co_names) and _calls_locals(code):
         return {}
     snapshot = frame.f_locals
     variables = dict(snapshot)
@@ -153,6 +154,12 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 
 @functools.lru_cache(64)
 def _calls_locals(code: CodeType) -> bool:
-    """Whether it uses that global. Pytest's assertions use an attribute, and keep nothing."""
-    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    return any(each.argval == "locals" for each in loads)
+    """Whether it uses the global `locals`, or calls `vars` with no argument.
+
+    Pytest's assertions have `locals` as an attribute, and keep nothing.
+    """
+    return any(
+        load.argval == "locals" or (load.argval == "vars" and "CALL" in following.opname)
+        for load, following in itertools.pairwise(dis.get_instructions(code))
+        if load.opname == "LOAD_GLOBAL"
+    )

@@ -259,8 +259,14 @@ def test_the_search_for_a_model_leaves_the_programs_own_locals_alone(watching):
         model(torch.ones(2)).backward()
         return settings
 
+    def train_with_vars(rate):
+        settings = vars()
+        model = nn.Linear(2, 1)
+        model(torch.ones(2)).backward()
+        return settings
+
     with watching():
-        assert train(0.1) == {"rate": 0.1}
+        assert train(0.1) == train_with_vars(0.1) == {"rate": 0.1}
 
 
 def test_layers_that_are_made_after_a_probe_in_init_have_their_names():
