@@ -36,6 +36,11 @@ def add_to(x: torch.Tensor, out: torch.Tensor) -> None:
     out.add_(x)
 
 
+@torch.library.custom_op("writing::clear_and_add", mutates_args=["out"])
+def clear_and_add(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.zero_().add_(x).add_(x)
+
+
 # Unlike `custom_op`, this does not count the write before the kernel runs.
 library = torch.library.Library("writing", "FRAGMENT")
 library.define("plain_log_into(Tensor x, Tensor(a!) out) -> ()")
@@ -84,6 +89,7 @@ def test_an_operator_makes_a_nan_in_an_empty_result(backend, fill):
 @each_backend
 def test_a_nan_keeps_its_line_through_an_operator_that_works_in_place(backend):
     def function(x):
+        x.log()  # Thrown away, so that the root is not the first producer.
         roots = x.sqrt()  # the root
         add_to(x, roots)
         add_to(x, roots)
@@ -109,3 +115,42 @@ def test_a_fill_of_nans_and_the_operator_that_writes_it_are_both_candidates(fill
         return out
 
     assert marks(error_of(function)) == ["the fill", "the log"]
+
+
+@each_kind
+def test_the_rest_of_a_buffer_keeps_its_line(fill):
+    def function(x):
+        cache = torch.zeros(4, 2)
+        cache[0] = x.sqrt()  # the root
+        for row in (1, 2, 3):
+            fill(-x, cache[row])
+            clear_and_add(x, cache[row])
+        return cache
+
+    assert marks(error_of(function)) == ["the root"]
+
+
+@each_kind
+def test_an_operator_that_has_overwritten_an_old_nan_is_a_candidate(fill):
+    def function(x):
+        signs = torch.tensor([1.0, -1.0])
+        scratch = signs.sqrt()  # the old one
+        fill(-signs, scratch)  # the log
+        return scratch
+
+    assert marks(error_of(function)) == ["the old one", "the log"]
+
+
+def test_an_operator_may_resize_its_result():
+    library.define("resized_log(Tensor x, Tensor(a!) out) -> ()")
+
+    @torch.library.impl(library, "resized_log", "CPU")
+    def resized_log(x, out):
+        out.resize_as_(x).copy_(x.log())
+
+    def function(x):
+        out = torch.empty(3)
+        torch.ops.writing.resized_log(x, out)  # the log
+        return out
+
+    assert marks(error_of(function)) == ["the log"]

@@ -57,14 +57,27 @@ class Output:
             self._reader.note_occurrence(self._tensor, made, intact)
 
     def labels(self) -> Labels:
-        masks = masks_of(self._tensor)
-        labels = {kind: self._labels(kind, mask) for kind, mask in masks.items()}
+        return {kind: self._labels(kind, mask) for kind, mask in masks_of(self._tensor).items()}
+
+    def _labels(self, kind: NonFinite, mask: torch.Tensor) -> torch.Tensor:
+        """Returns the labels of the output's NaNs or infinities, which the mask selects."""
+        labels = self._passed_or_made(kind, mask)
+        if kind is not NonFinite.NAN or not self._call.operator.is_custom:
+            return labels
+        if self._has_replaced_its_nans(mask):
+            labels = self._legend.united(labels, self._made(kind, mask))
         old = self._inputs.placeholders.get(id(self._tensor))
-        if old is not None and NonFinite.NAN in masks:
-            labels[NonFinite.NAN] = self._with_kept(
-                old * masks[NonFinite.NAN], labels[NonFinite.NAN]
-            )
-        return labels
+        if old is None or old.shape != mask.shape:
+            return labels
+        return self._with_kept(old * mask, labels)
+
+    def _has_replaced_its_nans(self, mask: torch.Tensor) -> bool:
+        """Whether the call got NaNs only in this tensor, and has written over some."""
+        old = self._inputs.labels_of_kind(NonFinite.NAN)
+        if old.keys() != {id(self._tensor)}:
+            return False
+        before = old[id(self._tensor)].sign()
+        return before.shape != mask.shape or has_any(outside(before, mask))
 
     def _with_kept(self, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         """Adds the labels of placeholders that may have outlasted a custom operator.
@@ -79,8 +92,7 @@ class Output:
         kept = old * marks.is_marked(self._tensor)
         return self._legend.united(new, relabelled(old, unless_marked)).where(kept == 0, kept)
 
-    def _labels(self, kind: NonFinite, mask: torch.Tensor) -> torch.Tensor:
-        """Returns the labels of the output's NaNs or infinities, which the mask selects."""
+    def _passed_or_made(self, kind: NonFinite, mask: torch.Tensor) -> torch.Tensor:
         passed = self._passed(kind)
         if passed is None:
             return self._made(kind, mask)

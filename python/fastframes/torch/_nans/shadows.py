@@ -107,6 +107,13 @@ class Shadows:
         if shadow := self._by_storage.get(tensor.untyped_storage()):
             shadow.writes += 1
 
+    def accept_writes(self, tensor: torch.Tensor) -> None:
+        """Notes that a watched operator has returned, whose kernel may have written many times."""
+        counter, writes = tensors.count_of_writes(tensor)
+        shadow = self._by_storage.get(tensor.untyped_storage())
+        if shadow and shadow.counter == counter:
+            shadow.writes = max(shadow.writes, writes + 1)  # Its own count may be still to come.
+
     def lend(self, tensor: torch.Tensor) -> None:
         """Notes that code which we cannot watch has got the tensor's memory, and may write it."""
         if tensors.has_memory(tensor):

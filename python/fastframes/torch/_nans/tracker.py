@@ -158,6 +158,9 @@ class Tracker(LabelReader):
                 tensors.wait_for(tensor)
         if type(result) is bool or (is_tensor(result) and not has_floats(result)):
             self.causes.follow(whole, result, self)
+        if operator.is_custom:
+            for tensor in readable_in(whole.written()):
+                self.shadows.accept_writes(tensor)
         is_spoilt = False
         for position, call in enumerate(whole.split()):
             own = share_of(result, position) if operator.is_for_each else result
