@@ -40,6 +40,16 @@ def test_no_row_is_too_wide_and_columns_line_up(name, path, example, monkeypatch
         assert re.search(r"py:\d+", text.getvalue())
 
 
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_a_clipped_remark_keeps_the_file_and_line_at_its_end(width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    place = "/".join(["a folder with spaces"] * 12) + "/train.py:5"
+    Printer(text := io.StringIO()).say(f"forward, called at {place}", indent=6, most_lines=2)
+    first, last = text.getvalue().splitlines()
+    assert last.endswith("train.py:5")
+    assert max(len(first), len(last)) <= width
+
+
 @pytest.mark.parametrize("width", [60, 100])
 def test_a_callers_long_path_keeps_its_file_and_line(width, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))

@@ -18,6 +18,7 @@ _WIDTH_OF_A_FILE = 100
 _NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 20
 _SOURCE_BESIDE = 36
 _GAP = "  "
+_LAST_PLACE = re.compile(r"(?<![^\s/\\])[^\s/\\]+:\d+$")
 # Shown text has neither. The first stands for a space at which no line may break.
 _GLUE, _FILLER = "\0", "\1"
 
@@ -34,7 +35,10 @@ class Printer:
     def say(
         self, text: str = "", style: str = "", indent: int = 0, most_lines: int | None = None
     ) -> None:
-        """Wraps between words. A path that is too wide for a line loses some of its folders."""
+        """Wraps between words. A path that is too wide for a line loses some of its folders.
+
+        A text that is cut after `most_lines` keeps the file and line at its end.
+        """
         margin = " " * indent
         room = self._width - indent - len(_GAP)
         words = (
@@ -43,6 +47,7 @@ class Printer:
         )
         # `textwrap` counts characters, so a wide one gets a filler for its second column.
         padded = "".join(c + _FILLER * (cell_len(c) - 1) for c in " ".join(words))
+        place = _LAST_PLACE.search(padded)
         lines = textwrap.wrap(
             re.sub(r"(?<=\d) (?=[a-z])", _GLUE, padded),
             self._width,
@@ -50,7 +55,7 @@ class Printer:
             subsequent_indent=margin + _GAP,
             break_on_hyphens=False,
             max_lines=most_lines,
-            placeholder=" ...",
+            placeholder=f" ... {place[0][5 - room :]}" if place else " ...",
         )
         self.write(Text("\n".join(lines).replace(_GLUE, " ").replace(_FILLER, ""), style))
 
