@@ -6,6 +6,7 @@
 #include <structmember.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <utility>
 
 // Frame layouts and line tables are private to CPython, so we read them only where we test them.
@@ -363,6 +364,34 @@ class InterpreterFrames {
 #endif
 #endif
 };
+
+// Calls `visit(name, value)` for each slot of a function's frame. An unbound one's value is null.
+// From 3.13, `f_locals` does this without a trace, so there it visits nothing.
+template <typename Visit>
+void visit_variables([[maybe_unused]] PyFrameObject* frame, [[maybe_unused]] Visit visit) {
+#if FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX < 0x030B0000
+  const PyCodeObject* const code = frame->f_code;
+  PyObject** slot = frame->f_localsplus;
+  PyObject** const cells = slot + code->co_nlocals;
+  for (PyObject* names : {code->co_varnames, code->co_cellvars, code->co_freevars}) {
+    for (Py_ssize_t n = 0; n < PyTuple_GET_SIZE(names); ++n, ++slot) {
+      const bool is_cell = slot >= cells && *slot && PyCell_Check(*slot);
+      visit(PyTuple_GET_ITEM(names, n), is_cell ? PyCell_GET(*slot) : *slot);
+    }
+  }
+#elif FASTFRAMES_TESTED_PYTHON && PY_VERSION_HEX < 0x030D0000
+  constexpr char kCellOrFree = static_cast<char>(0x40 | 0x80);  // CO_FAST_CELL and CO_FAST_FREE
+  _PyInterpreterFrame* const running = frame->f_frame;
+  if (running->stacktop == 0) return;  // It has been cleared.
+  const PyCodeObject* const code = running->f_code;
+  const char* const kinds = PyBytes_AS_STRING(code->co_localspluskinds);
+  for (int n = 0; n < code->co_nlocalsplus; ++n) {
+    PyObject* const slot = running->localsplus[n];
+    const bool is_cell = (kinds[n] & kCellOrFree) && slot && PyCell_Check(slot);
+    visit(PyTuple_GET_ITEM(code->co_localsplusnames, n), is_cell ? PyCell_GET(slot) : slot);
+  }
+#endif
+}
 
 #if defined(Py_GIL_DISABLED) && FASTFRAMES_TESTED_PYTHON
 extern "C" {

@@ -77,6 +77,7 @@ void define(py::module_& module) {
   const py::call_guard<compat::Lock> locked;
   module.def("walker", walker_name);
   module.def("use_walker", use_walker);
+  module.def("variables_of", [](py::handle frame) { return checked(variables_of(frame.ptr())); });
   module.def("set_source_readers", set_source_readers, locked);
   module.def("set_owner_finder", set_owner_finder, locked);
   module.def("redirect", redirect, locked);

@@ -122,4 +122,14 @@ bool visit_frames_of_all(unsigned long& thread, FrameVisitor visit) {
   return is_whole;
 }
 
+PyObject* variables_of(PyObject* frame) {
+  if (!PyFrame_Check(frame)) return PyErr_Format(PyExc_TypeError, "expected a frame");
+  PyObject* variables = PyDict_New();
+  const auto add = [&](PyObject* name, PyObject* value) {
+    if (variables && value && PyDict_SetItem(variables, name, value) < 0) Py_CLEAR(variables);
+  };
+  compat::visit_variables(reinterpret_cast<PyFrameObject*>(frame), add);
+  return variables;
+}
+
 }  // namespace fastframes

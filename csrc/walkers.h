@@ -60,6 +60,11 @@ bool visit_frames_of(const std::atomic<PyThreadState*>& thread, FrameVisitor vis
 // The same for all threads at one moment. `thread` is set to each one's id before its frames.
 bool visit_frames_of_all(unsigned long& thread, FrameVisitor visit);
 
+// Before Python 3.13, the variables of a function's frame. There `f_locals` would write them to the
+// dict that `locals()` has given the program, and keep them alive. A new dict, or null with a
+// Python error set.
+PyObject* variables_of(PyObject* frame);
+
 // Visits each thread's state. `visit` must run no Python code, which could end that thread.
 template <typename Visit>
 void for_each_thread(Visit visit) {

@@ -4,15 +4,11 @@ Even `isinstance` would ask an object for its `__class__`, so all of this goes b
 """
 
 import collections
-import dis
-import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FrameType,
     FunctionType,
     GetSetDescriptorType,
@@ -21,6 +17,8 @@ from types import (
 from typing import Any, Final
 
 import torch
+
+from .._core import variables_of
 
 UNKNOWN: Final = object()
 CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, collections.deque)
@@ -135,31 +133,7 @@ def is_plain(value: object) -> bool:
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    """A running frame's variables. Empty if the program could notice our reading them.
-
-    Before Python 3.13, `f_locals` writes them to the dict that `locals()` gives, and keeps them.
-    """
-    code = frame.f_code
-    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+    """A running frame's variables, read so that the program cannot notice."""
+    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return dict(frame.f_locals)
-    if ("locals" in code.co_names or "vars" in code.co_names) and _calls_locals(code):
-        return {}
-    snapshot = frame.f_locals
-    variables = dict(snapshot)
-    if sys.getrefcount(snapshot) <= 3:  # No debugger has it.
-        for name in code.co_varnames + code.co_cellvars + code.co_freevars:  # Others are marks.
-            snapshot.pop(name, None)
-    return variables
-
-
-@functools.lru_cache(64)
-def _calls_locals(code: CodeType) -> bool:
-    """Whether it uses the global `locals`, or calls `vars` with no argument.
-
-    Pytest's assertions have `locals` as an attribute, and keep nothing.
-    """
-    return any(
-        load.argval == "locals" or (load.argval == "vars" and "CALL" in following.opname)
-        for load, following in itertools.pairwise(dis.get_instructions(code))
-        if load.opname == "LOAD_GLOBAL"
-    )
+    return variables_of(frame)

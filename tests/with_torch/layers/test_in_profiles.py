@@ -3,6 +3,7 @@
 import collections
 import functools
 import io
+import sys
 
 import pytest
 import torch
@@ -253,20 +254,19 @@ def test_each_kernel_has_its_own_time_though_they_share_a_name():
 
 @pytest.mark.parametrize("watching", [fft.profile, fft.find_nans, fft.find_lost_gradients])
 def test_the_search_for_a_model_leaves_the_programs_own_locals_alone(watching):
-    def train(rate):
-        settings = locals()
+    def callers_locals():
+        return sys._getframe(1).f_locals
+
+    def train(rate, get_locals):
+        settings = get_locals()
         model = nn.Linear(2, 1)
         model(torch.ones(2)).backward()
-        return settings
+        return list(settings)
 
-    def train_with_vars(rate):
-        settings = vars()
-        model = nn.Linear(2, 1)
-        model(torch.ones(2)).backward()
-        return settings
-
+    ways = (locals, vars, callers_locals)
+    plain = [train(0.1, each) for each in ways]
     with watching():
-        assert train(0.1) == train_with_vars(0.1) == {"rate": 0.1}
+        assert [train(0.1, each) for each in ways] == plain
 
 
 def test_layers_that_are_made_after_a_probe_in_init_have_their_names():
