@@ -154,3 +154,18 @@ def test_an_operator_may_resize_its_result():
         return out
 
     assert marks(error_of(function)) == ["the log"]
+
+
+def test_an_operator_is_a_candidate_for_a_new_nan_beside_an_old_one():
+    @torch.library.custom_op("writing::log_into_row", mutates_args=["out"])
+    def log_into_row(x: torch.Tensor, out: torch.Tensor, row: int) -> None:
+        out[row] = x.log()
+
+    def function(x, row):
+        cache = torch.zeros(2, 2)
+        cache[0] = x.sqrt()  # the root
+        log_into_row(x, cache, 1)  # the log
+        return cache[row]
+
+    assert marks(error_of(lambda x: function(x, 0))) == ["the root"]
+    assert marks(error_of(lambda x: function(x, 1))) == ["the root", "the log"]

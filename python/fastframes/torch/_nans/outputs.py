@@ -64,20 +64,23 @@ class Output:
         labels = self._passed_or_made(kind, mask)
         if kind is not NonFinite.NAN or not self._call.operator.is_custom:
             return labels
-        if self._has_replaced_its_nans(mask):
-            labels = self._legend.united(labels, self._made(kind, mask))
+        if (new := self._beside_old_nans(mask)) is not None and has_any(new):
+            labels = self._legend.united(labels, self._made(kind, new))
         old = self._inputs.placeholders.get(id(self._tensor))
         if old is None or old.shape != mask.shape:
             return labels
         return self._with_kept(old * mask, labels)
 
-    def _has_replaced_its_nans(self, mask: torch.Tensor) -> bool:
-        """Whether the call got NaNs only in this tensor, and has written over some."""
+    def _beside_old_nans(self, mask: torch.Tensor) -> torch.Tensor | None:
+        """Returns the elements that have turned NaN, if the call got NaNs only in what it writes.
+
+        It may have spread those, or never have read them.
+        """
         old = self._inputs.labels_of_kind(NonFinite.NAN)
-        if old.keys() != {id(self._tensor)}:
-            return False
-        before = old[id(self._tensor)].sign()
-        return before.shape != mask.shape or has_any(outside(before, mask))
+        if not old or old.keys() - map(id, readable_in(self._call.written())):
+            return None
+        own = old.get(id(self._tensor))
+        return outside(mask, own) if own is not None and own.shape == mask.shape else mask
 
     def _with_kept(self, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         """Adds the labels of placeholders that may have outlasted a custom operator.
