@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import random
 import warnings
 from functools import partial
 
@@ -45,6 +46,7 @@ FOR_EACH = [
 def samples_of(op, dtype, requires_grad):
     # `torch.manual_seed` and `op.sample_inputs` format the stack, which takes most of the time.
     torch.default_generator.manual_seed(0)
+    random.seed(0)  # The scalars of the operators on lists come from here.
     samples = list(op.sample_inputs_func(op, "cpu", dtype, requires_grad))
     for sample in samples if op.name == "linalg.lstsq" else ():
         if sample.kwargs.get("driver") in (None, "gelsy"):  # In plain torch too, it varies by call.
@@ -198,14 +200,18 @@ def test_it_passes_on_a_planted_nan(op):
 @pytest.mark.parametrize("op", FOR_EACH)
 @pytest.mark.slow_but_for(2)
 def test_an_operator_on_lists_gives_the_same(op):
+    def clean():
+        samples = samples_of(op, torch.float, False)
+        for sample in samples:  # They share their inputs, which an in-place variant writes.
+            sample.input = tree_map_only(torch.Tensor, torch.clone, sample.input)
+        return samples
+
     def planted():
-        return [spoilt(each, math.nan) for each in samples_of(op, torch.float, False)]
+        return [spoilt(each, math.nan) for each in clean()]
 
     def reversed_arguments(op, sample):
         return op(*sample.args, sample.input)  # As for a number to the power of each tensor.
 
     for variant in filter(None, (op.method_variant, op.inplace_variant)):
-        ways = itertools.product(
-            (forward, reversed_arguments), (partial(samples_of, op, torch.float, False), planted)
-        )
+        ways = itertools.product((forward, reversed_arguments), (clean, planted))
         compare(variant, list(ways))
