@@ -6,9 +6,15 @@ from accelerate import Accelerator
 from parts import BATCH, IS_COMPILED, STEPS, llama, padded, sentences
 
 
+def collated(rows):
+    """Pads late. A finder adds a few objects to each tensor it meets, for as long as that lives."""
+    return torch.utils.data.default_collate(list(map(padded, rows)))
+
+
 def train(steps):
-    data = list(map(padded, sentences(steps * BATCH)))
-    for batch in accelerator.prepare(torch.utils.data.DataLoader(data, BATCH, shuffle=True)):
+    data = sentences(steps * BATCH)
+    loader = torch.utils.data.DataLoader(data, BATCH, shuffle=True, collate_fn=collated)
+    for batch in accelerator.prepare(loader):
         with accelerator.accumulate(model):
             loss = model(**batch, use_cache=False).loss
             accelerator.backward(loss)
