@@ -55,6 +55,6 @@ def test_a_callers_long_path_keeps_its_file_and_line(width, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
     caller = f"from {PATHS[0]}:12"
     rows = [("transformers/modeling_llama.py:393", "2 s", caller)] * 2
-    Printer(text := io.StringIO()).table(rows, ("", "", ""), kept=len(caller), callers=[0, 1])
+    Printer(text := io.StringIO()).table(rows, ("", "", ""), callers=[0, 1])
     assert re.search(r"llama.py:393  2 s  from \S*train.py:12\n", text.getvalue())
     assert width < 100 or "transformers/modeling_llama.py" in text.getvalue()

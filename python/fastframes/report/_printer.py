@@ -18,7 +18,7 @@ _WIDTH_OF_A_FILE = 100
 _NARROWEST, _NARROWEST_SOURCE, _NARROWEST_PLACE = 60, 16, 20
 _SOURCE_BESIDE = 36
 _GAP = "  "
-_LAST_PLACE = re.compile(r"(?<![^\s/\\])[^\s/\\]+:\d+$")
+_LAST_PLACE = re.compile(r"(?<![^\s/\\])[^\s/\\]+:\d+$")  # Without its folders.
 # Shown text has neither. The first stands for a space at which no line may break.
 _GLUE, _FILLER = "\0", "\1"
 
@@ -88,18 +88,19 @@ class Printer:
         self,
         rows: Iterable[tuple[str, ...]],
         styles: tuple[str, ...],
-        kept: int = 0,
         figures: Container[int] = (),
         needs_source: bool = False,
         callers: Container[int] = (),
     ) -> Iterator[Text]:
         """Aligns rows whose first cell is a file and line, and whose last is source text.
 
-        Those two are shortened if a row is too wide. The first gives way so that the last can
-        have `kept` columns, up to half of all. If the table `needs_source` and has too little room,
-        each gets a line of its own. The columns of `figures` are aligned to the right. The rows
-        of `callers` end in a file and line too, in place of source.
+        Those two are shortened if a row is too wide. The rows of `callers` end in a file and line
+        too, for which the first cell gives way, up to half of all columns. If the table
+        `needs_source` and has too little room, each source gets a line of its own. The columns of
+        `figures` are aligned to the right.
         """
+        rows = list(rows)
+        kept = max((len(row[-1]) for n, row in enumerate(rows) if n in callers), default=0)
         shown = [list(map(self._shown, row)) for row in rows]
         widths = self._narrowed(shown, kept, figures)
         room = self._width - sum(width + len(_GAP) for width in widths[:-1]) - len(_GAP)

@@ -73,16 +73,14 @@ class _Summary:
         A line in a library shows the user's own line that leads to it, in place of its source.
         """
         table = [("", *header, "")] if any(header) else []
-        callers: dict[int, str] = {}  # By row.
+        callers = set()
         for place, cells, source, *_ in rows:
             if caller := self._callers.of(place):
-                callers[len(table)] = f"from {location(caller.filename, caller.lineno)}"
-            table.append(
-                (where(place) if place else "no line", *cells, callers.get(len(table), source))
-            )
+                callers.add(len(table))
+            last = f"from {location(caller.filename, caller.lineno)}" if caller else source
+            table.append((where(place) if place else "no line", *cells, last))
         self.printer.heading(title)
-        room = max(map(len, callers.values()), default=0)
-        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), kept=room, callers=callers)
+        self.printer.table(table, ("cyan", *[""] * len(header), "dim"), callers=callers)
 
     def print_counts(self, title: str, kinds: list[str]) -> None:
         """Ranks the lines without Dynamo's routine guards, but counts those as the page does."""
