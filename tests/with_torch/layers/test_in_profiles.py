@@ -265,6 +265,7 @@ def test_the_search_for_a_model_leaves_the_programs_own_locals_alone(watching):
 
     ways = (locals, vars, callers_locals)
     plain = [train(0.1, each) for each in ways]
+    assert plain[0] == plain[1] == ["rate", "get_locals"]
     with watching():
         assert [train(0.1, each) for each in ways] == plain
 

@@ -89,10 +89,8 @@ class Parameters:
         return records[identity]
 
     def note_uses(self, inputs: Sequence[torch.Tensor], use: Use | None = None) -> None:
-        is_outside, is_aside = (
-            None,
-            False,
-        )  # Found once, since there may be thousands of inputs.
+        # Both are found once, since there may be thousands of inputs.
+        is_outside, is_aside = None, False
         for tensor in map(base_of, inputs):
             if (record := self.record_of(tensor)) is None:
                 continue
