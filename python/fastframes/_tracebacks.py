@@ -1,10 +1,20 @@
-"""Converts between stacks and `types.TracebackType`."""
+"""Follows exceptions' chains, and converts between their tracebacks and stacks."""
 
 import sys
 from collections.abc import Iterator
 from types import FrameType, FunctionType, TracebackType
 
 from ._core import Frame, Stack, frame_at
+
+
+def chain_of(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
+    """Yields `error` and its causes, up to `earlier`, which was being handled all along."""
+    seen = {id(None), id(earlier)}
+    link = error
+    while link is not None and id(link) not in seen:
+        yield link
+        seen.add(id(link))
+        link = link.__cause__ or link.__context__
 
 
 def from_traceback(tb: TracebackType | None) -> Stack:

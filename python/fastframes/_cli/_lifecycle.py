@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 from typing import Any, Protocol
 
-from .._core import Stack, extract
+from .._core import Stack, extract, stacks_of_threads
 from ._job import VARIABLE
 from ._workers import is_loaders_worker
 from ._wrapping import wrap
@@ -41,7 +41,8 @@ class Lifecycle:
     def __init__(self, life: Life) -> None:
         self._life = life
         self._exit, self._execve = os._exit, os.execve
-        self._waits_for_target = False
+        self._waits_for_target = self._follows_script = False
+        self._targets_error: BaseException | None = None  # While it is being noted.
         # The last call of `sys.exit`, with the outermost frame at that time.
         self._exit_call: tuple[SystemExit, Stack, FrameType] | None = None
         for name in ("fork", "forkpty"):
@@ -62,8 +63,15 @@ class Lifecycle:
     def _before_target(self, process: object, *args: object, **kwargs: object) -> None:
         is_worker = is_loaders_worker(process)
         if not is_worker:
-            wrap(type(process), "run", failed=lambda error, *_: self._life.fail_with(error))
+            wrap(type(process), "run", failed=self._after_target_has_failed)
         self._life.begin(is_worker)
+
+    def _after_target_has_failed(self, error: BaseException, *args: object) -> None:
+        self._targets_error = error  # No `except` block has it, in case a signal comes now.
+        try:
+            self._life.fail_with(error)
+        finally:
+            self._targets_error = None
 
     def _before_fork(self) -> tuple[bool]:
         return (self._life.before_fork(),)
@@ -101,8 +109,9 @@ class Lifecycle:
             self._life.take_back()
         return NotImplemented
 
-    def follow_exit_calls(self) -> None:
+    def follow_script(self) -> None:
         """For a process whose script we do not run ourselves, where no `except` sees its end."""
+        self._follows_script = True
         wrap(sys, "exit", failed=self._after_exit_call)
 
     def _after_exit_call(self, error: BaseException, *args: object) -> None:
@@ -114,16 +123,23 @@ class Lifecycle:
             self._exit_call = stop, extract(1), outermost
 
     def note_uncaught(self) -> None:
-        """Finds the exception that has ended the script, if one has."""
+        """Finds the exception that has ended the script or the target, if one has."""
         error, last = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-        if error is not None and last is not None and last.tb_frame.f_back is None:
+        was_uncaught = self._follows_script and last is not None and last.tb_frame.f_back is None
+        if self._targets_error is not None:
+            self._life.fail_with(self._targets_error)
+        elif error is not None and was_uncaught:
             self._life.fail_with(error)
-        elif self._exit_call is not None and not _has_returned(self._exit_call[2]):
+        elif self._exit_call is not None and _has_raised(self._exit_call[2]):
             self._life.fail_with(*self._exit_call[:2])
 
 
-def _has_returned(frame: FrameType) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+def _has_raised(outermost: FrameType) -> bool:
+    """Whether a thread's first frame has ended, and not by returning."""
+    code = outermost.f_code
+    running = [(f.filename, f.name) for stack in stacks_of_threads().values() for f in stack[:1]]
+    has_returned = dis.opname[code.co_code[outermost.f_lasti]].startswith("RETURN")
+    return not has_returned and (code.co_filename, code.co_name) not in running
 
 
 def _is_this_python(path: Any) -> bool:

@@ -47,7 +47,7 @@ class Session:
         self.lifecycle = Lifecycle(self)
         self._start_afresh()
         if not runs_script:
-            self.lifecycle.follow_exit_calls()
+            self.lifecycle.follow_script()
         if (rank := torchrun_rank()) is not None and (self._is_root or rank != settings.rank):
             world_size = os.environ.get("WORLD_SIZE", "")
             self._set_rank(rank, int(world_size) if world_size.isdecimal() else None)
@@ -179,6 +179,7 @@ class Session:
             if self._is_finished or self._process.id != os.getpid() or not self._has_begun:
                 return True
             try:
+                self.lifecycle.note_uncaught()
                 self._watch.stop_measuring()
                 ending = signal.Signals(signal_number).name if signal_number else EXITED
                 return self._publisher.publish(self._report(ending, stacks or {}))
@@ -195,8 +196,6 @@ class Session:
     def _at_exit(self) -> None:
         if self._process.id != os.getpid():
             return
-        if not self._runs_script:
-            self.lifecycle.note_uncaught()
         if self._is_root:
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 sys.stdout.flush()  # So that the summary comes last where both streams meet.

@@ -16,6 +16,7 @@ from .._core import Stack
 from .._filter import FrameFilter
 from .._findings import Failure, Process, Report, Watched
 from .._findings.processes import ThreadStack
+from .._tracebacks import chain_of
 from ._job import Settings
 
 if TYPE_CHECKING:
@@ -156,16 +157,16 @@ class Watch:
         """Takes account of the error in whose `finally` or `except` block the main thread is."""
         main = threading.main_thread().ident or 0
         found: Any = sys._current_exceptions().get(main)
-        error = found[1] if type(found) is tuple else found
-        if not isinstance(error, Exception):
-            return process, stacks
-        raised_at = Stack.from_traceback(error.__traceback__)
-        if self._is_from_collective(error):
-            # The others' death has only just thrown it out of the collective that it waited in.
-            return process, stacks | {main: _continued(stacks.get(main, Stack()), raised_at)}
-        stack = raised_at.filter(self._frame_filter)
-        handling = Failure(type(error).__name__, "", stack) if stack else None
-        return process._replace(handling=handling), stacks
+        latest = found[1] if type(found) is tuple else found
+        # The block may be handling errors of its own, or be inside a library that is.
+        for error in chain_of(latest, None):
+            raised_at = Stack.from_traceback(error.__traceback__)
+            if self._is_from_collective(error):
+                # The others' death has only just thrown it out of the collective that it waited in.
+                stacks = stacks | {main: _continued(stacks.get(main, Stack()), raised_at)}
+            elif isinstance(error, Exception) and (stack := raised_at.filter(self._frame_filter)):
+                return process._replace(handling=Failure(type(error).__name__, "", stack)), stacks
+        return process, stacks
 
     def report(self, title: str, process: Process, stacks: Stacks, has_settled: bool) -> Report:
         """`process` has the rank and the ending. Collectives are read only if it `has_settled`."""

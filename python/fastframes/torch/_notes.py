@@ -4,12 +4,13 @@ import itertools
 import operator
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from .._core import Stack
 from .._filter import UP_TO_INSTALLED
 from .._findings import Finding
 from .._findings.provenance import NO_KNOWN_LINE, Provenance
+from .._tracebacks import chain_of
 
 # On the exception, to tell our notes from other people's.
 _OUR_NOTES = "_origin_notes"
@@ -141,13 +142,3 @@ def warn_at(where: Provenance, message: str) -> None:
 def copy_notes(source: BaseException, target: BaseException) -> None:
     for note in notes_on(source):
         add_note(target, note)
-
-
-def chain_of(error: BaseException, earlier: BaseException | None) -> Iterator[BaseException]:
-    """Yields `error` and its causes, up to `earlier`, which was being handled all along."""
-    seen = {id(None), id(earlier)}
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
-        yield link
-        seen.add(id(link))
-        link = link.__cause__ or link.__context__

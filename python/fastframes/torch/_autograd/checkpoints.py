@@ -6,9 +6,9 @@ from typing import Any
 
 from ..._core import Stack
 from ..._findings.provenance import merged
+from ..._tracebacks import chain_of
 from .._hooks import Part, Patch, Target
 from .._internals import autograd
-from .._notes import chain_of
 from .._side_table import SideTable
 from .._stacks import current
 from .._stacks.callers import called_from

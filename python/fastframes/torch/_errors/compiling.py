@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._findings.provenance import NO_KNOWN_LINE, Provenance, made_at
+from ..._tracebacks import chain_of
 from .. import _notes as notes
 from .._hooks import Part, Patch, Target
 from .._internals import autograd
@@ -34,7 +35,7 @@ def note_failed_operator(
 
 def note_cause(error: BaseException, earlier: BaseException | None) -> None:
     """Copies our notes from the errors that `error` replaced, or makes one from their frames."""
-    links = list(notes.chain_of(error, earlier))
+    links = list(chain_of(error, earlier))
     for link in links:
         notes.copy_notes(link, error)
     if lacks_a_note(error) and (note := next(_notes_by_frames(links), None)):
@@ -43,7 +44,7 @@ def note_cause(error: BaseException, earlier: BaseException | None) -> None:
 
 def blamed_in(error: BaseException) -> Provenance:
     """The lines that `note_cause` blames, whether or not it has run."""
-    links = list(notes.chain_of(error, None))
+    links = list(chain_of(error, None))
     for link in links:
         if blamed := notes.blamed_for(link):
             return blamed
@@ -69,7 +70,7 @@ def _about_guard(error: BaseException) -> notes.Note | None:
 
 
 def lacks_a_note(error: BaseException) -> bool:
-    links = notes.chain_of(error, None)
+    links = chain_of(error, None)
     return isinstance(error, Exception) and not any(map(notes.notes_on, links))
 
 

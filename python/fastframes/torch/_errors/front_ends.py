@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._core import enter_scope, open_scopes
 from ..._findings.provenance import Provenance, merged
+from ..._tracebacks import chain_of
 from .. import _notes as notes
 from .._hooks import Part, Patch
 from .._internals import dynamo
@@ -64,7 +65,7 @@ def gather_notes(error: BaseException, attempt: _Attempt) -> None:
     leaks.note_leak(error)
     if dynamo.forbids_recompile(error):
         _note_recompiles(error)
-    for link in notes.chain_of(error, attempt.handled):
+    for link in chain_of(error, attempt.handled):
         note_violation(link, attempt.checked_shape_env)
         notes.copy_notes(link, error)
         if torch_api.is_simulated(link) and (position := _raised_at.pop(link)):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._findings.provenance import merged
+from ..._tracebacks import chain_of
 from .. import _notes as notes
 from .._errors import run_time
 from .._errors.torch_api import local_in_traceback
@@ -14,7 +15,7 @@ from . import torch_api
 
 def gather_notes(error: BaseException, *args: object, **kwargs: object) -> None:
     """Gives notes to the error that the exporter raises in place of the real one."""
-    for link in notes.chain_of(error, None):
+    for link in chain_of(error, None):
         node = local_in_traceback(link, torch_api.CONVERT_NODE, "node")
         if node and (where := provenance_of(node)):
             what = f"{node.target} cannot be converted. It was made"

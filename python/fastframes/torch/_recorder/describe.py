@@ -16,11 +16,12 @@ from ..._filter import is_generated
 from ..._findings import Failure, Finding
 from ..._findings.addresses import without_addresses
 from ..._findings.provenance import Provenance, made_at, traced_from
+from ..._tracebacks import chain_of
 from .. import _settings
 from .._errors.compiling import blamed_in
 from .._graphs import NamedGraphs, named_nodes
 from .._internals import autograd, dynamo, files, fx, shapes
-from .._notes import advice_in, cause_of, chain_of, places_in
+from .._notes import advice_in, cause_of, places_in
 from .._reading import is_plain, message_of, name_of, name_of_type, qualname_of_type
 from .._side_table import SideTable
 from .._stacks import current, dynamo_frames
