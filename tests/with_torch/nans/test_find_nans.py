@@ -209,6 +209,16 @@ def test_uninitialized_memory_is_a_fault_only_if_it_is_used():
     assert done == [3]
 
 
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_function_of_one_line(backend):
+    loss = compiled(lambda x: (-x.exp()).log().sum(), backend)  # made
+    error = escape_of(lambda: loss(values()).item())
+    assert marks(error) == ["made"]
+    assert error._origin_notes[0].startswith("The NaN was made by aten.log at ")
+    loss = compiled(lambda x: (x * 0).sqrt().sum(), backend)  # derivative
+    assert marks(escape_of(lambda: loss(values()).backward())) == ["derivative"] * 2
+
+
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
 def test_what_is_thrown_away_is_no_fault(backend):
     def loss(x):

@@ -8,9 +8,10 @@ from .._internals import files
 from .._layers.names import Layer
 from .._stacks.current import CallSite, call_site
 from .._stacks.node_text import read
+from .._stacks.stand_ins import SplicedStack
 from . import torch_api
 from .torch_api import GradFn
-from .tracebacks import Traceback
+from .tracebacks import Traceback, raw_frames
 
 
 def forward_site_of(grad_fn: GradFn, below: str | None = None) -> CallSite:
@@ -24,7 +25,7 @@ def forward_site_of(grad_fn: GradFn, below: str | None = None) -> CallSite:
         kept = torch_api.traceback_of(grad_fn)
         if type(kept) is Traceback:
             frames = Stack(kept.captured)
-            site = call_site(frames_below(below, frames))
+            site = call_site(frames_below(below, kept.captured))
         else:  # Torch's own `format_stack` has recorded it, as text.
             text = "".join(kept) if isinstance(kept, list) else ""
             site, frames = CallSite(read(text)), Stack.parse(text)
@@ -42,12 +43,15 @@ def forward_layer_of(grad_fn: GradFn) -> Layer | None:
     return None
 
 
-def frames_below(filename: str | None, frames: Stack) -> Stack:
+def frames_below(filename: str | None, captured: Stack) -> Stack:
     """Returns the frames after the last one of a file, or all of them if no file is given."""
     if filename is None:
-        return frames
+        return Stack(captured)
+    frames = raw_frames(captured)
     ends = (n for n, frame in enumerate(frames, 1) if frame.filename == filename)
-    return frames[max(ends, default=len(frames)) :]
+    below = frames[max(ends, default=len(frames)) :]
+    # It is cut first, or a node would lose the frames that it has in common with those above.
+    return Stack(captured.with_raw(below) if isinstance(captured, SplicedStack) else below)
 
 
 def runs_users_code(frames: Stack) -> bool:

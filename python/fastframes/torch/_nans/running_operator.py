@@ -23,11 +23,11 @@ class Rerun(NamedTuple):
 
 def current_producer(how: HowProduced, operator: str, layers: RunningLayers | None) -> Producer:
     """Returns the running operator as a producer. In a backward pass it gets the forward line."""
-    captured, grad_fn = Stack(current.capture(1)), autograd_api.running_grad_fn()
+    captured, grad_fn = current.capture(1), autograd_api.running_grad_fn()
     rerun = innermost_scope(Rerun)
     start = rerun.filename if rerun else None
     layer = layers.innermost() if layers else None
-    if grad_fn is not None and not runs_users_code(captured):
+    if grad_fn is not None and not runs_users_code(Stack(captured)):
         layer = forward_layer_of(grad_fn) or layer
         site, derivative = forward_site_of(grad_fn, start), autograd_api.name_of(grad_fn)
         if how is HowProduced.MADE and (hook := gradient_hooks.registered_for(grad_fn)):

@@ -95,14 +95,17 @@ def spliced(frames: Iterable[Frame], state: IndirectState, frame_filter: FrameFi
     users = set(map(id, Stack(frames).filter(frame_filter)))
     result: list[Frame] = []
     user_frames: list[Frame] = []
+    graph_calls, may_overlap = dynamo.graph_calls_in(Stack(frames)), True
     for index, frame in enumerate(frames):
         result.append(frame)
         if id(frame) in users:
             user_frames.append(frame)
+            # Dynamo's code calls its graph from the line of the `def`, which may also be a node's.
+            may_overlap = index not in graph_calls
         elif inner := list(inner_by_index.get(index, ())):
-            joined = called_from(user_frames, made_at(Stack(inner)), may_overlap=True).stack
+            joined = called_from(user_frames, made_at(Stack(inner)), may_overlap=may_overlap).stack
             result += joined[len(user_frames) :]
-            user_frames = list(joined)
+            user_frames, may_overlap = list(joined), True
     return Stack(result)
 
 

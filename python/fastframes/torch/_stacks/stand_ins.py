@@ -83,6 +83,10 @@ class SplicedStack(CapturedStack):
     def state(self) -> indirect.IndirectState:
         return self._parts[1]
 
+    def with_raw(self, innermost: Stack) -> "SplicedStack":
+        """The same capture, with only some innermost frames of `raw`."""
+        return self.of(innermost, *self._parts[1:])
+
     @functools.cached_property
     def _whole(self) -> CapturedStack:
         return CapturedStack(indirect.spliced(*self._parts))
