@@ -94,6 +94,47 @@ def test_a_pole_gets_the_same_notes_with_a_scaler_as_without(name):
     assert "pole" in lines(True)
 
 
+@torch.library.custom_op("scaled::divide", mutates_args=[])
+def divide(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x / y
+
+
+@pytest.mark.parametrize("scaled", [lambda loss: loss, lambda loss: [loss]], ids=["one", "list"])
+def test_a_nan_that_no_scale_cures_is_a_fault(scaled):
+    class Relu(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.relu())
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            (y,) = ctx.saved_tensors
+            return divide(gradient * y, y)  # pole
+
+    weight = nn.Parameter(-torch.ones(2))
+    optimizer, scaler = torch.optim.SGD([weight]), torch.amp.GradScaler("cpu")
+
+    def train():
+        for _ in range(50):
+            optimizer.zero_grad()
+            torch.autograd.backward(scaler.scale(scaled(Relu.apply(weight).sum())))
+            scaler.step(optimizer)
+            scaler.update()
+
+    with pytest.raises(FloatingPointError, match="a gradient") as caught, fft.find_nans():
+        train()
+    assert (marks(caught.value), scaler.get_scale()) == (["pole"], 2**-25)
+
+
+def test_an_overflow_is_no_fault_while_a_scale_below_one_may_cure_it():
+    weight = nn.Parameter(torch.ones(2, dtype=torch.half))
+    scaler = torch.amp.GradScaler("cpu", 2.0**-3)
+    with fft.find_nans():
+        scaler.scale((weight.float() * 1e6 - 1e6).sum()).backward()
+        assert math.isnan((weight.grad * 0).sum().item())
+
+
 def test_an_overflow_that_reaches_a_parameter_is_a_fault():
     weight = nn.Parameter(torch.ones(2, dtype=torch.half))
     with fft.find_nans():

@@ -31,6 +31,8 @@ from .tracker import Escape, Tracker
 from .values import NonFinite, holds_nan
 
 _MULTIPLY = torch.ops.aten.mul.Tensor
+# The least number of float16. A scaler that backs off further has met what it cannot cure.
+_LEAST_SCALE = 2**-24
 _NUMBER, _TEXT, _GRADIENT = "a Python number", "printed text", "a gradient"
 
 
@@ -92,8 +94,8 @@ class Finder(Tracker):
         return tuple(new)
 
     def run_operator(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function is _MULTIPLY and not self.scales_loss:
-            self.scales_loss = bool(safely(_is_inside_a_scaler))
+        if function is _MULTIPLY and (scale := safely(_loss_scale, args[1])) is not None:
+            self.scales_loss = scale >= _LEAST_SCALE
         return super().run_operator(function, args, kwargs)
 
     def judge(self, operator: Operator, tensors: list[torch.Tensor]) -> Escape | None:
@@ -174,10 +176,15 @@ class Finder(Tracker):
         return tensors.is_parameter(tensor) or any(map(self._is_parameters.get, storages))
 
 
-def _is_inside_a_scaler() -> bool:
-    """Whether a `GradScaler` is scaling a loss now. One that is disabled multiplies nothing."""
+@tensors.unobserved
+def _loss_scale(factor: Any) -> float | None:
+    """The factor, if a `GradScaler` is scaling a loss by it now, which no disabled one does."""
     calls = (frame for frame in running_frames() if frame.f_code.co_name == "scale")
-    return any(issubclass(type(each.f_locals.get("self")), torch.amp.GradScaler) for each in calls)
+    owners = (type(each.f_locals.get("self")) for each in calls)
+    for scale in _single_numbers_in(readable_in([factor])):
+        if any(issubclass(each, torch.amp.GradScaler) for each in owners):
+            return float(scale)
+    return None
 
 
 def _is_uninitialized(producer: Producer) -> bool:

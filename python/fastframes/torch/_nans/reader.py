@@ -26,7 +26,7 @@ class LabelReader:
         self.watcher = watcher  # Without one, no layer or step is known.
         self.legend, self.occurrences = Legend(), Occurrences()
         self.shadows = Shadows(self.legend)
-        self.scales_loss = False  # Whether a `GradScaler` has been at work.
+        self.scales_loss = False  # Whether a `GradScaler` is at work, and may yet succeed.
         # Returns the running backward pass, or None. Autograd's device threads need it too.
         self.running_pass: Callable[[], Any] = lambda: None
         self.is_received: SideTable[bool] = SideTable()  # The storages that collectives write.
