@@ -1,12 +1,14 @@
 """Follows a process through a fork, `os._exit`, `execv`, `sys.exit` and `multiprocessing`."""
 
+import _sitebuiltins
 import dis
 import os
 import sys
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._core import Stack, extract, stacks_of_threads
+from ._failures import BadEnd, is_success
 from ._job import VARIABLE
 from ._workers import is_loaders_worker
 from ._wrapping import wrap
@@ -31,10 +33,29 @@ class Life(Protocol):
     def before_fork(self) -> bool: ...
     def after_fork(self, goes_on_watching: bool) -> None: ...
     def become_child(self) -> None: ...
-    def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None: ...
+    def fail_with(self, error: BaseException) -> None: ...
+    def end_by(self, stop: SystemExit, called_at: Stack) -> BadEnd: ...
+    def end_with(self, end: BadEnd) -> None: ...
     def exit_status(self, status: int) -> int: ...
     def hand_over(self, is_sure_to_go_on: bool) -> str | None: ...
     def take_back(self) -> None: ...
+
+
+class _ExitCall(NamedTuple):
+    """A call of `sys.exit`. The exception itself would keep the program's frames alive."""
+
+    end: BadEnd
+    outermost: FrameType
+    offset: int  # The instruction that this frame was at.
+
+    def has_ended_script(self) -> bool:
+        """Whether the outermost frame has ended in that instruction, or by raising again."""
+        code, last = self.outermost.f_code, self.outermost.f_lasti
+        firsts = (frame for stack in stacks_of_threads().values() for frame in stack[:1])
+        if (code.co_filename, code.co_name) in ((each.filename, each.name) for each in firsts):
+            return False
+        name, argument = dis.opname[code.co_code[last]], code.co_code[last + 1]
+        return last == self.offset or name == "RERAISE" or (name, argument) == ("RAISE_VARARGS", 0)
 
 
 class Lifecycle:
@@ -43,8 +64,7 @@ class Lifecycle:
         self._exit, self._execve = os._exit, os.execve
         self._waits_for_target = self._follows_script = False
         self._targets_error: BaseException | None = None  # While it is being noted.
-        # The last call of `sys.exit`, with the outermost frame at that time.
-        self._exit_call: tuple[SystemExit, Stack, FrameType] | None = None
+        self._exit_call: _ExitCall | None = None  # The last one, unless that was for success.
         for name in ("fork", "forkpty"):
             wrap(
                 os, name, before=self._before_fork, after=self._after_fork, failed=self._after_fork
@@ -113,14 +133,15 @@ class Lifecycle:
         """For a process whose script we do not run ourselves, where no `except` sees its end."""
         self._follows_script = True
         wrap(sys, "exit", failed=self._after_exit_call)
+        wrap(_sitebuiltins.Quitter, "__call__", failed=self._after_exit_call)  # `exit` and `quit`
 
-    def _after_exit_call(self, error: BaseException, *args: object) -> None:
+    def _after_exit_call(self, error: BaseException, /, *args: object, **kwargs: object) -> None:
         outermost = sys._getframe(1)
         while outermost.f_back is not None:
             outermost = outermost.f_back
         if isinstance(error, SystemExit) and outermost.f_code.co_name != "_bootstrap":
-            stop = SystemExit(error.code)  # The real one would keep the program's frames alive.
-            self._exit_call = stop, extract(1), outermost
+            end = None if is_success(error) else self._life.end_by(error, extract(1))
+            self._exit_call = end and _ExitCall(end, outermost, outermost.f_lasti)
 
     def note_uncaught(self) -> None:
         """Finds the exception that has ended the script or the target, if one has."""
@@ -130,16 +151,8 @@ class Lifecycle:
             self._life.fail_with(self._targets_error)
         elif error is not None and was_uncaught:
             self._life.fail_with(error)
-        elif self._exit_call is not None and _has_raised(self._exit_call[2]):
-            self._life.fail_with(*self._exit_call[:2])
-
-
-def _has_raised(outermost: FrameType) -> bool:
-    """Whether a thread's first frame has ended, and not by returning."""
-    code = outermost.f_code
-    running = [(f.filename, f.name) for stack in stacks_of_threads().values() for f in stack[:1]]
-    has_returned = dis.opname[code.co_code[outermost.f_lasti]].startswith("RETURN")
-    return not has_returned and (code.co_filename, code.co_name) not in running
+        elif self._exit_call is not None and self._exit_call.has_ended_script():
+            self._life.end_with(self._exit_call.end)
 
 
 def _is_this_python(path: Any) -> bool:

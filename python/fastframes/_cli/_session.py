@@ -14,11 +14,12 @@ from .._findings.processes import EXITED, RUNNING
 from .._on_import import ImportWatcher, once_imported
 from ..report._build import torchrun_rank
 from . import _workers
+from ._failures import BadEnd, Stacks
 from ._job import VARIABLE, Settings
 from ._lifecycle import Lifecycle
 from ._publishing import Publisher
 from ._signals import SignalHandlers, has_wakeup_file
-from ._watch import Stacks, Watch
+from ._watch import Watch
 from ._watchdog import Watchdog
 from ._wrapping import show_fault
 
@@ -145,11 +146,17 @@ class Session:
         self._start_afresh()
         self._has_parents_loop = has_wakeup_file()
 
-    def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None:
-        if not self._watch.has_failed:
-            self._watch.fail_with(error, raised_at)
-        if self._watch.has_failed:
+    def fail_with(self, error: BaseException) -> None:
+        if not self._watch.bad_end:
+            self._watch.fail_with(error)
+        if self._watch.bad_end:
             self._watch.stop_measuring()
+
+    def end_by(self, stop: SystemExit, called_at: Stack) -> BadEnd:
+        return self._watch.end_by(stop, called_at)
+
+    def end_with(self, end: BadEnd) -> None:
+        self._watch.bad_end = self._watch.bad_end or end
 
     def after_script(self) -> None:
         """Stops measuring, unless Python will now wait for threads that go on working."""
@@ -210,8 +217,10 @@ class Session:
 
     def exit_status(self, status: int) -> int:
         """Reports before `os._exit`, and returns the status to exit with."""
-        if status and not self._watch.has_failed:
-            self._watch.fail_with(SystemExit(status), _core.extract())
+        if not self._watch.bad_end:
+            stop = SystemExit(status)
+            stop.__context__ = sys.exc_info()[1]
+            self._watch.fail_with(stop, _core.extract())
         return status if self.finish() else 1
 
     def hand_over(self, is_sure_to_go_on: bool) -> str | None:

@@ -9,21 +9,21 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _core
 from .._core import Stack
 from .._filter import FrameFilter
 from .._findings import Failure, Process, Report, Watched
 from .._findings.processes import ThreadStack
-from .._tracebacks import chain_of
+from . import _failures
+from ._failures import BadEnd, Stacks
 from ._job import Settings
 
 if TYPE_CHECKING:
     from ..torch import Recording
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-Stacks = dict[int, Stack]  # By thread, as `_core.stacks_of_threads` gives them.
 
 
 class Watch:
@@ -40,9 +40,7 @@ class Watch:
         self._thread = 0  # The one that has started to measure.
         self._modes: list[str] = []  # Those that no recording knows of.
         self._gap = ""
-        self._failure: Failure | None = None
-        self._failed_at = 0.0
-        self._stacks_at_failure: Stacks = {}
+        self.bad_end: BadEnd | None = None
 
     def record(self) -> None:
         """Starts the hooks and a recording, unless a parent has. Torch has been imported."""
@@ -104,7 +102,7 @@ class Watch:
 
     def forget_parent(self) -> None:
         """In a forked child, drops all that the parent will report."""
-        self._failure, self._stacks_at_failure, self._gap = None, {}, ""
+        self.bad_end, self._gap = None, ""
         if self._recording is not None:
             self._modes = []
             self._recording._profiler = None
@@ -112,39 +110,46 @@ class Watch:
         self.listen_again()
 
     @property
-    def has_failed(self) -> bool:
-        return self._failure is not None
-
-    @property
     def was_interrupted(self) -> bool:
-        return self._failure is not None and self._failure.type == "KeyboardInterrupt"
+        failure = self.bad_end and self.bad_end.failure
+        return failure is not None and failure.type == "KeyboardInterrupt"
 
-    def fail_with(self, error: BaseException, raised_at: Stack | None = None) -> None:
-        """Notes the exception that ends the process. `raised_at` stands in for its traceback."""
-        if isinstance(error, SystemExit):
-            if error.code is None or error.code == 0:
-                return
-            if isinstance(error.__context__, Exception):  # As `mp.spawn` exits after an error.
-                error, raised_at = error.__context__, None
-        if self._is_from_collective(error) and isinstance(first := error.__context__, Exception):
-            error = (
-                first  # A `finally` block has run into the ranks that this error had left behind.
-            )
-        if isinstance(error, Exception) and self._thread == threading.get_ident():
-            traceback_of_error = error.__traceback__
-            self._measuring.__exit__(type(error), error, traceback_of_error)  # It may add a note.
-            error.__traceback__ = traceback_of_error
-        self._failed_at, self._stacks_at_failure = time.time(), _core.stacks_of_threads()
-        stack = raised_at or Stack.from_traceback(error.__traceback__)
-        self._stacks_at_failure[threading.main_thread().ident or 0] = stack
-        failure = Failure(type(error).__name__, "", stack.filter(self._frame_filter))
-        if self._recording is not None and raised_at is None:
-            self._recording._fail_with(error)
+    def fail_with(self, error: BaseException, called_at: Stack | None = None) -> None:
+        """Notes the exception that ends the process. `called_at` is as for `end_by`."""
+        if _failures.is_success(error):
+            return
+        cause = _failures.error_behind(error, self._is_from_collective)
+        if isinstance(cause, Exception) and self._thread == threading.get_ident():
+            traceback_of_cause = cause.__traceback__
+            self._measuring.__exit__(type(cause), cause, traceback_of_cause)  # It may add a note.
+            cause.__traceback__ = traceback_of_cause
+        end = self.end_by(error, called_at)
+        if end.failure:
+            # Python is about to print it, so its own `__str__` may run.
+            printed = "".join(traceback.format_exception_only(cause))
+            text = printed.partition(type(cause).__name__)[2].removeprefix(":").strip()
+            end = end._replace(failure=end.failure._replace(message=text))
+        self.bad_end = end
+
+    def end_by(self, error: BaseException, called_at: Stack | None = None) -> BadEnd:
+        """How the process ends if nothing catches `error`. An exit has no traceback at its call."""
+        now, stacks = time.time(), _core.stacks_of_threads()
+        main = threading.main_thread().ident or 0
+        stack = called_at or Stack.from_traceback(error.__traceback__)
+        if isinstance(error, SystemExit) and (stop := _failures.interrupted_in(stack)):
+            return BadEnd(now, stacks | {main: stop[1]}, signal=stop[0])
+        if (cause := _failures.error_behind(error, self._is_from_collective)) is not error:
+            stack = _failures.continued(stack, Stack.from_traceback(cause.__traceback__))
+        failure = self._bare_failure(cause, stack)
+        if self._recording is not None and (cause is not error or called_at is None):
+            self._recording._fail_with(cause)
             failure = self._recording._failure or failure
-        # Python is about to print it, so its own `__str__` may run.
-        printed = "".join(traceback.format_exception_only(error))
-        text = printed.partition(type(error).__name__)[2].removeprefix(":").strip()
-        self._failure = failure._replace(message=text)
+        return BadEnd(now, stacks | {main: stack}, failure)
+
+    def _bare_failure(self, error: BaseException, stack: Stack) -> Failure:
+        code = error.code if isinstance(error, SystemExit) else ""
+        message = str(code) if type(code) in (int, str) else ""
+        return Failure(type(error).__name__, message, stack.filter(self._frame_filter))
 
     def _is_from_collective(self, error: BaseException) -> bool:
         if self._recording is None:
@@ -156,32 +161,42 @@ class Watch:
     def _while_handling(self, process: Process, stacks: Stacks) -> tuple[Process, Stacks]:
         """Takes account of the error in whose `finally` or `except` block the main thread is."""
         main = threading.main_thread().ident or 0
-        found: Any = sys._current_exceptions().get(main)
-        latest = found[1] if type(found) is tuple else found
+        later = None
         # The block may be handling errors of its own, or be inside a library that is.
-        for error in chain_of(latest, None):
+        for error in _failures.errors_being_handled():
             raised_at = Stack.from_traceback(error.__traceback__)
             if self._is_from_collective(error):
                 # The others' death has only just thrown it out of the collective that it waited in.
-                stacks = stacks | {main: _continued(stacks.get(main, Stack()), raised_at)}
-            elif isinstance(error, Exception) and (stack := raised_at.filter(self._frame_filter)):
-                return process._replace(handling=Failure(type(error).__name__, "", stack)), stacks
+                stacks = stacks | {main: _failures.continued(stacks.get(main, Stack()), raised_at)}
+            elif raised_at.filter(self._frame_filter) and self._would_fail_with(error, later):
+                return process._replace(handling=self._bare_failure(error, raised_at)), stacks
+            later = error
         return process, stacks
 
+    def _would_fail_with(self, error: BaseException, later: BaseException | None) -> bool:
+        if not isinstance(error, Exception | SystemExit) or _failures.is_success(error):
+            return False
+        is_first = _failures.error_behind(error, self._is_from_collective) is error
+        return is_first and _failures.is_on_its_way(error, later)
+
     def report(self, title: str, process: Process, stacks: Stacks, has_settled: bool) -> Report:
-        """`process` has the rank and the ending. Collectives are read only if it `has_settled`."""
+        """`process` has the rank and the ending.
+
+        Its collectives, and the error that it is handling, are read only if it `has_settled`.
+        """
         report = self._recording._bare_report(title) if self._recording else Report(title, [])
-        failure = report.failure = self._failure
+        end = self.bad_end
+        failure = report.failure = end.failure if end else None
         report.rank, report.gap = process.rank, self._gap or report.gap
         report.watched = Watched.together(
             [report.watched or Watched(), Watched(tuple(self._modes))]
         )
-        if self.was_interrupted or (failure and failure.collective):
-            stacks = self._stacks_at_failure
-        elif stacks and not failure:
+        if end and (failure is None or failure.collective or self.was_interrupted):
+            process, stacks = process._replace(ending=end.signal or process.ending), end.stacks
+        elif stacks and not failure and has_settled:
             process, stacks = self._while_handling(process, stacks)
         process = process._replace(
-            time=self._failed_at if failure else time.time(),
+            time=end.time if end else time.time(),
             failure=failure,
             threads=self._threads_in(stacks),
         )
@@ -219,10 +234,3 @@ class Watch:
         from ..torch._stacks import current, source_map
 
         return current.call_site(stack, lines_at=source_map.lines_at).stack
-
-
-def _continued(stack: Stack, raised_at: Stack) -> Stack:
-    """The callers of the function that is handling an error, and then the error's traceback."""
-    handlers = [(frame.filename, frame.name) for frame in raised_at[:1]]
-    callers = itertools.takewhile(lambda f: (f.filename, f.name) not in handlers, stack)
-    return Stack([*callers, *raised_at])

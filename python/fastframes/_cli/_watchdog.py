@@ -7,8 +7,8 @@ import time
 from typing import Protocol
 
 from .. import _core
+from ._failures import Stacks
 from ._signals import REQUESTS_TO_STOP, SignalHandlers, all_blocked
-from ._watch import Stacks
 from ._wrapping import show_fault
 
 _SECONDS_FOR_A_TICK = 0.25

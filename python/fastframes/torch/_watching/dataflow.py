@@ -12,8 +12,8 @@ from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
 from ..._core import frame_at
+from ..._syntax import statements_of
 from .._stacks.source_map import running_frames
-from .._syntax import statements_of
 
 OURS = os.path.dirname(os.path.dirname(__file__))
 _STORING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...._core import Frame
 from ...._filter import UP_TO_INSTALLED
-from ..._syntax import statements_of
+from ...._syntax import statements_of
 
 
 class Edit(NamedTuple):

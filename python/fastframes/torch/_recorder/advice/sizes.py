@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 
 from ...._core import Frame
-from ..._syntax import statements_of
+from ...._syntax import statements_of
 from ..jobs import Job
 from .editing import Edit, first_line_of, imports_torch, is_own, nodes_of, place_of
 
