@@ -19,7 +19,7 @@ LAUNCHER = """
         each.wait()
 """
 JOB = """
-import datetime, os, signal, sys, time
+import datetime, functools, os, signal, sys, time
 import torch, torch.distributed as dist
 
 rank = int(os.environ["RANK"])
@@ -40,6 +40,9 @@ def fail():
 
 def leave():
     sys.exit(3)  # the fault
+
+def die(*why):
+    sys.exit(1)
 """
 HUNG, FAILED = "the others were waiting for rank 1", "rank 1 failed first, with ZeroDivisionError"
 EXITED = "rank 1 failed first, with SystemExit"
@@ -50,6 +53,7 @@ CASES = {
             open("no checkpoint")
         except FileNotFoundError:
             train(hang)
+            sys.exit(0)
         """,
         HUNG,
     ),
@@ -60,6 +64,15 @@ CASES = {
         except Exception as error:
             print(error)
             sys.exit(1)
+        """,
+        FAILED,
+    ),
+    "an error that is handed to a function that exits": (
+        """
+        try:
+            train(fail)
+        except Exception as error:
+            die(error)
         """,
         FAILED,
     ),
@@ -105,6 +118,22 @@ CASES = {
         """
         signal.signal(signal.SIGTERM, lambda *args: sys.exit(1))
         train(hang)
+        """,
+        HUNG,
+    ),
+    "an exit from a handler that is a partial": (
+        """
+        signal.signal(signal.SIGTERM, functools.partial(die, "stopped"))
+        train(hang)
+        """,
+        HUNG,
+    ),
+    "an exit after a timeout": (
+        """
+        try:
+            train(hang)
+        except RuntimeError:
+            die()
         """,
         HUNG,
     ),

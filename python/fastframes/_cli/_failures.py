@@ -1,6 +1,7 @@
 """Tells which error ends a process, out of those that its program has raised and handled."""
 
 import ast
+import functools
 import itertools
 import signal
 import sys
@@ -38,11 +39,15 @@ def error_behind(
     """Returns the earlier error that `error` has only followed from, or else `error` itself.
 
     An exit may follow from an error, and so may a collective's error in the cleanup after it.
+    An error that is raised `from` a collective's only words that anew.
     """
     for later, earlier in itertools.pairwise(chain_of(error, None)):
-        may_follow = isinstance(later, SystemExit) or is_from_collective(later)
-        follows = may_follow and isinstance(earlier, Exception) and is_on_its_way(earlier, later)
-        if not (follows or (later.__cause__ is earlier and is_from_collective(earlier))):
+        is_answer = isinstance(later, SystemExit) or is_from_collective(later)
+        if is_from_collective(earlier):
+            follows = is_answer or later.__cause__ is earlier
+        else:
+            follows = is_answer and isinstance(earlier, Exception) and is_on_its_way(earlier, later)
+        if not follows:
             break
         error = earlier
     return error
@@ -57,8 +62,8 @@ def errors_being_handled() -> Iterator[BaseException]:
 def is_on_its_way(error: BaseException, later: BaseException | None = None) -> bool:
     """Whether an error that is being handled would still end the program.
 
-    It would not from an `except` block with no `raise` or exit ahead, such as one that trains from
-    scratch for want of a checkpoint. `later` has been raised inside the block.
+    An `except` block may get over it, as one does that trains from scratch for want of a
+    checkpoint. `later` has been raised inside the block.
     """
     if (caught := error.__traceback__) is None:
         return True
@@ -68,28 +73,34 @@ def is_on_its_way(error: BaseException, later: BaseException | None = None) -> b
     nodes = ast.walk(ast.Module(statements_of(frame.f_code.co_filename), []))
     tries = (each for each in nodes if isinstance(each, ast.Try) and _has_line(each.body, raised))
     blocks = [block for each in tries for block in each.handlers if _has_line([block], line)]
-    return not blocks or any(_leaves_from(line, each) for each in ast.walk(blocks[-1]))
+    return not blocks or _gives_up(blocks[-1])
 
 
 def _has_line(nodes: Sequence[ast.stmt | ast.ExceptHandler], line: int) -> bool:
     return nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
 
 
-def _leaves_from(line: int, node: ast.AST) -> bool:
-    """Whether a node is a `raise` or an exit, at that line or later."""
-    if isinstance(node, ast.Call):
-        return (node.end_lineno or 0) >= line and ast.unparse(node.func).endswith("exit")
-    return isinstance(node, ast.Raise) and (node.end_lineno or 0) >= line
+def _gives_up(block: ast.ExceptHandler) -> bool:
+    """Whether a block ends by raising, by an exit with a failure, or by handing its error on."""
+    match block.body[-1]:
+        case ast.Raise():
+            return True
+        case ast.Expr(ast.Call(function, [status])) if ast.unparse(function).endswith("exit"):
+            return ast.unparse(status) not in ("0", "None")
+        case ast.Expr(ast.Call() as call):
+            return any(isinstance(x, ast.Name) and x.id == block.name for x in ast.walk(call))
+    return False
 
 
 def interrupted_in(stack: Stack) -> tuple[str, Stack] | None:
     """If the program's handler of a request to stop is in a stack: that signal, and what it met."""
     for number in reversed(REQUESTS_TO_STOP):  # One handler often serves both.
-        handler = signal.getsignal(number)
-        function = handler.__func__ if type(handler) is MethodType else handler
-        if type(function) is not FunctionType:
+        handler: Any = signal.getsignal(number)
+        while type(handler) is MethodType or type(handler) is functools.partial:
+            handler = handler.__func__ if type(handler) is MethodType else handler.func
+        if type(handler) is not FunctionType:
             continue
-        code = function.__code__
+        code = handler.__code__
         places = {(code.co_filename, line, code.co_name) for _, _, line in code.co_lines()}
         for depth, frame in enumerate(stack):
             if (frame.filename, frame.lineno, frame.name) in places:
