@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <thread>
 #include <utility>
 
 // Frame layouts and line tables are private to CPython, so we read them only where we test them.
@@ -216,12 +217,27 @@ inline void set_trace(PyThreadState*, Py_tracefunc, PyObject*) {}
 inline bool is_idle(PyThreadState*) { return false; }
 #endif
 
+// The first of this interpreter's thread states, once it is whole. A native thread adds its own
+// without the GIL, and Python 3.11 fills that in only afterwards. We do not take the list's lock,
+// since `sys._current_frames` may hold it while it waits for the GIL.
+inline PyThreadState* newest_thread() {
+  PyThreadState* const own = PyThreadState_Get();
+  PyThreadState* const newest = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  const auto is_whole = [&] {
+#if PY_VERSION_HEX < 0x030D0000
+    if (!newest->cframe) return false;
+#endif
+    return newest == own || PyThreadState_Next(newest);  // Our own must come after it.
+  };
+  while (!is_whole()) std::this_thread::yield();
+  return newest;
+}
+
 inline void set_profile_of_all_threads(Py_tracefunc function, PyObject* object) {
 #if PY_VERSION_HEX >= 0x030C0000
   PyEval_SetProfileAllThreads(function, object);
 #else
-  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-  for (; thread; thread = PyThreadState_Next(thread)) {
+  for (PyThreadState* thread = newest_thread(); thread; thread = PyThreadState_Next(thread)) {
     if (_PyEval_SetProfile(thread, function, object) < 0) PyErr_WriteUnraisable(object);
   }
 #endif

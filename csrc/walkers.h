@@ -68,7 +68,7 @@ PyObject* variables_of(PyObject* frame);
 // Visits each thread's state. `visit` must run no Python code, which could end that thread.
 template <typename Visit>
 void for_each_thread(Visit visit) {
-  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  PyThreadState* thread = compat::newest_thread();
   for (; thread; thread = PyThreadState_Next(thread)) visit(thread);
 }
 

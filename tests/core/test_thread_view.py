@@ -9,6 +9,7 @@ import time
 import pytest
 
 from fastframes import _core
+from support import run_code
 
 pytestmark = pytest.mark.skipif(
     sysconfig.get_config_var("Py_GIL_DISABLED") and not _core.HAS_INTERPRETER_WALKER,
@@ -88,3 +89,23 @@ def test_threads_may_come_and_go_while_their_stacks_are_read():
     while thread.is_alive():
         names |= {frame.name for stack in _core.stacks_of_threads().values() for frame in stack}
     assert "churn" in names
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs pthreads")
+def test_a_native_thread_may_be_making_its_state_while_the_stacks_are_read():
+    code = """
+        import ctypes, os, threading
+        from fastframes import _core
+
+        native = ctypes.pythonapi  # Its calls keep the GIL, which the new threads do not need.
+        native.PyInterpreterState_Get.restype = ctypes.c_void_p
+        interpreter, thread = ctypes.c_void_p(native.PyInterpreterState_Get()), ctypes.c_ulong()
+        misses = 0
+        for _ in range(300):
+            native.pthread_create(ctypes.byref(thread), None, native.PyThreadState_New, interpreter)
+            misses += sum(threading.get_ident() not in _core.stacks_of_threads() for _ in range(50))
+            native.pthread_join(thread, None)
+        print(misses, flush=True)
+        os._exit(0)
+    """
+    assert run_code(code) == "0\n"
