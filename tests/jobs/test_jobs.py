@@ -68,13 +68,14 @@ def messages(stderr):
 
 
 def growth(amounts):
-    """What each later quarter adds at the least, so that a cache that fills once is no leak.
+    """What any later quarter adds to the one before, so that caches that fill once are no leak.
 
-    A quarter counts by its lowest amount, since a profile's memory rises until each flush.
+    A quarter counts by its lowest amount, since memory rises until each flush, and during a draft.
+    It may start at any step, since those come by the clock.
     """
     size = len(amounts) // 4
-    _, *lowest = (min(amounts[n * size : (n + 1) * size]) for n in range(4))
-    return min(later - earlier for earlier, later in itertools.pairwise(lowest))
+    lowest = [min(amounts[n : n + size]) for n in range(size, len(amounts) - size + 1)]
+    return min(later - earlier for earlier, later in zip(lowest, lowest[size:], strict=False))
 
 
 def comment_on(frame):
