@@ -104,7 +104,7 @@ def test_a_native_thread_may_be_making_its_state_while_the_stacks_are_read():
         for _ in range(300):
             native.pthread_create(ctypes.byref(thread), None, native.PyThreadState_New, interpreter)
             misses += sum(threading.get_ident() not in _core.stacks_of_threads() for _ in range(50))
-            native.pthread_join(thread, None)
+            ctypes.CDLL(None).pthread_join(thread, None)  # Detached, since it may stop the world.
         print(misses, flush=True)
         os._exit(0)
     """
